@@ -1,0 +1,33 @@
+"""Fast simulators to try emulators on: a stand-in relief mission and the standard test functions."""
+
+from lightemu.simulators.functions import (
+    borehole,
+    branin,
+    environmental,
+    friedman,
+    hartmann6,
+    ishigami,
+    otl_circuit,
+    piston,
+    robot_arm,
+    sobol_g,
+    wing_weight,
+)
+from lightemu.simulators.relief import relief
+from lightemu.simulators.simulator import Simulator
+
+__all__ = [
+    "Simulator",
+    "borehole",
+    "branin",
+    "environmental",
+    "friedman",
+    "hartmann6",
+    "ishigami",
+    "otl_circuit",
+    "piston",
+    "relief",
+    "robot_arm",
+    "sobol_g",
+    "wing_weight",
+]

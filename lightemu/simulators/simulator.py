@@ -1,0 +1,43 @@
+"""A deterministic function together with its named inputs and outputs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from lightemu.inputs.columns import Table, as_frame, select_columns
+from lightemu.inputs.space import Categorical, Space
+
+
+@dataclass(frozen=True, eq=False)
+class Simulator:
+    """Call it on a table of inputs, in real units, to get a table of outputs.
+
+    `function` takes one array for each input, in the order of `space`, and returns an array of
+    runs by outputs (or of runs alone, if there is one output).
+    """
+
+    name: str
+    space: Space = field(repr=False)
+    outputs: tuple[str, ...]
+    function: Callable[..., np.ndarray] = field(repr=False)
+
+    def __call__(self, X: Table) -> pd.DataFrame:
+        """Columns of a DataFrame are matched by name, those of an array by position."""
+        names = list(self.space)
+        X = select_columns(as_frame(X, "x", names), names)
+        encoded = self.space.encode(X)
+        # Continuous values skip the round trip through [0, 1], which would change their last digits.
+        columns = [
+            entry.decode(codes) if isinstance(entry, Categorical) else X[name].to_numpy(float)
+            for (name, entry), codes in zip(self.space.items(), encoded.T, strict=True)
+        ]
+        values = self.function(*columns).reshape(len(X), len(self.outputs))
+        return pd.DataFrame(values, index=X.index, columns=list(self.outputs))
+
+    def random_inputs(self, n: int, seed: int | np.random.Generator | None = None) -> pd.DataFrame:
+        """`n` independent runs, uniform over the space."""
+        points = np.random.default_rng(seed).random((n, len(self.space)))
+        counts = self.space.level_counts
+        return self.space.decode(np.where(counts > 0, np.floor(points * counts), points))
