@@ -1,0 +1,41 @@
+"""Bayesian emulators for slow simulators with many outputs."""
+
+from importlib import import_module
+from typing import Any
+
+# Names are imported on first use, so that each job loads only the libraries it needs.
+_HOMES = {
+    "DataWarning": "errors",
+    "InputError": "errors",
+    "Categorical": "inputs.space",
+    "Continuous": "inputs.space",
+    "Space": "inputs.space",
+    "latin_hypercube": "inputs.designs",
+    "read_table": "inputs.tables",
+    "ConjugatePrior": "inference.priors",
+    "conjugate_posterior": "inference.priors",
+    "ConjugateStep": "inference.conjugate_step",
+    "Fit": "models.base",
+    "Prediction": "models.prediction",
+    "Lightweight": "models.lightweight",
+    "GaussianProcess": "models.gaussian_process",
+    "fit": "models.default",
+    "load": "models.storage",
+    "validate": "analysis.validation",
+    "cross_validate": "analysis.cross_validation",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("lightemu")
+    if name == "simulators":
+        return import_module("lightemu.simulators")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'lightemu' has no attribute {name!r}")
+    return getattr(import_module(f"lightemu.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

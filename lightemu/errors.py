@@ -1,0 +1,36 @@
+"""The one error and the one warning that users meet, and help in wording them."""
+
+import os
+import warnings
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Something given to lightemu cannot be used. The message names the cause and the way out."""
+
+
+class DataWarning(UserWarning):
+    """lightemu carried on, but left something out or doubts a result."""
+
+
+def warn(message: str) -> None:
+    """Issue a `DataWarning` that points at the user's own line."""
+    warnings.warn(message, DataWarning, skip_file_prefixes=(os.path.dirname(__file__),))
+
+
+def listing(items: Iterable[object], most: int = 10) -> str:
+    """`'a', 'b' and 7 more`: text is quoted, other values are not."""
+    shown = [repr(str(item)) if isinstance(item, str) else str(item) for item in items]
+    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest
+
+
+def require_choice(option: str, value: object, choices: Iterable[str]) -> None:
+    choices = list(choices)
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{option} is {value!r}; choose from {listing(choices)}.")
+
+
+def require_count(option: str, value: object, least: int = 1) -> None:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < least:
+        raise InputError(f"{option} is {value!r}; give a whole number, at least {least}.")

@@ -1,0 +1,1 @@
+"""The maths on plain arrays, and the PyMC steps that wrap it."""

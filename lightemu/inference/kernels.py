@@ -1,0 +1,132 @@
+"""Product kernels over a space of continuous and categorical inputs.
+
+A continuous input has one parameter r, an inverse squared range on its [0, 1] scale:
+the Gaussian kernel is exp(−r·d²), and a Matérn kernel of smoothness ν has u = √(2ν·r)·|d|.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from lightemu.inference import pairs
+from lightemu.inference.levels import LevelCorrelation
+from lightemu.inputs.space import Space
+
+# Each family's code in the compiled loops, and the 2ν that multiplies r.
+FAMILIES = {
+    "matern52": (pairs.MATERN52, 5.0),
+    "matern32": (pairs.MATERN32, 3.0),
+    "gaussian": (pairs.GAUSSIAN, 1.0),
+    "power-exponential": (pairs.POWER, 1.0),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    """Encoded points in the layout that the compiled loops read: inputs by points."""
+
+    coordinates: np.ndarray
+    codes: np.ndarray
+
+    def __len__(self) -> int:
+        return self.coordinates.shape[1]
+
+
+@dataclass(frozen=True, eq=False)
+class KernelForm:
+    """A kernel before its parameters are known. They are ordered as the inputs are."""
+
+    space: Space
+    family: str
+    power: float  # of the distance in the power-exponential family; 2 in the others
+    factors: Mapping[str, LevelCorrelation]  # in the order of the space
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(name + label for name in self.space for label in self._labels(name))
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """For each parameter, the position of its input."""
+        return np.repeat(np.arange(len(self.space)), [len(self._labels(name)) for name in self.space])
+
+    @cached_property
+    def is_factor(self) -> np.ndarray:
+        return self.space.level_counts > 0
+
+    @cached_property
+    def continuous_parameters(self) -> np.ndarray:
+        return np.flatnonzero(~self.is_factor[self.owners])
+
+    @cached_property
+    def factor_parameters(self) -> list[tuple[LevelCorrelation, np.ndarray]]:
+        positions = zip(self.factors.values(), np.flatnonzero(self.is_factor), strict=True)
+        return [(factor, np.flatnonzero(self.owners == position)) for factor, position in positions]
+
+    def _labels(self, name: str) -> tuple[str, ...]:
+        return self.factors[name].labels if name in self.factors else ("",)
+
+    def points(self, x: np.ndarray) -> Points:
+        return Points(
+            np.ascontiguousarray(x.T[~self.is_factor]),
+            np.ascontiguousarray(x.T[self.is_factor], dtype=np.uint32),
+        )
+
+
+class Kernel:
+    """A kernel at given values of r."""
+
+    def __init__(self, form: KernelForm, r: np.ndarray) -> None:
+        self.form, self.r = form, r
+        self._family, smoothness = FAMILIES[form.family]
+        self._stretch = ((smoothness * r[form.continuous_parameters]) ** (1 / form.power))[:, None]
+        tables = [factor.exponents(r[parameters]) for factor, parameters in form.factor_parameters]
+        size = max(map(len, tables), default=0)
+        self._tables = np.zeros((len(tables), size, size))
+        for padded, table in zip(self._tables, tables, strict=True):
+            padded[: len(table), : len(table)] = table
+
+    def between(self, points: Points, others: Points) -> np.ndarray:
+        """Correlations, points by others."""
+        return self._correlate(points, others, upper_only=False)
+
+    def among(self, points: Points, diagonal: float) -> np.ndarray:
+        """A, column-major with `diagonal` added; only its lower triangle is filled."""
+        matrix = self._correlate(points, points, upper_only=True)
+        matrix.flat[:: len(points) + 1] += diagonal
+        return matrix.T
+
+    def gradient(self, points: Points, weights: np.ndarray) -> np.ndarray:
+        """The gradient in log r of ∑ weights[i, j]·A[i, j] over i > j, for column-major weights."""
+        by_input, by_entry = pairs.weighted_slopes(
+            self._family,
+            self.form.power,
+            points.coordinates * self._stretch,
+            points.codes,
+            self._tables,
+            weights.T,
+        )
+        gradient = np.empty(len(self.r))
+        gradient[self.form.continuous_parameters] = by_input
+        for (factor, parameters), entries in zip(self.form.factor_parameters, by_entry, strict=True):
+            slopes = factor.slopes(self.r[parameters])
+            levels = slopes.shape[1]
+            gradient[parameters] = slopes.reshape(len(slopes), -1) @ entries[:levels, :levels].ravel()
+        return gradient
+
+    def _correlate(self, points: Points, others: Points, upper_only: bool) -> np.ndarray:
+        out = np.empty((len(points), len(others)))
+        pairs.correlate(
+            self._family,
+            self.form.power,
+            points.coordinates * self._stretch,
+            points.codes,
+            others.coordinates * self._stretch,
+            others.codes,
+            self._tables,
+            upper_only,
+            out,
+        )
+        return out

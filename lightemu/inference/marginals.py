@@ -1,0 +1,85 @@
+"""The law of each predicted value on its own, for a block of points."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+
+class Marginals(ABC):
+    """Every method works on, and returns, arrays of points by outputs."""
+
+    @property
+    @abstractmethod
+    def mean(self) -> np.ndarray: ...
+
+    @property
+    @abstractmethod
+    def sd(self) -> np.ndarray: ...
+
+    @abstractmethod
+    def quantile(self, probability: float) -> np.ndarray: ...
+
+    @abstractmethod
+    def cdf(self, y: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def logpdf(self, y: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def crps(self, y: np.ndarray) -> np.ndarray:
+        """The continuous ranked probability score: an absolute error for distributions."""
+
+    def qq_residuals(self, y: np.ndarray) -> tuple[np.ndarray, float]:
+        """Residuals that follow Student's t if the law is right, and its degrees of freedom."""
+        tiny = np.finfo(float).eps
+        return special.ndtri(np.clip(self.cdf(y), tiny, 1 - tiny)), np.inf
+
+
+@dataclass(frozen=True, eq=False)
+class StudentT(Marginals):
+    """Student's t. A scale of zero is a point mass."""
+
+    location: np.ndarray
+    scale: np.ndarray
+    df: float | np.ndarray  # above 2; an array broadcasts against the others
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.location
+
+    @property
+    def sd(self) -> np.ndarray:
+        return self.scale * np.sqrt(self.df / (self.df - 2))
+
+    def quantile(self, probability: float) -> np.ndarray:
+        return self.location + self.scale * special.stdtrit(self.df, probability)
+
+    def _standardise(self, y: np.ndarray) -> np.ndarray:
+        error = y - self.location
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.where((self.scale == 0) & (error == 0), np.inf, error / self.scale)
+
+    def cdf(self, y: np.ndarray) -> np.ndarray:
+        return special.stdtr(self.df, self._standardise(y))
+
+    def logpdf(self, y: np.ndarray) -> np.ndarray:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            density = t_logpdf(self._standardise(y), self.df) - np.log(self.scale)
+        return np.where(self.scale == 0, np.where(y == self.location, np.inf, -np.inf), density)
+
+    def crps(self, y: np.ndarray) -> np.ndarray:
+        df, z = self.df, np.where(self.scale == 0, 0.0, self._standardise(y))
+        log_ratio = special.betaln(0.5, df - 0.5) - 2 * special.betaln(0.5, df / 2)
+        spread = 2 * np.exp(t_logpdf(z, df)) * (df + z**2) - 2 * np.sqrt(df) * np.exp(log_ratio)
+        return (y - self.location) * (2 * self.cdf(y) - 1) + self.scale * spread / (df - 1)
+
+    def qq_residuals(self, y: np.ndarray) -> tuple[np.ndarray, float]:
+        if np.ptp(self.df) > 0:
+            return super().qq_residuals(y)
+        return self._standardise(y), float(np.max(self.df))
+
+
+def t_logpdf(z: np.ndarray, df: float | np.ndarray) -> np.ndarray:
+    return -special.betaln(0.5, df / 2) - np.log(df) / 2 - (df + 1) / 2 * np.log1p(z**2 / df)

@@ -1,0 +1,223 @@
+"""The predictive law of a conjugate regression, with or without a Gaussian process on its errors.
+
+With regressors H₀ and correlations T to the runs: U = H₀ − T′A⁻¹H, Q = H₀M̂ + T′α and
+C = A₀ − T′A⁻¹T + UΩ̂U′, where α = A⁻¹(Y − HM̂). Without a process, T = 0 and A₀ = I.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from lightemu.inference.conjugate import Posterior
+from lightemu.inference.evidence import Whitened
+from lightemu.inference.kernels import Kernel, Points
+from lightemu.inference.law import JointT, Law, blocks
+from lightemu.inference.linalg import invert_triangle, solve_lower, squared_norms, threads_for
+from lightemu.inference.marginals import StudentT
+from lightemu.inputs.terms import Basis
+
+CACHED_VALUES = 65_536  # a block of correlations that stays in the processor's cache
+FEWEST_BLOCK_POINTS = 256  # below this, reading L⁻¹ costs more than multiplying by it
+MOST_ANCHORS = 2_000
+
+
+@dataclass(frozen=True, eq=False)
+class Process:
+    """What prediction needs of a Gaussian process conditioned on the runs."""
+
+    kernel: Kernel
+    nugget: float
+    points: Points
+    inverse_factor: np.ndarray  # L⁻¹, since multiplying is much faster than solving
+    design: np.ndarray  # L⁻¹H
+    weights: np.ndarray  # α
+
+    @classmethod
+    def given(cls, runs: Whitened, points: Points) -> "Process":
+        weights = solve_lower(runs.factor, runs.residuals, transposed=True)
+        return cls(
+            runs.kernel, runs.nugget, points, invert_triangle(runs.factor, lower=True), runs.design, weights
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _Projection:
+    """Q, and the pieces of C = A₀ − seen′·seen + trend′·trend."""
+
+    mean: np.ndarray
+    seen: np.ndarray  # L⁻¹T: runs by points
+    trend: np.ndarray  # (U·row_root)′: regressors by points
+    own: np.ndarray  # the diagonal of A₀ − T′A⁻¹T
+
+
+@dataclass(frozen=True, eq=False)
+class MatrixT(Law):
+    basis: Basis
+    posterior: Posterior  # for the outputs less `offset`
+    offset: np.ndarray
+    residual_df: float
+    flat_sigma: bool
+    process: Process | None = None
+    independent: bool = False  # whether Σ is diagonal
+
+    @property
+    def width(self) -> int:
+        return 2 * len(self.offset)
+
+    @property
+    def _run_count(self) -> int:
+        return len(self.process.points) if self.process else 0
+
+    def _blocks(self, count: int) -> list[slice]:
+        width = self._run_count + len(self.posterior.mean)
+        return list(blocks(count, width, max(CACHED_VALUES, FEWEST_BLOCK_POINTS * width)))
+
+    def _project(self, x: np.ndarray) -> _Projection:
+        design, process = self.basis.design(x), self.process
+        mean = design @ self.posterior.mean
+        if process is None or len(x) == 0:
+            seen, own = np.empty((self._run_count, len(x))), np.ones(len(x))
+        else:
+            correlations = process.kernel.between(process.kernel.form.points(x), process.points)
+            mean += correlations @ process.weights
+            seen = blas.dtrmm(1.0, process.inverse_factor, correlations.T, lower=True, overwrite_b=True)
+            design = design - seen.T @ process.design
+            own = np.maximum(1 - squared_norms(seen), 0) + process.nugget
+        mean += self.offset
+        return _Projection(mean, seen, self.posterior.row_root.T @ design.T, own)
+
+    def marginals(self, x: np.ndarray) -> StudentT:
+        mean, variance = np.empty((len(x), len(self.offset))), np.empty(len(x))
+        with threads_for(self._run_count):
+            for block in self._blocks(len(x)):
+                part = self._project(x[block])
+                mean[block], variance[block] = part.mean, part.own + squared_norms(part.trend)
+        return _student(mean, variance, self.posterior)
+
+    def _own_covariance(
+        self, x: np.ndarray, seen: np.ndarray, other_x: np.ndarray, other_seen: np.ndarray
+    ) -> np.ndarray:
+        """A₀ − T′A⁻¹T between two sets of points, without the nugget."""
+        if self.process is None:
+            return np.zeros((len(x), len(other_x)))
+        kernel = self.process.kernel
+        return kernel.between(kernel.form.points(x), kernel.form.points(other_x)) - seen.T @ other_seen
+
+    def joint(self, x: np.ndarray) -> JointT | None:
+        if self.independent:
+            return None
+        part = self._project(x)
+        covariance = self._own_covariance(x, part.seen, x, part.seen)
+        np.fill_diagonal(covariance, part.own)
+        covariance += part.trend.T @ part.trend
+        posterior = self.posterior
+        return JointT(
+            part.mean, covariance, posterior.scale_root, posterior.df, self.residual_df, self.flat_sigma
+        )
+
+    def _anchors(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Points whose process values fix all the others', their L⁻¹T, and the root of their covariance."""
+        count = min(len(x), MOST_ANCHORS) if self.process else 0
+        x = x[np.random.default_rng(0).choice(len(x), count, replace=False)]
+        seen = self._project(x).seen
+        if count == 0:
+            return x, seen, np.empty((0, 0))
+        covariance = self._own_covariance(x, seen, x, seen)
+        # Pivoting stops where the variance left is rounding error, so repeated points are harmless.
+        factor, order, rank, _ = lapack.dpstrf(covariance, tol=1e-13, lower=True)
+        order = order[: rank if covariance.diagonal().max() > 1e-13 else 0] - 1
+        return x[order], seen[:, order], np.asfortranarray(factor[: len(order), : len(order)])
+
+    def sample(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
+        """Exact up to MOST_ANCHORS points. Further points are independent given that many."""
+        posterior, outputs = self.posterior, len(self.offset)
+        rank = outputs if self.independent else len(posterior.scale_root)
+        anchor_x, anchor_seen, anchor_root = self._anchors(x)
+        shared = rng.standard_normal((len(posterior.mean) + len(anchor_x), draws * rank))
+        result, mean = np.empty((draws, len(x), outputs)), np.empty((len(x), outputs))
+        # First draws from MN(0, C, I), point by point so that the blocks do not matter.
+        for block in blocks(len(x), self._run_count + len(shared) + draws * rank):
+            part = self._project(x[block])
+            loadings = self._own_covariance(anchor_x, anchor_seen, x[block], part.seen)
+            if loadings.size:
+                loadings = solve_lower(anchor_root, loadings)
+            noise = rng.standard_normal((len(part.own), draws * rank))
+            noise *= np.sqrt(np.maximum(part.own - squared_norms(loadings), 0))[:, None]
+            noise += np.vstack([part.trend, loadings]).T @ shared
+            result[:, block, :rank] = noise.reshape(len(noise), draws, rank).swapaxes(0, 1)
+            mean[block] = part.mean
+        if self.independent:
+            result *= posterior.draw_sds(draws, rng)[:, None, :]
+        else:
+            for batch in blocks(draws, rank * rank, values=1_000_000):
+                mixers = posterior.draw_mixers(batch.stop - batch.start, rng)
+                for block in blocks(len(x), len(mixers) * outputs):
+                    result[batch, block] = result[batch, block, :rank] @ mixers @ posterior.scale_root
+        result += mean
+        return result
+
+    def combine(self, weights: np.ndarray) -> "MatrixT":
+        posterior, process = self.posterior, self.process
+        if self.independent:
+            root = np.sqrt(posterior.scale_diagonal)[:, None] * weights
+        else:
+            root = posterior.scale_root @ weights
+        return replace(
+            self,
+            posterior=replace(
+                posterior, mean=posterior.mean @ weights, scale_root=np.linalg.qr(root, mode="r")
+            ),
+            offset=self.offset @ weights,
+            process=process and replace(process, weights=process.weights @ weights),
+            independent=False,
+        )
+
+    def user_posterior(self) -> Posterior:
+        """The posterior with B in the user's units."""
+        matrix = self.basis.to_user_units
+        mean = matrix @ self.posterior.mean
+        mean[0] += self.offset
+        return replace(self.posterior, mean=mean, row_root=matrix @ self.posterior.row_root)
+
+    def coefficients(self) -> tuple[tuple[str, ...], StudentT]:
+        posterior = self.user_posterior()
+        return self.basis.names, _student(posterior.mean, squared_norms(posterior.row_root.T), posterior)
+
+    def leave_out(self, x: np.ndarray, y: np.ndarray, groups: np.ndarray) -> StudentT:
+        """Each run predicted without its group, given the runs that the law was fitted to.
+
+        With P = A⁻¹ − A⁻¹HΩ̂H′A⁻¹, a group's errors are P⁻¹α and their covariance P⁻¹, on its block of P.
+        A run that the others cannot predict, such as the only one at a level, gets NaN.
+        """
+        posterior, process = self.posterior, self.process
+        if process is None:
+            design = self.basis.design(x)
+            weights, precision = y - self.offset - design @ posterior.mean, np.ones(len(x))
+        else:
+            design = process.inverse_factor.T @ process.design
+            weights, precision = process.weights, squared_norms(process.inverse_factor)
+        trend = design @ posterior.row_root
+        remaining = precision - squared_norms(trend.T)
+        variance = 1 / np.where(remaining > 1e-9 * precision, remaining, np.nan)
+        errors = variance[:, None] * weights
+        explained = errors * weights
+        sizes = np.bincount(groups)[groups]
+        for group in np.unique(groups[sizes > 1]):
+            rows = np.flatnonzero(groups == group)
+            columns = np.eye(len(rows)) if process is None else process.inverse_factor[:, rows]
+            block = columns.T @ columns - trend[rows] @ trend[rows].T
+            solvable = np.linalg.eigvalsh(block)[0] > 1e-13 * precision[rows].max()
+            covariance = np.linalg.inv(block) if solvable else np.full_like(block, np.nan)
+            errors[rows], variance[rows] = covariance @ weights[rows], covariance.diagonal()
+            explained[rows] = (errors[rows] * weights[rows]).sum(axis=0)
+        df = (posterior.df - sizes)[:, None]
+        errors[df[:, 0] <= 2] = np.nan
+        df = np.where(df > 2, df, posterior.df)
+        scale = np.sqrt(variance[:, None] * np.maximum(posterior.scale_diagonal - explained, 0) / df)
+        return StudentT(y - errors, scale, df)
+
+
+def _student(mean: np.ndarray, row_variance: np.ndarray, posterior: Posterior) -> StudentT:
+    scale = np.outer(np.sqrt(row_variance), np.sqrt(posterior.scale_diagonal / posterior.df))
+    return StudentT(mean, scale, posterior.df)

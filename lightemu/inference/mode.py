@@ -1,0 +1,103 @@
+"""The posterior mode of a Gaussian process's kernel parameters."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lightemu.inference.evidence import JITTER_PER_RUN, Evidence
+from lightemu.inference.linalg import threads_for
+from lightemu.progress import progress_bar
+
+# The log density of r and the nugget, and its gradient, as functions of their logarithms.
+type LogPrior = Callable[[np.ndarray], tuple[float, np.ndarray]]
+
+LOG_R_RANGE = (-25.0, 10.0)
+LARGEST_LOG_NUGGET = 7.0
+# Smooth and exact, rough and noisy, and in between: (sum of r over the inputs, nugget).
+STARTS = ((1.0, 1e-3), (0.05, 1e-6), (15.0, 3e-2))
+FEWEST_PILOT_RUNS = 200
+PILOT_RUNS_PER_UNKNOWN = 10
+
+
+def half_cauchy(theta: np.ndarray) -> tuple[float, np.ndarray]:
+    """The default prior, ∏(1 + r²)⁻¹."""
+    squares = np.exp(2 * theta)
+    return -np.log1p(squares).sum(), -2 * squares / (1 + squares)
+
+
+def starting_points(evidence: Evidence) -> list[np.ndarray]:
+    count = len(evidence.form.names)
+    return [np.log([*[total / count] * count, nugget])[: evidence.size] for total, nugget in STARTS]
+
+
+def find_mode(evidence: Evidence, log_prior: LogPrior = half_cauchy) -> np.ndarray:
+    """θ at the mode of the density of r, which has no Jacobian for the logarithm.
+
+    Several starts are tried on a few hundred runs. A larger problem starts from the mode for a part of it.
+    """
+    runs = len(evidence.x)
+    pilot = max(FEWEST_PILOT_RUNS, PILOT_RUNS_PER_UNKNOWN * (evidence.size + evidence.design.shape[1]))
+    if runs > 1.5 * pilot:
+        part = evidence.take(np.random.default_rng(0).permutation(runs)[: max(pilot, runs // 3)])
+        if part.is_informative():
+            return climb(evidence, log_prior, _off_plateaus(evidence, find_mode(part, log_prior)))[1]
+    rough = [climb(evidence, log_prior, start, tolerance=0.3) for start in starting_points(evidence)]
+    return climb(evidence, log_prior, max(rough, key=lambda found: found[0])[1])[1]
+
+
+def _off_plateaus(evidence: Evidence, theta: np.ndarray) -> np.ndarray:
+    """More runs can reveal what fewer hid, but near r = 0 the slope in log r is too flat to follow."""
+    count = len(evidence.form.names)
+    floor = np.full(evidence.size, np.log(JITTER_PER_RUN * len(evidence.x)))
+    floor[:count] = theta[:count].max() - 13
+    return np.maximum(theta, floor)
+
+
+def climb(
+    evidence: Evidence, log_prior: LogPrior, start: np.ndarray, tolerance: float | None = None
+) -> tuple[float, np.ndarray]:
+    """The height and place of the nearest peak: where three steps gain under `tolerance` in log density."""
+    from scipy.optimize import minimize  # slow to import, and prediction never needs it
+
+    runs = len(evidence.x)
+    if tolerance is None:
+        # Polishing is free on a small problem. On a large one it costs seconds and moves no prediction.
+        tolerance = min(0.2, 1e-4 * max(1, runs / 150) ** 4)
+    bounds = [LOG_R_RANGE] * len(evidence.form.names)
+    if evidence.nugget is None:
+        bounds.append((np.log(JITTER_PER_RUN * runs) - 3, LARGEST_LOG_NUGGET))
+    # The first step is as long as the gradient, which grows with the data.
+    scale = max(1.0, evidence.outputs.size / 10)
+    heights: list[float] = []
+    best = (-np.inf, start)
+
+    def descend(theta: np.ndarray) -> tuple[float, np.ndarray]:
+        nonlocal best
+        bar.update()
+        prior, prior_slope = log_prior(theta)
+        value, slope = evidence.value_and_gradient(theta)
+        if not np.isfinite(value + prior):
+            # The line search cannot back away from infinity, but does from a steep finite wall.
+            return 10 - best[0] / scale, np.zeros_like(theta)
+        if value + prior > best[0]:
+            best = (value + prior, theta.copy())
+        return -(value + prior) / scale, -(slope + prior_slope) / scale
+
+    def stop_when_level(intermediate_result: Any) -> None:
+        heights.append(best[0])
+        if len(heights) > 3 and heights[-1] - heights[-4] < tolerance:
+            raise StopIteration
+
+    options = {"maxfun": 600, "maxcor": 30, "maxls": 8, "ftol": 0.0, "gtol": 0.1 * tolerance / scale}
+    with threads_for(runs), progress_bar(f"Fitting the kernel to {runs} runs") as bar:
+        minimize(
+            descend,
+            start,
+            jac=True,
+            method="L-BFGS-B",
+            bounds=bounds,
+            callback=stop_when_level,
+            options=options,
+        )
+    return best

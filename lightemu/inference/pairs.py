@@ -1,0 +1,147 @@
+"""Compiled loops over pairs of points, for product kernels.
+
+Coordinates come as inputs by points and already scaled, so a pair's distance u is one subtraction.
+Each factor of the product is polynomial(u)·exp(−exponent(u)), so a pair needs one exponential.
+Categorical inputs add an entry of their table to the exponent.
+"""
+
+import math
+
+import numpy as np
+
+from lightemu.inference.compiled import compiled, compiled_sum
+
+MATERN52, MATERN32, GAUSSIAN, POWER = range(4)
+# Beyond this the correlation is taken as zero, well before subnormal numbers slow BLAS down.
+LARGEST_EXPONENT = 200.0
+TAYLOR = tuple(1 / math.factorial(order) for order in range(13, -1, -1))
+LOG2_HIGH, LOG2_LOW = 0.693359375, -2.1219444005469057e-4  # log 2, split so that the first multiplies exactly
+
+
+@compiled
+def _decay(exponent: float) -> float:
+    """exp(−exponent) in plain arithmetic, which vectorises where the library's exp does not."""
+    halvings = np.floor(exponent * (1 / math.log(2)) + 0.5)
+    rest = (halvings * LOG2_HIGH - exponent) + halvings * LOG2_LOW
+    series = 0.0
+    for coefficient in TAYLOR:
+        series = series * rest + coefficient
+    return series * np.int64((1023 - np.int64(halvings)) << 52).view(np.float64)
+
+
+@compiled
+def _correlate_row(
+    family: int,
+    power: float,
+    point: np.ndarray,
+    point_codes: np.ndarray,
+    others: np.ndarray,
+    other_codes: np.ndarray,
+    tables: np.ndarray,
+    start: int,
+    row: np.ndarray,
+    exponent: np.ndarray,
+) -> None:
+    """Fill `row` with the correlations of one point to the others from `start` on."""
+    count = len(row)
+    for j in range(count):
+        row[j] = 1.0
+        exponent[j] = 0.0
+    for axis in range(len(point)):
+        here, there = point[axis], others[axis, start:]
+        if family == MATERN52:
+            for j in range(count):
+                u = abs(there[j] - here)
+                exponent[j] += u
+                row[j] *= 1.0 + u * (1.0 + u * (1 / 3))
+        elif family == MATERN32:
+            for j in range(count):
+                u = abs(there[j] - here)
+                exponent[j] += u
+                row[j] *= 1.0 + u
+        elif family == GAUSSIAN:
+            for j in range(count):
+                exponent[j] += (there[j] - here) ** 2
+        else:
+            for j in range(count):
+                exponent[j] += abs(there[j] - here) ** power
+    for factor in range(len(point_codes)):
+        table, codes = tables[factor, point_codes[factor]], other_codes[factor, start:]
+        for j in range(count):
+            exponent[j] += table[codes[j]]
+    for j in range(count):
+        value = row[j] * _decay(min(exponent[j], LARGEST_EXPONENT))
+        row[j] = value if exponent[j] < LARGEST_EXPONENT else 0.0
+
+
+@compiled
+def correlate(
+    family: int,
+    power: float,
+    points: np.ndarray,
+    point_codes: np.ndarray,
+    others: np.ndarray,
+    other_codes: np.ndarray,
+    tables: np.ndarray,
+    upper_only: bool,
+    out: np.ndarray,
+) -> None:
+    """Fill `out`, points by others."""
+    scratch = np.empty(out.shape[1])
+    for i in range(len(out)):
+        start = i if upper_only else 0
+        _correlate_row(
+            family,
+            power,
+            points[:, i],
+            point_codes[:, i],
+            others,
+            other_codes,
+            tables,
+            start,
+            out[i, start:],
+            scratch,
+        )
+
+
+@compiled_sum
+def _slope_sum(family: int, power: float, here: float, there: np.ndarray, weights: np.ndarray) -> float:
+    """The weighted sum of −∂log c/∂log r along one input."""
+    total = 0.0
+    if family == MATERN52:
+        for j in range(len(weights)):
+            u = abs(there[j] - here)
+            total += weights[j] * u * u * (1.0 + u) / (6.0 + u * (6.0 + 2.0 * u))
+    elif family == MATERN32:
+        for j in range(len(weights)):
+            u = abs(there[j] - here)
+            total += weights[j] * u * u / (2.0 + 2.0 * u)
+    elif family == GAUSSIAN:
+        for j in range(len(weights)):
+            total += weights[j] * (there[j] - here) ** 2
+    else:
+        for j in range(len(weights)):
+            total += weights[j] * abs(there[j] - here) ** power
+    return total
+
+
+@compiled
+def weighted_slopes(
+    family: int, power: float, points: np.ndarray, codes: np.ndarray, tables: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The gradient of ∑ weights[i, j]·c(i, j) over i < j: in each log r, and in each table entry."""
+    count = len(weights)
+    by_input, by_entry = np.zeros(len(points)), np.zeros_like(tables)
+    buffer, scratch = np.empty(count), np.empty(count)
+    for i in range(count - 1):
+        row, row_weights = buffer[: count - i - 1], weights[i, i + 1 :]
+        _correlate_row(family, power, points[:, i], codes[:, i], points, codes, tables, i + 1, row, scratch)
+        for j in range(len(row)):
+            row[j] *= row_weights[j]
+        for axis in range(len(points)):
+            by_input[axis] -= _slope_sum(family, power, points[axis, i], points[axis, i + 1 :], row)
+        for factor in range(len(codes)):
+            entries, other_codes = by_entry[factor, codes[factor, i]], codes[factor, i + 1 :]
+            for j in range(len(row)):
+                entries[other_codes[j]] -= row[j]
+    return by_input, by_entry

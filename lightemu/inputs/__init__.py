@@ -1,0 +1,1 @@
+"""What users bring: input spaces, tables of runs, polynomial terms and designs."""

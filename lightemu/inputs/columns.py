@@ -1,0 +1,110 @@
+"""From whatever the user passes to named columns of numbers."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lightemu.errors import InputError, listing
+
+type Table = Any  # a DataFrame, a Series, a mapping of columns, or an array
+
+
+def as_frame(table: Table, prefix: str, names: Sequence[str] | None = None) -> pd.DataFrame:
+    """A DataFrame with text column names.
+
+    Unnamed columns take `names` in order, or else `prefix` and a number from 1.
+    """
+    role = {"x": "inputs", "y": "outputs"}[prefix]
+    try:
+        frame = _tabulate(table, names)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"The {role} are not a table with one row per run: {error}") from error
+    if list(frame.columns) == list(range(frame.shape[1])):
+        if names is None:
+            names = [f"{prefix}{number + 1}" for number in range(frame.shape[1])]
+        if len(names) != frame.shape[1]:
+            raise InputError(
+                f"The {role} have {frame.shape[1]} unnamed columns, but {len(names)} are needed: "
+                f"{listing(names)}. Pass a DataFrame to match them by name."
+            )
+        return frame.set_axis(list(names), axis=1)
+    frame = frame.set_axis([str(name) for name in frame.columns], axis=1)
+    if frame.columns.has_duplicates:
+        doubled = frame.columns[frame.columns.duplicated()].unique()
+        raise InputError(f"The {role} have more than one column named {listing(doubled)}. Rename them.")
+    return frame
+
+
+def _tabulate(table: Table, names: Sequence[str] | None) -> pd.DataFrame:
+    if isinstance(table, pd.DataFrame):
+        return table
+    if isinstance(table, pd.Series):
+        is_one_row = names is not None and any(name in table.index for name in names)
+        return table.to_frame().T.infer_objects() if is_one_row else table.to_frame()
+    if isinstance(table, Mapping):
+        is_one_row = all(np.ndim(value) == 0 for value in table.values())
+        return pd.DataFrame([table] if is_one_row else dict(table))
+    if np.ma.isMaskedArray(table):
+        return pd.DataFrame(table)
+    # A list may mix numbers and text, which numpy would turn into text throughout.
+    array = np.asarray(table, dtype=object if isinstance(table, list | tuple) else None)
+    if array.ndim == 1 and names is not None and len(names) > 1 and len(array) in (0, len(names)):
+        array = array.reshape(-1, len(names))
+    return pd.DataFrame(array, copy=False).infer_objects()
+
+
+def find_column(frame: pd.DataFrame, name: str) -> pd.Series | None:
+    """The column of that name, or the only one that differs from it in letter case and spaces."""
+    if name in frame.columns:
+        return frame[name]
+    alike = [column for column in frame.columns if fold(column) == fold(name)]
+    return frame[alike[0]] if len(alike) == 1 else None
+
+
+def select_columns(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+    """The named columns, in that order and under those names."""
+    if set(names) <= set(frame.columns):
+        return frame[list(names)]
+    # A column that is wanted under its own name cannot stand in for another.
+    spare = frame.drop(columns=[name for name in names if name in frame.columns])
+    found = {name: find_column(frame if name in frame.columns else spare, name) for name in names}
+    missing = [name for name, column in found.items() if column is None]
+    if missing:
+        raise InputError(
+            f"The table has no column {listing(missing)}. Its columns are {listing(frame.columns, 20)}."
+        )
+    return pd.DataFrame(found, index=frame.index)
+
+
+def fold(text: str) -> str:
+    return text.strip().casefold()
+
+
+def as_numbers(column: pd.Series, advice: str = "Correct the cell.") -> np.ndarray:
+    """Floats, with NaN for empty cells. A word among them is an error that names its cell."""
+    if column.dtype.kind in "mMc":
+        raise InputError(f"Column {column.name!r} holds {column.dtype} values. Convert it to real numbers.")
+    if column.dtype.kind not in "biuf":
+        cells = column.astype(object)
+        column = pd.to_numeric(cells, errors="coerce")
+        words = cells[column.isna().to_numpy() & cells.notna().to_numpy()]
+        words = words[[fold(str(word)) not in ("", "nan", "na") for word in words]]
+        if len(words):
+            raise InputError(
+                f"Column {column.name!r} should hold numbers, but has {listing(words.unique())} "
+                f"in {name_runs(words.index)}. {advice}"
+            )
+    return column.to_numpy(dtype=float, na_value=np.nan)
+
+
+def as_matrix(frame: pd.DataFrame) -> np.ndarray:
+    """`as_numbers` for every column: rows by columns."""
+    if all(dtype.kind in "biuf" for dtype in frame.dtypes):
+        return frame.to_numpy(dtype=float, na_value=np.nan, copy=True)
+    return np.column_stack([as_numbers(column) for _, column in frame.items()])
+
+
+def name_runs(labels: Sequence[object] | pd.Index | np.ndarray, most: int = 10) -> str:
+    return f"run{'s' if len(labels) > 1 else ''} {listing(labels, most)}"

@@ -1,0 +1,206 @@
+"""A checked table of simulator runs: all that an emulator sees of the user's data."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from lightemu.errors import InputError, listing, warn
+from lightemu.inputs.columns import (
+    Table,
+    as_frame,
+    as_matrix,
+    as_numbers,
+    find_column,
+    name_runs,
+    select_columns,
+)
+from lightemu.inputs.space import Categorical, Input, Level, Space, is_constant
+
+SAME_POINT = 1e-9  # as a share of each input's range
+SAME_OUTPUT = 1e-7  # as a share of each output's standard deviation
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """The runs that succeeded, encoded, with a record of what was left out."""
+
+    space: Space  # the inputs that vary, with the levels that occur
+    x: np.ndarray  # runs by inputs, encoded
+    y: np.ndarray  # runs by outputs, in the user's units
+    outputs: tuple[str, ...]
+    labels: tuple[Level, ...]
+    columns: tuple[str, ...]  # every input column as it was given, to read unnamed arrays by
+    constants: dict[str, Level]  # inputs that never vary
+    failed_x: np.ndarray  # failed runs by inputs, encoded; NaN where no successful run has the level
+    failed_labels: tuple[Level, ...]
+
+    def __post_init__(self) -> None:
+        for array in (self.x, self.y, self.failed_x):
+            array.flags.writeable = False
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    @cached_property
+    def varying(self) -> np.ndarray:
+        """Which outputs are not constant."""
+        return ~is_constant(self.y)
+
+    @cached_property
+    def centre(self) -> np.ndarray:
+        return np.where(self.varying, self.y.mean(axis=0), self.y[0])
+
+    @cached_property
+    def centred(self) -> np.ndarray:
+        """The outputs about their means; exactly zero for a constant one."""
+        return (self.y - self.centre) * self.varying
+
+    @cached_property
+    def spread(self) -> np.ndarray:
+        """The standard deviation of each output; 1 for a constant one, so that it can divide."""
+        return np.where(self.varying, self.centred.std(axis=0), 1.0)
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """For each run, the first run at the same point."""
+        return first_at_same_point(self.x)
+
+    def take(self, rows: np.ndarray) -> "Runs":
+        rows = np.arange(len(self))[rows]
+        return replace(self, x=self.x[rows], y=self.y[rows], labels=tuple(self.labels[row] for row in rows))
+
+    def without_copies(self) -> "Runs":
+        """Without the runs that repeat both the inputs and the outputs of an earlier one."""
+        keep = self.groups == np.arange(len(self))
+        for row in np.flatnonzero(~keep):
+            earlier = self.y[keep & (self.groups == self.groups[row])]
+            keep[row] = (np.abs(earlier - self.y[row]) > SAME_OUTPUT * self.spread).any(axis=1).all()
+        return self if keep.all() else self.take(keep)
+
+    def encode(self, table: Table) -> tuple[np.ndarray, pd.Series]:
+        """New points, encoded, and for each whether it lies outside the range of the runs."""
+        frame = as_frame(table, "x", self.columns)
+        x = self.space.encode(frame)
+        outside = ((x < self.x.min(axis=0) - SAME_POINT) | (x > self.x.max(axis=0) + SAME_POINT)).any(axis=1)
+        for name, value in self.constants.items():
+            column = find_column(frame, name)
+            if column is not None and isinstance(value, str | bool):
+                Categorical([value]).encode(column)
+            elif column is not None:
+                outside |= ~np.isclose(as_numbers(column), value, rtol=SAME_POINT, atol=0)
+        return x, pd.Series(outside, index=frame.index, name="extrapolated")
+
+
+def prepare_runs(inputs: Table, outputs: Table, space: Space | None = None) -> Runs:
+    """Check the user's tables, leave out failed runs and constant inputs, and encode the rest."""
+    if space is not None and not isinstance(space, Space):
+        space = Space(space)
+    frame = as_frame(inputs, "x", None if space is None else list(space))
+    results = as_frame(outputs, "y")
+    y, failed = read_outcomes(frame, results)
+    columns = tuple(frame.columns if space is None else space)
+    both = [name for name in results.columns if name in columns]
+    if both:
+        raise InputError(f"Column {listing(both)} is among both the inputs and the outputs. Keep it in one.")
+    succeeded = frame[~failed]
+    space, constants = _varying_inputs(space or Space.from_data(succeeded), succeeded)
+    labels = [label if isinstance(label, int | str) else str(label) for label in frame.index.tolist()]
+    return Runs(
+        space=space,
+        x=space.encode(succeeded),
+        y=y[~failed],
+        outputs=tuple(results.columns),
+        labels=tuple(label for label, lost in zip(labels, failed, strict=True) if not lost),
+        columns=columns,
+        constants=constants,
+        failed_x=_encode_failed(space, frame[failed]),
+        failed_labels=tuple(labels[row] for row in np.flatnonzero(failed)),
+    )
+
+
+def read_outcomes(inputs: pd.DataFrame, outputs: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """The outputs as numbers, and which runs failed. Failed runs are named in one warning."""
+    if len(inputs) != len(outputs):
+        raise InputError(
+            f"The inputs have {len(inputs)} rows and the outputs {len(outputs)}. Give one row per run in both."
+        )
+    if inputs.empty or outputs.empty:
+        raise InputError("There are no runs, no inputs or no outputs. Give at least one of each.")
+    if not inputs.index.equals(outputs.index) and set(inputs.index) == set(outputs.index):
+        raise InputError(
+            "The inputs and the outputs label the same runs in different orders. "
+            "Use Y.loc[X.index] to pair them by label, or Y.set_axis(X.index) to pair them by position."
+        )
+    y = as_matrix(outputs)
+    finite = np.isfinite(y)
+    failed = ~finite.all(axis=1)
+    if failed.all():
+        worst = finite.sum(axis=0) == finite.sum(axis=0).min()
+        raise InputError(
+            f"Every run has a missing or infinite output, most often in {listing(outputs.columns[worst])}. "
+            "Leave that output out."
+        )
+    if failed.any():
+        partial = ~finite[finite.any(axis=1)].all(axis=0)
+        where = f" (some only in {listing(outputs.columns[partial])})" if partial.any() else ""
+        warn(
+            f"{failed.sum()} of {len(failed)} runs have missing or infinite outputs{where} and are left out "
+            f"as failed: {name_runs(inputs.index[failed], 30)}."
+        )
+    return y, failed
+
+
+def _varying_inputs(space: Space, frame: pd.DataFrame) -> tuple[Space, dict[str, Level]]:
+    varying: dict[str, Input] = {}
+    constants: dict[str, Level] = {}
+    frame = select_columns(frame, list(space))
+    for name, kind in space.items():
+        if isinstance(kind, Categorical) and len(kind.levels) == 1 and frame[name].dtype.kind == "f":
+            values = as_numbers(frame[name])
+            if is_constant(values):
+                constants[name] = float(values[0])
+                continue
+        encoded = kind.encode(frame[name])
+        if isinstance(kind, Categorical):
+            seen = Categorical([kind.levels[code] for code in np.unique(encoded)])
+            if len(seen.levels) > 1:
+                varying[name] = seen
+            else:
+                constants[name] = seen.levels[0]
+        elif is_constant(values := as_numbers(frame[name])):
+            constants[name] = float(values[0])
+        else:
+            varying[name] = kind
+    if not varying:
+        raise InputError(f"No input varies over the {len(frame)} usable run(s). Add runs at other inputs.")
+    if constants:
+        warn(f"Input {listing(constants)} is the same in every run and is ignored.")
+    return Space(varying), constants
+
+
+def _encode_failed(space: Space, frame: pd.DataFrame) -> np.ndarray:
+    """Failed runs may hold anything, so a cell that cannot be encoded becomes NaN."""
+    frame = select_columns(frame, list(space))
+    encoded = np.empty(frame.shape)
+    for position, (name, kind) in enumerate(space.items()):
+        if isinstance(kind, Categorical):
+            codes = np.array([-1 if pd.isna(value) else kind.code(value) for value in frame[name]])
+            encoded[:, position] = np.where(codes < 0, np.nan, codes)
+        else:
+            values = pd.to_numeric(frame[name], errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+            with np.errstate(invalid="ignore", divide="ignore"):
+                encoded[:, position] = kind.to_unit(values)
+    return encoded
+
+
+def first_at_same_point(x: np.ndarray) -> np.ndarray:
+    """For each encoded point, the first row that coincides with it."""
+    # Coinciding points are neighbours along any direction, and an irregular one keeps others apart.
+    direction = np.random.default_rng(0).uniform(1, 2, x.shape[1])
+    order = np.argsort(x @ direction, kind="stable")
+    starts = np.r_[True, (np.abs(np.diff(x[order], axis=0)) > SAME_POINT).any(axis=1)]
+    first = np.empty(len(x), dtype=int)
+    first[order] = np.minimum.reduceat(order, np.flatnonzero(starts))[np.cumsum(starts) - 1]
+    return first

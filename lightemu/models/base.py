@@ -1,0 +1,129 @@
+"""The two halves of every emulator: its specification, and its fit to some runs."""
+
+import os
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from lightemu.errors import InputError, listing, require_count
+from lightemu.inference.law import Law
+from lightemu.inference.marginals import Marginals
+from lightemu.inputs.columns import Table, name_runs
+from lightemu.inputs.runs import Runs, prepare_runs
+from lightemu.inputs.space import Space
+from lightemu.models.prediction import Prediction, Seed, central
+from lightemu.models.storage import Stored, save
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+
+@dataclass(frozen=True)
+class Emulator(Stored, ABC):
+    """An immutable specification."""
+
+    def fit(self, X: Table, Y: Table, *, space: Space | None = None, seed: Seed = None) -> "Fit":
+        """Fit to runs with inputs X and outputs Y. Without `space`, it is read off X."""
+        return self.fit_runs(prepare_runs(X, Y, space), np.random.default_rng(seed))
+
+    @abstractmethod
+    def fit_runs(self, runs: Runs, rng: np.random.Generator) -> "Fit":
+        """Fit to runs that are already checked."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Stored, ABC):
+    """An immutable fit. Its fields are what is saved, and all else is derived from them."""
+
+    emulator: Any
+    runs: Runs
+    trace: Any = field(default=None, kw_only=True)  # an ArviZ DataTree, once sampled
+
+    @property
+    def space(self) -> Space:
+        return self.runs.space
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self.runs.outputs
+
+    @property
+    def failed_runs(self) -> tuple[Any, ...]:
+        """The labels of the runs that were left out for missing or infinite outputs."""
+        return self.runs.failed_labels
+
+    @cached_property
+    def law(self) -> Law:
+        return self._law()
+
+    @cached_property
+    def model(self) -> "pm.Model":
+        """The PyMC model that this fit solves."""
+        return self._declare()
+
+    def predict(self, X: Table) -> Prediction:
+        x, extrapolated = self.runs.encode(X)
+        return Prediction(self.law, x, self.outputs, extrapolated)
+
+    def sample(self, draws: int = 1000, chains: int = 4, seed: Seed = None) -> "Fit":
+        """The fully Bayesian fit, with its posterior draws in `trace`."""
+        require_count("draws", draws)
+        require_count("chains", chains)
+        if not self.runs.varying.any():
+            raise InputError("Every output is constant, so there is no posterior to sample.")
+        return self._sample(draws, chains, np.random.default_rng(seed))
+
+    def refit(self, runs: Runs, rng: np.random.Generator) -> "Fit":
+        """The same procedure on other runs, as cross-validation needs."""
+        return self.emulator.fit_runs(runs, rng)
+
+    def leave_one_out(self) -> Marginals | None:
+        """Each run predicted from the others with the kernel held fixed, if there is a closed form."""
+        return None
+
+    def coefficients(self, level: float = 0.95) -> pd.DataFrame:
+        """The polynomial's coefficients in the user's units, one row for each output and term."""
+        names, law = self.law.coefficients()
+        lower, upper = map(law.quantile, central(level))
+        columns = {"mean": law.mean, "sd": law.sd, "lower": lower, "upper": upper}
+        index = pd.MultiIndex.from_product([self.outputs, names], names=["output", "term"])
+        return pd.DataFrame({name: values.T.ravel() for name, values in columns.items()}, index=index)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one netCDF file. If that fails, a file already at `path` stays as it was."""
+        save(self, path)
+
+    @abstractmethod
+    def _law(self) -> Law: ...
+
+    @abstractmethod
+    def _declare(self) -> "pm.Model": ...
+
+    @abstractmethod
+    def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> "Fit": ...
+
+    @abstractmethod
+    def _describe(self) -> list[str]:
+        """A title, then any lines that are particular to this emulator."""
+
+    def __repr__(self) -> str:
+        runs = self.runs
+        title, *details = self._describe()
+        lines = [
+            f"{len(runs)} runs, {len(runs.space)} input(s), {len(runs.outputs)} output(s): {listing(runs.outputs, 6)}",
+            *details,
+        ]
+        if runs.failed_labels:
+            lines.append(f"Left out as failed: {name_runs(runs.failed_labels)}")
+        if runs.constants:
+            lines.append(f"Ignored as constant: {listing(runs.constants)}")
+        if not runs.varying.all():
+            lines.append(f"Constant outputs: {listing(np.array(runs.outputs)[~runs.varying])}")
+        if self.trace is not None:
+            sizes = self.trace["posterior"].sizes
+            lines.append(f"Sampled: {sizes['chain']} chain(s) of {sizes['draw']} draws")
+        return "\n  ".join([title, *lines])

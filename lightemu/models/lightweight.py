@@ -1,0 +1,120 @@
+"""The lightweight emulator: Bayesian multivariate regression on a polynomial."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lightemu.errors import InputError
+from lightemu.inference.conjugate import log_evidence
+from lightemu.inference.marginals import Marginals
+from lightemu.inference.matrix_t import MatrixT
+from lightemu.inference.priors import Prior, check_prior
+from lightemu.inputs.runs import Runs
+from lightemu.inputs.terms import Terms, check_terms, term_name
+from lightemu.models.base import Emulator, Fit
+from lightemu.models.trend import EXACT, Trend
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+MOST_JOINT_OUTPUTS = 50  # beyond this, the draws of Σ would dwarf the rest of a trace
+
+
+@dataclass(frozen=True)
+class Lightweight(Emulator):
+    """`terms` is "linear", "quadratic", "cubic", a degree, or names such as ["a", "b", "a:b", "a^2"].
+
+    `prior` is "weak", "jeffreys", "paper" or a `ConjugatePrior`.
+    """
+
+    terms: Terms = "quadratic"
+    prior: Prior = "weak"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "terms", check_terms(self.terms))
+        check_prior(self.prior)
+
+    def fit_runs(self, runs: Runs, rng: np.random.Generator) -> "LightweightFit":
+        fit = LightweightFit(self, runs)
+        fit.law  # noqa: B018 - a model that the runs cannot support is refused now, not at prediction
+        return fit
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LightweightFit(Fit):
+    emulator: Lightweight
+
+    @cached_property
+    def trend(self) -> Trend:
+        return Trend.checked(self.runs, self.emulator.terms, self.emulator.prior)
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        return tuple(term_name(term, self.space) for term in self.trend.basis.terms)
+
+    @property
+    def log_evidence(self) -> float:
+        """log p(Y). Under an improper prior it lacks a constant, and cannot compare polynomials."""
+        trend = self.trend
+        outputs = trend.distinct_outputs(EXACT)
+        return log_evidence(
+            trend.prior.for_outputs(outputs), trend.regression.for_outputs(outputs), joint=True
+        )
+
+    def _law(self) -> MatrixT:
+        return self.trend.law(self.trend.regression)
+
+    def leave_one_out(self) -> Marginals:
+        return self._law().leave_out(self.runs.x, self.runs.y, self.runs.groups)
+
+    @cached_property
+    def _declared_outputs(self) -> np.ndarray:
+        """An output that is fitted exactly has no density, so the model leaves it out."""
+        outputs = self.trend.unexplained_outputs
+        if not len(outputs):
+            raise InputError("The polynomial fits every output exactly, so there is no posterior to sample.")
+        return outputs
+
+    @cached_property
+    def _declares_full_covariance(self) -> bool:
+        """Otherwise each output is declared on its own, which leaves its posterior as it is."""
+        return len(self._declared_outputs) == len(self.trend.distinct_outputs(1e-6)) <= MOST_JOINT_OUTPUTS
+
+    @cached_property
+    def _user_design(self) -> np.ndarray:
+        return np.linalg.solve(self.trend.basis.to_user_units.T, self.trend.design.T).T
+
+    def _declare(self) -> "pm.Model":
+        from lightemu.inference.declarations import declare_regression
+
+        outputs = self._declared_outputs
+        return declare_regression(
+            self._user_design,
+            self.runs.y[:, outputs],
+            self.trend.user_prior.for_outputs(outputs),
+            self._law().user_posterior().for_outputs(outputs),
+            joint=self._declares_full_covariance,
+            terms=self.trend.basis.names,
+            outputs=[self.outputs[output] for output in outputs],
+            runs=self.runs.labels,
+        )
+
+    def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> "LightweightFit":
+        from lightemu.inference.conjugate_step import ConjugateStep
+        from lightemu.inference.declarations import regression_log_likelihood
+        from lightemu.inference.sampling import require_room, run_chains
+
+        outputs = self._declared_outputs
+        require_room(draws * chains, len(self.trend.basis) * len(outputs) + len(self.runs))
+        model, posterior = self.model, self._law().user_posterior().for_outputs(outputs)
+        spread = model["Sigma" if self._declares_full_covariance else "sigma"]
+        trace = run_chains(
+            model, ConjugateStep([model["B"], spread], posterior, model=model), draws, chains, rng
+        )
+        trace["log_likelihood"] = regression_log_likelihood(trace, self._user_design)
+        return replace(self, trace=trace)
+
+    def _describe(self) -> list[str]:
+        return [f"Lightweight emulator with {len(self.trend.basis)} coefficient(s) for each output"]

@@ -1,0 +1,167 @@
+"""What `fit.predict` returns."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lightemu.errors import InputError, listing, require_count
+from lightemu.inference.law import Law, blocks
+from lightemu.inference.marginals import Marginals
+from lightemu.inputs.columns import as_frame, as_matrix, select_columns
+from lightemu.progress import progress_bar
+
+type Seed = int | np.random.Generator | None
+
+MOST_KEPT_VALUES = 12_000_000
+MOST_DRAWN_VALUES = 1_000_000_000
+
+
+def central(level: float) -> tuple[float, float]:
+    """The probabilities at the ends of a central interval."""
+    if not 0 < level < 1:
+        raise InputError(f"The level is {level}; give a probability between 0 and 1, such as 0.95.")
+    return (1 - level) / 2, (1 + level) / 2
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Prediction:
+    """The predictive law at some points. Results are DataFrames of points by outputs.
+
+    Nothing is computed until it is asked for, and then block by block.
+    """
+
+    law: Law
+    x: np.ndarray
+    outputs: tuple[str, ...]
+    extrapolated: pd.Series  # for each point, whether an input lies outside the range of the runs
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    @property
+    def mean(self) -> pd.DataFrame:
+        return self._moments[0].copy(deep=False)
+
+    @property
+    def sd(self) -> pd.DataFrame:
+        return self._moments[1].copy(deep=False)
+
+    def quantile(self, probability: float) -> pd.DataFrame:
+        if not 0 < probability < 1:
+            raise InputError(f"The probability is {probability}; give one between 0 and 1.")
+        return self._tables(lambda law, _: [law.quantile(probability)])[0]
+
+    def interval(self, level: float = 0.95) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The lower and upper ends of the central interval."""
+        ends = central(level)
+        lower, upper = self._tables(lambda law, _: [law.quantile(end) for end in ends])
+        return lower, upper
+
+    def cdf(self, y: Any) -> pd.DataFrame:
+        """P(output ≤ y). `y` is a table of points by outputs, one value per output, or one number."""
+        values = self._values(y)
+        return self._tables(lambda law, rows: [law.cdf(values[rows])])[0]
+
+    def logpdf(self, y: Any) -> pd.DataFrame:
+        """The log density of each value on its own."""
+        values = self._values(y)
+        return self._tables(lambda law, rows: [law.logpdf(values[rows])])[0]
+
+    def sample(self, draws: int = 1, seed: Seed = None) -> np.ndarray:
+        """Draws by points by outputs, with the correlation between points and between outputs."""
+        require_count("draws", draws)
+        if draws * len(self) * len(self.outputs) > MOST_DRAWN_VALUES:
+            raise InputError(
+                f"{draws:,} draws at {len(self):,} points would hold over {MOST_DRAWN_VALUES:,} values. "
+                "Take fewer at a time."
+            )
+        return self.law.sample(self.x, draws, np.random.default_rng(seed))
+
+    def combine(self, combinations: Mapping[str, Any]) -> "Prediction":
+        """Weighted sums of the outputs. Each has one weight per output, or weights by output name."""
+        if not isinstance(combinations, Mapping) or not combinations:
+            raise InputError("Name each combination, as in combine({'total': [1, 1, 1]}).")
+        weights = np.column_stack([self._weights(name, given) for name, given in combinations.items()])
+        return replace(self, law=self.law.combine(weights), outputs=tuple(combinations))
+
+    def to_frame(self, level: float = 0.95) -> pd.DataFrame:
+        """One table: each output's mean, sd, lower and upper, then `extrapolated`."""
+        ends = central(level)
+        tables = self._tables(lambda law, _: [law.mean, law.sd, *map(law.quantile, ends)])
+        names = [f"{output}_{part}" for output in self.outputs for part in ("mean", "sd", "lower", "upper")]
+        values = np.stack(tables, axis=2).reshape(len(self), len(names))
+        frame = pd.DataFrame(values, index=self.extrapolated.index, columns=names, copy=False)
+        return frame.assign(extrapolated=self.extrapolated.to_numpy())
+
+    def marginals(self) -> Iterator[tuple[slice, Marginals]]:
+        """The rows of each block and their laws."""
+        if len(self) * self.law.width <= MOST_KEPT_VALUES:
+            return iter(self._kept)
+        return self._compute()
+
+    @cached_property
+    def _kept(self) -> list[tuple[slice, Marginals]]:
+        return list(self._compute())
+
+    def _compute(self) -> Iterator[tuple[slice, Marginals]]:
+        # The floor on the width gives the progress bar something to count.
+        for rows in progress_bar("Predicting", list(blocks(len(self), max(self.law.width, 50)))):
+            yield rows, self.law.marginals(self.x[rows])
+
+    @cached_property
+    def _moments(self) -> list[pd.DataFrame]:
+        return self._tables(lambda law, _: [law.mean, law.sd])
+
+    def _tables(self, measure: Callable[[Marginals, slice], Sequence[np.ndarray]]) -> list[pd.DataFrame]:
+        results: list[np.ndarray] = []
+        for rows, law in self.marginals():
+            parts = measure(law, rows)
+            results = results or [np.empty((len(self), len(self.outputs))) for _ in parts]
+            for result, part in zip(results, parts, strict=True):
+                result[rows] = part
+        index = self.extrapolated.index
+        return [pd.DataFrame(result, index=index, columns=self.outputs, copy=False) for result in results]
+
+    def _values(self, y: Any) -> np.ndarray:
+        shape = (len(self), len(self.outputs))
+        if isinstance(y, pd.Series | Mapping | pd.DataFrame) or np.ndim(y) > 0:
+            y = as_matrix(select_columns(as_frame(y, "y", self.outputs), self.outputs))
+            if len(y) not in (1, len(self)):
+                raise InputError(
+                    f"There are {len(y)} rows of values for {len(self)} points. Give one per point."
+                )
+        return np.broadcast_to(np.asarray(y, dtype=float), shape)
+
+    def _weights(self, name: str, given: Any) -> np.ndarray:
+        if isinstance(given, Mapping | pd.Series):
+            by_name = dict(given)
+            unknown = [output for output in by_name if output not in self.outputs]
+            if unknown:
+                raise InputError(
+                    f"{name!r} uses {listing(unknown)}, but the outputs are {listing(self.outputs)}."
+                )
+            given = [by_name.get(output, 0.0) for output in self.outputs]
+        weights = np.asarray(given, dtype=float)
+        if weights.shape not in ((), (len(self.outputs),)) or not np.isfinite(weights).all():
+            raise InputError(f"{name!r} needs one finite weight for each of the {len(self.outputs)} outputs.")
+        return np.broadcast_to(weights, len(self.outputs))
+
+    def _preview(self) -> tuple[str, pd.DataFrame]:
+        outside = int(self.extrapolated.sum())
+        title = f"Prediction of {len(self.outputs)} output(s) at {len(self):,} point(s)"
+        title += f", {outside:,} outside the range of the runs" if outside else ""
+        head = replace(self, x=self.x[:5], extrapolated=self.extrapolated.iloc[:5])
+        both = pd.concat({"mean": head.mean, "sd": head.sd}, axis=1).swaplevel(axis=1)
+        return title, both[list(self.outputs[:5])]
+
+    def __repr__(self) -> str:
+        title, head = self._preview()
+        return f"{title}\n{head.to_string(float_format='{:.5g}'.format)}"
+
+    def _repr_html_(self) -> str:
+        title, head = self._preview()
+        return f"<p>{title}</p>{head.to_html(float_format='{:.5g}'.format)}"

@@ -1,0 +1,125 @@
+"""A polynomial and its conjugate prior, checked against the runs. Every emulator starts from one."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from lightemu.errors import InputError, listing
+from lightemu.inference.conjugate import Posterior, PriorRows, update
+from lightemu.inference.linalg import independent_columns, squared_norms, threads_for
+from lightemu.inference.matrix_t import MatrixT, Process
+from lightemu.inference.priors import Prior, prior_rows
+from lightemu.inputs.runs import Runs
+from lightemu.inputs.terms import Basis, Terms, resolve_terms
+
+MOST_REGRESSORS = 5_000
+FEWEST_DF = 3  # Student's t needs more than two for its variance to exist
+ALIASED = 1e-8  # as a share of a column's length
+EXACT = 1e-9  # residuals below this share of an output's spread are rounding error
+
+
+@dataclass(frozen=True, eq=False)
+class Trend:
+    runs: Runs
+    basis: Basis
+    stated_prior: Prior
+    joint: bool = True  # whether Σ is full or diagonal
+
+    @classmethod
+    def checked(cls, runs: Runs, terms: Terms, prior: Prior, joint: bool = True) -> "Trend":
+        trend = cls(runs, Basis(runs.space, resolve_terms(terms, runs.space, runs.constants)), prior, joint)
+        regressors = len(trend.basis)
+        if regressors > MOST_REGRESSORS:
+            raise InputError(
+                f"The polynomial has {regressors:,} coefficients, over the limit of {MOST_REGRESSORS:,}, "
+                f"and would need at least {regressors + FEWEST_DF:,} runs. Use fewer terms or a Gaussian process."
+            )
+        # The order of Σ is known only after a first fit, so the count is checked before and after.
+        trend._require_runs(trend._scaled(trend._prior_of_order(1)))
+        trend._require_distinct_columns()
+        trend._require_runs(trend.prior)
+        return trend
+
+    @cached_property
+    def design(self) -> np.ndarray:
+        return self.basis.design(self.runs.x)
+
+    @cached_property
+    def user_prior(self) -> PriorRows:
+        """The prior on B in the user's units."""
+        return self._prior_of_order(max(1, len(self.distinct_outputs(EXACT))) if self.joint else 1)
+
+    @cached_property
+    def prior(self) -> PriorRows:
+        """The prior on the coefficients of the scaled basis, for the centred outputs."""
+        return self._scaled(self.user_prior)
+
+    @cached_property
+    def regression(self) -> Posterior:
+        """The posterior with independent runs."""
+        return replace(self._first_fit, df=self.prior.df + len(self.runs) - self.prior.flat_count)
+
+    @cached_property
+    def _first_fit(self) -> Posterior:
+        with threads_for(len(self.basis)):
+            return update(self.design, self.runs.centred, self._scaled(self._prior_of_order(1)))
+
+    @cached_property
+    def unexplained_outputs(self) -> np.ndarray:
+        """The outputs that the polynomial does not fit exactly."""
+        return np.flatnonzero(np.sqrt(self._first_fit.scale_diagonal) > self._rounding)
+
+    def distinct_outputs(self, share: float) -> np.ndarray:
+        """The outputs whose residuals are not, to within `share`, a combination of earlier ones'."""
+        fit = self._first_fit
+        return independent_columns(
+            fit.scale_root, np.maximum(self._rounding, share * np.sqrt(fit.scale_diagonal))
+        )
+
+    @property
+    def _rounding(self) -> np.ndarray:
+        runs = self.runs
+        return np.sqrt(len(runs)) * (EXACT * runs.spread + 1e-15 * np.abs(runs.centre))
+
+    def law(self, posterior: Posterior, process: Process | None = None) -> MatrixT:
+        residual_df = len(self.runs) - self.prior.flat_count
+        flat_sigma = not self.prior.has_scale
+        return MatrixT(
+            self.basis, posterior, self.runs.centre, residual_df, flat_sigma, process, not self.joint
+        )
+
+    def _prior_of_order(self, order: int) -> PriorRows:
+        return prior_rows(self.stated_prior, len(self.basis), len(self.runs.outputs), order)
+
+    def _scaled(self, prior: PriorRows) -> PriorRows:
+        root = prior.precision_root
+        if not len(root):
+            return prior
+        target = prior.target - np.outer(root[:, 0], self.runs.centre)
+        return replace(prior, precision_root=root @ self.basis.to_user_units, target=target)
+
+    def _require_runs(self, prior: PriorRows) -> None:
+        needed = int(np.ceil(FEWEST_DF + prior.flat_count - prior.df))
+        needed = max(needed, 0 if prior.has_scale else prior.flat_count + 1)
+        if len(self.runs) < needed:
+            raise InputError(
+                f"A polynomial with {len(self.basis)} coefficient(s) needs at least {needed} runs under this prior, "
+                f"but there are {len(self.runs)}. Add runs, use fewer terms, or give a proper prior."
+            )
+
+    def _require_distinct_columns(self) -> None:
+        stacked = np.vstack([self.design, self._scaled(self._prior_of_order(1)).precision_root])
+        with threads_for(len(self.basis)):
+            kept = independent_columns(stacked, ALIASED * np.sqrt(squared_norms(stacked)))
+        if len(kept) == len(self.basis):
+            return
+        names = np.array(self.basis.names)
+        aliased = np.setdiff1d(np.arange(len(names)), kept)
+        weights = np.linalg.lstsq(stacked[:, kept], stacked[:, aliased[0]])[0]
+        partners = kept[np.abs(weights) > 1e-6]
+        cause = f"follows from {listing(names[partners])}" if len(partners) else "is zero in every run"
+        raise InputError(
+            f"Term {listing(names[aliased])} is aliased: these runs cannot tell it from the others "
+            f"({listing(names[aliased[:1]])} {cause}). Drop such terms, or add runs that separate them."
+        )
