@@ -1,0 +1,143 @@
+"""What `validate` and `cross_validate` return."""
+
+import textwrap
+from dataclasses import dataclass
+from html import escape
+
+import numpy as np
+import pandas as pd
+
+from lightemu.analysis.joint_test import JointTest
+from lightemu.analysis.scores import Scores
+from lightemu.analysis.verdict import Verdict
+from lightemu.errors import listing
+
+MOST_SHOWN_OUTPUTS = 12
+LINE_WIDTH = 100
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Validation:
+    """How well an emulator predicts runs that it was not fitted to. Intervals are central 95% ones."""
+
+    title: str
+    scores: Scores
+    judgement: Verdict
+    joint: JointTest | None = None
+    joint_reason: str | None = None  # why `joint` is None
+    run_notes: tuple[str, ...] = ()
+    failed_runs: tuple[object, ...] = ()
+    extrapolated_runs: tuple[object, ...] = ()
+    training_runs: tuple[object, ...] = ()  # test runs at the inputs of a training run
+    unpredictable_runs: tuple[object, ...] = ()  # runs that cross-validation could not leave out
+
+    @property
+    def per_output(self) -> pd.DataFrame:
+        return self.scores.per_output.copy()
+
+    @property
+    def overall(self) -> pd.Series:
+        return self.scores.overall.copy()
+
+    @property
+    def verdict(self) -> str:
+        return self.judgement.text
+
+    @property
+    def advice(self) -> tuple[str, ...]:
+        return self.judgement.advice
+
+    @property
+    def accuracy(self) -> str:
+        """One of exact, high, moderate, low, poor and untested."""
+        return self.judgement.accuracy
+
+    @property
+    def calibration(self) -> str:
+        """One of good, slightly narrow, too narrow, too wide, outliers, unclear and untested."""
+        return self.judgement.calibration
+
+    @property
+    def observed(self) -> pd.DataFrame:
+        return self.scores.frame(self.scores.observed)
+
+    @property
+    def mean(self) -> pd.DataFrame:
+        return self.scores.frame(self.scores.mean)
+
+    @property
+    def sd(self) -> pd.DataFrame:
+        return self.scores.frame(self.scores.sd)
+
+    @property
+    def lower(self) -> pd.DataFrame:
+        return self.scores.frame(self.scores.lower)
+
+    @property
+    def upper(self) -> pd.DataFrame:
+        return self.scores.frame(self.scores.upper)
+
+    @property
+    def qq(self) -> pd.DataFrame:
+        """Each output's sorted residuals, indexed by the quantiles of Student's t with `qq_df`."""
+        return self.scores.qq()[0]
+
+    @property
+    def qq_df(self) -> float:
+        return self.scores.qq()[1]
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        scores, notes = self.scores, list(self.run_notes)
+        varying = scores.training.varying
+        if constant := scores.names(~varying):
+            notes.append(f"Constant in training, so left out of the overall figures: {listing(constant, 5)}.")
+        if exact := scores.names(varying & scores.exact):
+            notes.append(f"Predicted exactly, so their intervals are not judged: {listing(exact, 5)}.")
+        if zeros := int((scores.observed[:, varying] == 0).sum()):
+            notes.append(f"The relative measures skip {zeros:,} value(s) that are zero.")
+        return tuple(notes)
+
+    def _table(self) -> pd.DataFrame:
+        table = self.scores.per_output
+        if len(table) > MOST_SHOWN_OUTPUTS:
+            table = table.sort_values("error", ascending=False).head(MOST_SHOWN_OUTPUTS)
+        if len(table) > 1:
+            table = pd.concat([table, self.scores.overall.to_frame().T])
+        return table.map(_number).rename_axis(None)
+
+    def _remarks(self) -> list[str]:
+        count = len(self.scores.per_output)
+        cut = f"Shown: the {MOST_SHOWN_OUTPUTS} least accurate of {count:,} outputs; per_output has them all."
+        return [
+            *([cut] if count > MOST_SHOWN_OUTPUTS else []),
+            "error is rmse over the output's sd in training. The targets are rmspe 1 and coverage 0.95.",
+            str(self.joint) if self.joint else f"No joint test: {self.joint_reason}.",
+            *self.notes,
+        ]
+
+    def __repr__(self) -> str:
+        lines = [self.title, self._table().to_string(), "", *map(_wrap, self._remarks())]
+        lines += ["", _wrap(f"Verdict: {self.verdict}")]
+        if self.advice:
+            lines += ["What to try next:", *(_wrap(f"- {step}") for step in self.advice)]
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        parts = [f"<p><b>{escape(self.title)}</b></p>", self._table().to_html()]
+        parts += [f"<p>{escape(remark)}</p>" for remark in self._remarks()]
+        parts.append(f"<p><b>Verdict:</b> {escape(self.verdict)}</p>")
+        if self.advice:
+            steps = "".join(f"<li>{escape(step)}</li>" for step in self.advice)
+            parts.append(f"<p>What to try next:</p><ul>{steps}</ul>")
+        return "".join(parts)
+
+
+def _number(value: float) -> str:
+    if np.isnan(value):
+        return "-"
+    return f"{value:.0f}" if 100 <= abs(value) < 1e6 else f"{value:#.3g}".rstrip(".")
+
+
+def _wrap(text: str) -> str:
+    return textwrap.fill(text, LINE_WIDTH, subsequent_indent="  ", break_on_hyphens=False)

@@ -1,0 +1,167 @@
+"""A plain reading of the scores. Accuracy and calibration are judged apart."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from lightemu.analysis.joint_test import JointTest
+from lightemu.analysis.scores import LEVEL, Scores
+from lightemu.errors import listing
+from lightemu.inputs.space import Continuous
+from lightemu.models.base import Fit
+
+# A fault is reported only if it is both too large for chance and large enough to matter.
+SIGNIFICANCE = 0.01
+ACCURACY_LIMITS = {"high": 0.1, "moderate": 0.3, "low": 0.7}
+SLIGHTLY_LOW_COVERAGE = 0.92
+LOW_COVERAGE = 0.85
+SMALL_RMSPE = 0.6
+LARGE_RMSPE = 2.0
+FEWEST_RUNS = 10
+FEWEST_TRIALS = 15
+# A variance estimated from n runs moves the coverage as much as the luck of n/0.55 test runs does.
+ESTIMATED_VARIANCE_NOISE = 0.55
+
+
+@dataclass(frozen=True)
+class Verdict:
+    accuracy: str
+    calibration: str
+    text: str
+    advice: tuple[str, ...]
+
+
+def judge(fit: Fit, scores: Scores, joint: JointTest | None = None, mostly_seen: bool = False) -> Verdict:
+    """`mostly_seen` says that most of the scored runs were used in fitting."""
+    if mostly_seen:
+        text = "These are mostly training runs, so the figures say little about new inputs."
+        return Verdict("untested", "untested", text, ("Validate on fresh runs, or cross-validate.",))
+    contradicted = scores.names(~fit.runs.varying & ~scores.exact)
+    accuracy, accuracy_text = _accuracy(scores)
+    calibration, calibration_text = _calibration(scores)
+    sentences = [accuracy_text, calibration_text]
+    inaccurate = _inaccurate_outputs(scores) if accuracy in ("high", "moderate") else []
+    overconfident = _overconfident_outputs(scores) if calibration != "too narrow" else []
+    advice = _advice(fit, scores, accuracy in ("low", "poor") or bool(inaccurate), calibration)
+    if inaccurate:
+        sentences.append(f"Accuracy is low for {listing(inaccurate, 5)}.")
+    if overconfident:
+        sentences.append(f"The intervals of {listing(overconfident, 5)} are too narrow.")
+        advice.append(f"Fit {listing(overconfident, 5)} apart from the other outputs.")
+    if contradicted:
+        sentences.append(
+            f"Output {listing(contradicted, 5)} was constant in training, but the test runs contradict that."
+        )
+        advice.append(f"Add training runs in which {listing(contradicted, 5)} varies.")
+    if joint and joint.p_too_large < SIGNIFICANCE and calibration not in ("too narrow", "slightly narrow"):
+        sentences.append(
+            "The stricter joint test finds the errors too large, so trust single intervals more than "
+            "joint draws or combinations of outputs."
+        )
+    if accuracy == "moderate" and not advice:
+        advice.append("If you need smaller errors, add runs.")
+    return Verdict(accuracy, calibration, " ".join(filter(None, sentences)), tuple(advice))
+
+
+def _accuracy(scores: Scores) -> tuple[str, str]:
+    if not scores.training.varying.any():
+        return "untested", "Every output is constant in the training runs."
+    if not scores.uncertain.any():
+        return "exact", "The predictions are exact, to rounding error."
+    error = scores.overall["error"]
+    grade = next((grade for grade, limit in ACCURACY_LIMITS.items() if error <= limit), "poor")
+    text = f"Accuracy is {grade}: errors are {100 * error:{'.2g' if error < 0.1 else ',.0f'}}% of the outputs' spread"
+    return grade, text + (f", on only {len(scores)} run(s)." if len(scores) < FEWEST_RUNS else ".")
+
+
+def _trials_per_output(scores: Scores) -> float:
+    """How many independent trials one output's coverage is worth."""
+    df = min(len(scores.training), scores.df.min())
+    return 1 / (1 / len(scores) + ESTIMATED_VARIANCE_NOISE / df)
+
+
+def _independent_outputs(scores: Scores) -> float:
+    """k²/Σρ² over the correlations between outputs' errors: 1 if they move as one, k if unrelated."""
+    errors = np.clip(scores.standardised[:, scores.uncertain], -4, 4)
+    errors /= np.maximum(np.linalg.norm(errors, axis=0), np.finfo(float).tiny)
+    products = errors.T @ errors if len(errors) > errors.shape[1] else errors @ errors.T
+    return float(np.trace(products) ** 2 / (products**2).sum()) if products.any() else 1.0
+
+
+def _chance_of_coverage(coverage: np.ndarray | float, trials: float) -> np.ndarray:
+    """The binomial chance of a coverage this low, for a count of trials that need not be whole."""
+    return special.betainc(np.maximum((1 - coverage) * trials, 1e-12), coverage * trials + 1, 1 - LEVEL)
+
+
+def _calibration(scores: Scores) -> tuple[str, str]:
+    if not scores.uncertain.any():
+        return "untested", ""
+    coverage, rmspe = scores.overall[["coverage", "rmspe"]]
+    trials = _trials_per_output(scores) * _independent_outputs(scores)
+    held = f"The {LEVEL:.0%} intervals hold {coverage:.1%} of the values"
+    if coverage < SLIGHTLY_LOW_COVERAGE and _chance_of_coverage(coverage, trials) < SIGNIFICANCE:
+        if coverage < LOW_COVERAGE:
+            return "too narrow", f"{held}: they are too narrow."
+        return "slightly narrow", f"{held}: a little narrow, but a fair guide."
+    if rmspe < SMALL_RMSPE and special.chdtr(trials, trials * rmspe**2) < SIGNIFICANCE:
+        return "too wide", f"{held} and are wider than they need be, which errs on the safe side."
+    if trials < FEWEST_TRIALS or coverage < LOW_COVERAGE:
+        return "unclear", f"{held}, but there are too few runs to judge them."
+    if rmspe > LARGE_RMSPE:
+        return "outliers", f"{held}, but some misses are far larger than they allow."
+    if coverage < SLIGHTLY_LOW_COVERAGE:
+        return "good", f"{held}, which is within chance for this many runs."
+    return "good", f"{held}: they are well calibrated."
+
+
+def _inaccurate_outputs(scores: Scores) -> list[str]:
+    error = scores.per_output["error"].sort_values(ascending=False)
+    return error.index[error > ACCURACY_LIMITS["moderate"]].tolist()
+
+
+def _overconfident_outputs(scores: Scores) -> list[str]:
+    coverage = scores.covered.mean(axis=0)
+    # Among many outputs some cover badly by luck, so the threshold is shared between them.
+    chance = _chance_of_coverage(coverage, _trials_per_output(scores)) * scores.uncertain.sum()
+    return scores.names(scores.uncertain & (coverage < LOW_COVERAGE) & (chance < SIGNIFICANCE))
+
+
+def _advice(fit: Fit, scores: Scores, inaccurate: bool, calibration: str) -> list[str]:
+    advice = []
+    if calibration == "unclear":
+        advice.append("Validate on more runs: 50 or more make a useful check of the intervals.")
+    if calibration == "outliers":
+        worst = np.argsort(-np.abs(scores.standardised[:, scores.uncertain]).max(axis=1))[:3]
+        advice.append(f"Check the runs with the largest misses, starting at {listing(scores.labels[worst])}.")
+    narrow = calibration in ("too narrow", "slightly narrow")
+    if inaccurate or narrow:
+        advice += _other_models(fit, inaccurate)
+    if inaccurate or calibration == "too narrow":
+        wide_ranging = [
+            name
+            for name, kind in fit.space.items()
+            if isinstance(kind, Continuous) and not kind.log and 0 < 100 * kind.lower <= kind.upper
+        ]
+        if wide_ranging:
+            advice.append(
+                f"Try a log scale (log=True) for {listing(wide_ranging, 5)}, spanning 100-fold or more."
+            )
+        each = len(fit.runs) / len(fit.space)
+        advice.append(f"Add runs: there are {each:.0f} for each input, and ten is the usual minimum.")
+    return advice
+
+
+def _other_models(fit: Fit, inaccurate: bool) -> list[str]:
+    """Changes to whichever options this emulator has."""
+    options = vars(fit.emulator)
+    advice = []
+    if "terms" in options:
+        advice.append("Try GaussianProcess(), which follows shapes that a polynomial misses.")
+    if options.get("nugget", "estimate") != "estimate":
+        advice.append("Try nugget='estimate', in case the outputs are noisy or rough.")
+    if options.get("kernel", "matern32") != "matern32":
+        advice.append("Try the rougher kernel='matern32'.")
+    if inaccurate and options.get("trend") == "constant":
+        advice.append("Try trend='linear'.")
+    return advice
