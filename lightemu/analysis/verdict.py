@@ -71,7 +71,8 @@ def _accuracy(scores: Scores) -> tuple[str, str]:
         return "exact", "The predictions are exact, to rounding error."
     error = scores.overall["error"]
     grade = next((grade for grade, limit in ACCURACY_LIMITS.items() if error <= limit), "poor")
-    text = f"Accuracy is {grade}: errors are {100 * error:{'.2g' if error < 0.1 else ',.0f'}}% of the outputs' spread"
+    percent = f"{100 * error:.2g}" if error < 0.1 else f"{100 * error:,.0f}"
+    text = f"Accuracy is {grade}: errors are {percent}% of the outputs' spread"
     return grade, text + (f", on only {len(scores)} run(s)." if len(scores) < FEWEST_RUNS else ".")
 
 
