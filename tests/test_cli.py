@@ -1,0 +1,159 @@
+import io
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import lightemu as le
+from lightemu.cli import main
+from lightemu.simulators import relief
+
+FIT = ["fit", "train.csv", "--model", "linear"]
+DAYS = ["--outputs", "day*"]
+
+
+@pytest.fixture
+def runs(tmp_path, monkeypatch):
+    """The training runs, in a working folder that holds train.csv and test.csv."""
+    monkeypatch.chdir(tmp_path)
+    for name, seed in (("test.csv", 1), ("train.csv", 0)):
+        X = le.latin_hypercube(relief.space, 32, seed=seed)
+        table = X.join(relief(X))
+        table.to_csv(name, index=False)
+    return table
+
+
+@pytest.fixture
+def run(runs, capsys):
+    def run_command(*arguments):
+        try:
+            status = main(arguments)
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run_command
+
+
+def test_the_demo_says_that_its_simulator_is_a_stand_in(run):
+    status, out, err = run("demo")
+    assert (status, err) == (0, "")
+    assert "stand-in" in out and "day6" in out
+
+
+@pytest.mark.parametrize("options", [[], ["--model", "linear"], ["--kernel", "matern32", "--nugget", "0"]])
+def test_fit_then_predict_agrees_with_the_library(run, options):
+    assert run("fit", "train.csv", *DAYS, *options, "--test", "test.csv", "--save", "e.nc")[0] == 0
+    status, out, _ = run("predict", "e.nc", "test.csv", "--level", "0.8")
+    table = pd.read_csv(io.StringIO(out))
+    expected = le.load("e.nc").predict(pd.read_csv("test.csv"))
+    assert status == 0
+    assert list(table)[:4] == ["day2_mean", "day2_sd", "day2_lower", "day2_upper"]
+    assert list(table)[-1] == "extrapolated"
+    np.testing.assert_allclose(table["day6_upper"], expected.interval(0.8)[1]["day6"])
+
+
+def test_rows_outside_the_training_range_are_marked(run, runs):
+    run(*FIT, *DAYS, "--save", "e.nc")
+    runs.head(2).assign(planning_time=[48, 90]).to_csv("new.csv")
+    assert run("predict", "e.nc", "new.csv", "--output", "out.csv")[:2] == (0, "")
+    assert pd.read_csv("out.csv")["extrapolated"].tolist() == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("options", "outputs"),
+    [
+        (["--outputs", "DAY*", "--ignore", "day[4-6]"], ["day2", "day3"]),
+        (["--outputs", "day2, Day3", "day4", "--outputs", "day6"], ["day2", "day3", "day4", "day6"]),
+    ],
+)
+def test_outputs_are_chosen_by_name_or_pattern(run, options, outputs):
+    assert run(*FIT, *options, "--inputs", "plan*,base", "--save", "e.nc")[0] == 0
+    fit = le.load("e.nc")
+    assert (list(fit.space), list(fit.outputs)) == (["planning_time", "base"], outputs)
+
+
+def test_an_exact_name_wins_over_a_pattern_or_a_list(run, runs):
+    runs.rename(columns={"day2": "day[3]", "day4": "a,b"}).to_csv("train.csv", index=False)
+    assert run(*FIT, "--outputs", "day[3]", "a,b", "--inputs", "plan*", "--save", "e.nc")[0] == 0
+    assert list(le.load("e.nc").outputs) == ["day[3]", "a,b"]
+
+
+def test_inputs_can_be_declared_categorical_or_logarithmic(run, runs):
+    runs.assign(base=(runs["base"] == "fleet") * 1).to_csv("train.csv", index=False)
+    assert run(*FIT, *DAYS, "--categorical", "base", "--log", "plan*", "--save", "e.nc")[0] == 0
+    space = le.load("e.nc").space
+    assert "base" in space.categorical and space["planning_time"].log
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["fit", "absent.csv", *DAYS], "absent.csv: No such file"),
+        (FIT, "--outputs"),
+        ([*FIT, "--outputs", "night*"], "no column matches 'night*'"),
+        ([*FIT, "--outputs", "*"], "No column is left"),
+        ([*FIT, *DAYS, "--ignore", "day*"], "every column of --outputs"),
+        ([*FIT, *DAYS, "--inputs", "day2"], "both --inputs and --outputs"),
+        ([*FIT, *DAYS, "--log", "day2"], "no input matches"),
+        ([*FIT, *DAYS, "--nugget", "0"], "--nugget is for --model gp"),
+        ([*FIT, *DAYS, "--seed", "-1"], "0 or more"),
+        (["fit", "train.csv", *DAYS, "--kernel", "square"], "square"),
+        (["fit", "train.csv", *DAYS, "--nugget", "-1"], "0 or more"),
+        ([*FIT, *DAYS, "--save", "./train.csv"], "would overwrite"),
+        ([*FIT, *DAYS, "--test", "test.csv", "--save", "test.csv"], "would overwrite"),
+        ([*FIT, *DAYS, "--save", "absent/e.nc"], "does not exist"),
+        ([*FIT, *DAYS, "--save", "."], "is a folder"),
+        ([*FIT, *DAYS, "--test", "absent.csv"], "absent.csv"),
+        (["predict", "absent.nc", "test.csv"], "absent.nc"),
+        (["predict", "train.csv", "test.csv"], "train.csv"),
+        (["predict", "e.nc", "test.csv", "--level", "95"], "such as 0.95"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_no_output(run, arguments, message):
+    status, out, err = run(*arguments)
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert message in err
+
+
+@pytest.mark.parametrize("column", ["base", "day3"])
+def test_a_bad_test_file_is_found_before_the_fit(run, runs, column, monkeypatch):
+    monkeypatch.setattr(le, "fit", lambda *_, **__: pytest.fail("the fit was started"))
+    runs.drop(columns=column).to_csv("test.csv", index=False)
+    status, _, err = run("fit", "train.csv", *DAYS, "--test", "test.csv")
+    assert status == 2
+    assert "test.csv" in err and column in err
+
+
+def test_a_warning_is_one_plain_line(run, runs):
+    runs.assign(day2=runs["day2"].mask(np.arange(32) == 6)).to_csv("train.csv", index=False)
+    status, _, err = run(*FIT, *DAYS)
+    assert (status, err.count("\n")) == (0, 1)
+    assert err.startswith("lightemu: warning:") and "7" in err
+
+
+def test_a_failed_run_changes_nothing(run, runs):
+    run(*FIT, *DAYS, "--save", "clean.nc")
+    failed = runs.head(1).assign(planning_time=500, engineer_speed=np.nan, day4=np.inf)
+    pd.concat([runs, failed]).to_csv("train.csv", index=False)
+    assert run(*FIT, *DAYS, "--save", "e.nc")[0] == 0
+    assert run("predict", "e.nc", "test.csv") == run("predict", "clean.nc", "test.csv")
+
+
+def test_a_closed_pipe_gives_no_traceback(run):
+    run(*FIT, *DAYS, "--save", "e.nc")
+    command = [sys.executable, "-m", "lightemu", "predict", "e.nc", "train.csv"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        process.stdout.close()
+        err = process.stderr.read()
+    assert (process.returncode, err.count("\n")) == (2, 1)
+
+
+def test_the_real_relief_runs(run, data_folder):
+    train, test = (str(data_folder / "diamond" / name) for name in ("train.csv", "test.csv"))
+    assert run("fit", train, *DAYS, "--test", test, "--save", "e.nc")[0] == 0
+    predicted = pd.read_csv(io.StringIO(run("predict", "e.nc", test)[1])).filter(like="_mean")
+    errors = predicted.to_numpy() - pd.read_csv(test).filter(like="day").to_numpy()
+    assert np.sqrt(np.mean(errors**2)) <= 305
