@@ -96,7 +96,7 @@ def _log_kernel(spread: Any, rows: Any, power: float) -> Any:
 
 def regression_log_likelihood(trace: xr.DataTree, design: np.ndarray) -> xr.Dataset:
     """The log density of each run under each draw, in batches; PyMC would take the draws one by one."""
-    posterior, observed = trace["posterior"], trace["observed_data"]["Y"]
+    posterior, observed = trace.children["posterior"].dataset, trace.children["observed_data"].dataset["Y"]
     shape = posterior["B"].shape
     coefficients = posterior["B"].values.reshape(-1, *shape[2:])
     joint = "Sigma" in posterior

@@ -18,7 +18,7 @@ from lightemu.inference.linalg import (
 )
 
 # Rounding in the Cholesky factor grows with the number of runs, so the jitter that hides it does too.
-JITTER_PER_RUN = 1e-13
+JITTER_PER_RUN = 5e-14
 
 
 @dataclass(frozen=True, eq=False)

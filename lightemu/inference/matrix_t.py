@@ -7,7 +7,7 @@ C = A₀ − T′A⁻¹T + UΩ̂U′, where α = A⁻¹(Y − HM̂). Without a p
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import lapack
 
 from lightemu.inference.conjugate import Posterior
 from lightemu.inference.evidence import Whitened
@@ -15,11 +15,12 @@ from lightemu.inference.kernels import Kernel, Points
 from lightemu.inference.law import JointT, Law, blocks
 from lightemu.inference.linalg import invert_triangle, solve_lower, squared_norms, threads_for
 from lightemu.inference.marginals import StudentT
+from lightemu.inference.quadratic import squared_lengths
 from lightemu.inputs.terms import Basis
 
-CACHED_VALUES = 65_536  # a block of correlations that stays in the processor's cache
-FEWEST_BLOCK_POINTS = 256  # below this, reading L⁻¹ costs more than multiplying by it
+BLOCK_POINTS = 512  # few enough for their correlations to stay in the processor's cache
 MOST_ANCHORS = 2_000
+ROUNDING = 1e-13  # of a correlation
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,23 +31,22 @@ class Process:
     nugget: float
     points: Points
     inverse_factor: np.ndarray  # L⁻¹, since multiplying is much faster than solving
-    design: np.ndarray  # L⁻¹H
+    trend_weights: np.ndarray  # A⁻¹H
     weights: np.ndarray  # α
 
     @classmethod
     def given(cls, runs: Whitened, points: Points) -> "Process":
-        weights = solve_lower(runs.factor, runs.residuals, transposed=True)
-        return cls(
-            runs.kernel, runs.nugget, points, invert_triangle(runs.factor, lower=True), runs.design, weights
-        )
+        weights = [solve_lower(runs.factor, part, transposed=True) for part in (runs.design, runs.residuals)]
+        return cls(runs.kernel, runs.nugget, points, invert_triangle(runs.factor, lower=True), *weights)
 
 
 @dataclass(frozen=True, eq=False)
 class _Projection:
-    """Q, and the pieces of C = A₀ − seen′·seen + trend′·trend."""
+    """Q and the pieces of C, at some points."""
 
+    x: np.ndarray
     mean: np.ndarray
-    seen: np.ndarray  # L⁻¹T: runs by points
+    correlations: np.ndarray  # T: runs by points
     trend: np.ndarray  # (U·row_root)′: regressors by points
     own: np.ndarray  # the diagonal of A₀ − T′A⁻¹T
 
@@ -71,21 +71,20 @@ class MatrixT(Law):
 
     def _blocks(self, count: int) -> list[slice]:
         width = self._run_count + len(self.posterior.mean)
-        return list(blocks(count, width, max(CACHED_VALUES, FEWEST_BLOCK_POINTS * width)))
+        return list(blocks(count, 1, values=BLOCK_POINTS * max(1, 100 // width)))
 
     def _project(self, x: np.ndarray) -> _Projection:
         design, process = self.basis.design(x), self.process
         mean = design @ self.posterior.mean
         if process is None or len(x) == 0:
-            seen, own = np.empty((self._run_count, len(x))), np.ones(len(x))
+            correlations, own = np.empty((self._run_count, len(x))), np.ones(len(x))
         else:
-            correlations = process.kernel.between(process.kernel.form.points(x), process.points)
-            mean += correlations @ process.weights
-            seen = blas.dtrmm(1.0, process.inverse_factor, correlations.T, lower=True, overwrite_b=True)
-            design = design - seen.T @ process.design
-            own = np.maximum(1 - squared_norms(seen), 0) + process.nugget
+            correlations = process.kernel.between(process.points, process.kernel.form.points(x))
+            mean += correlations.T @ process.weights
+            design = design - correlations.T @ process.trend_weights
+            own = np.maximum(1 - squared_lengths(process.inverse_factor, correlations), 0) + process.nugget
         mean += self.offset
-        return _Projection(mean, seen, self.posterior.row_root.T @ design.T, own)
+        return _Projection(x, mean, correlations, self.posterior.row_root.T @ design.T, own)
 
     def marginals(self, x: np.ndarray) -> StudentT:
         mean, variance = np.empty((len(x), len(self.offset))), np.empty(len(x))
@@ -95,20 +94,19 @@ class MatrixT(Law):
                 mean[block], variance[block] = part.mean, part.own + squared_norms(part.trend)
         return _student(mean, variance, self.posterior)
 
-    def _own_covariance(
-        self, x: np.ndarray, seen: np.ndarray, other_x: np.ndarray, other_seen: np.ndarray
-    ) -> np.ndarray:
+    def _own_covariance(self, one: _Projection, other: _Projection) -> np.ndarray:
         """A₀ − T′A⁻¹T between two sets of points, without the nugget."""
         if self.process is None:
-            return np.zeros((len(x), len(other_x)))
-        kernel = self.process.kernel
-        return kernel.between(kernel.form.points(x), kernel.form.points(other_x)) - seen.T @ other_seen
+            return np.zeros((len(one.x), len(other.x)))
+        kernel, inverse = self.process.kernel, self.process.inverse_factor
+        prior = kernel.between(kernel.form.points(one.x), kernel.form.points(other.x))
+        return prior - (inverse @ one.correlations).T @ (inverse @ other.correlations)
 
     def joint(self, x: np.ndarray) -> JointT | None:
         if self.independent:
             return None
         part = self._project(x)
-        covariance = self._own_covariance(x, part.seen, x, part.seen)
+        covariance = self._own_covariance(part, part)
         np.fill_diagonal(covariance, part.own)
         covariance += part.trend.T @ part.trend
         posterior = self.posterior
@@ -116,30 +114,28 @@ class MatrixT(Law):
             part.mean, covariance, posterior.scale_root, posterior.df, self.residual_df, self.flat_sigma
         )
 
-    def _anchors(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Points whose process values fix all the others', their L⁻¹T, and the root of their covariance."""
+    def _anchors(self, x: np.ndarray) -> tuple[_Projection, np.ndarray]:
+        """Points whose process values fix all the others', and the root of their covariance."""
         count = min(len(x), MOST_ANCHORS) if self.process else 0
-        x = x[np.random.default_rng(0).choice(len(x), count, replace=False)]
-        seen = self._project(x).seen
-        if count == 0:
-            return x, seen, np.empty((0, 0))
-        covariance = self._own_covariance(x, seen, x, seen)
+        candidates = self._project(x[np.random.default_rng(0).choice(len(x), count, replace=False)])
+        covariance = self._own_covariance(candidates, candidates)
+        if covariance.diagonal().max(initial=0) <= ROUNDING:
+            return self._project(x[:0]), np.empty((0, 0))
         # Pivoting stops where the variance left is rounding error, so repeated points are harmless.
-        factor, order, rank, _ = lapack.dpstrf(covariance, tol=1e-13, lower=True)
-        order = order[: rank if covariance.diagonal().max() > 1e-13 else 0] - 1
-        return x[order], seen[:, order], np.asfortranarray(factor[: len(order), : len(order)])
+        factor, order, rank, _ = lapack.dpstrf(covariance, tol=ROUNDING, lower=True)
+        return self._project(candidates.x[order[:rank] - 1]), np.asfortranarray(factor[:rank, :rank])
 
     def sample(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
         """Exact up to MOST_ANCHORS points. Further points are independent given that many."""
         posterior, outputs = self.posterior, len(self.offset)
         rank = outputs if self.independent else len(posterior.scale_root)
-        anchor_x, anchor_seen, anchor_root = self._anchors(x)
-        shared = rng.standard_normal((len(posterior.mean) + len(anchor_x), draws * rank))
+        anchors, anchor_root = self._anchors(x)
+        shared = rng.standard_normal((len(posterior.mean) + len(anchor_root), draws * rank))
         result, mean = np.empty((draws, len(x), outputs)), np.empty((len(x), outputs))
         # First draws from MN(0, C, I), point by point so that the blocks do not matter.
         for block in blocks(len(x), self._run_count + len(shared) + draws * rank):
             part = self._project(x[block])
-            loadings = self._own_covariance(anchor_x, anchor_seen, x[block], part.seen)
+            loadings = self._own_covariance(anchors, part)
             if loadings.size:
                 loadings = solve_lower(anchor_root, loadings)
             noise = rng.standard_normal((len(part.own), draws * rank))
@@ -195,7 +191,7 @@ class MatrixT(Law):
             design = self.basis.design(x)
             weights, precision = y - self.offset - design @ posterior.mean, np.ones(len(x))
         else:
-            design = process.inverse_factor.T @ process.design
+            design = process.trend_weights
             weights, precision = process.weights, squared_norms(process.inverse_factor)
         trend = design @ posterior.row_root
         remaining = precision - squared_norms(trend.T)

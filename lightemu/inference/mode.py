@@ -34,70 +34,89 @@ def starting_points(evidence: Evidence) -> list[np.ndarray]:
 def find_mode(evidence: Evidence, log_prior: LogPrior = half_cauchy) -> np.ndarray:
     """θ at the mode of the density of r, which has no Jacobian for the logarithm.
 
-    Several starts are tried on a few hundred runs. A larger problem starts from the mode for a part of it.
+    Several starts are tried on a few hundred runs. A larger problem starts from the mode for a part
+    of it, and takes its first steps by the curvature there.
     """
     runs = len(evidence.x)
     pilot = max(FEWEST_PILOT_RUNS, PILOT_RUNS_PER_UNKNOWN * (evidence.size + evidence.design.shape[1]))
     if runs > 1.5 * pilot:
-        part = evidence.take(np.random.default_rng(0).permutation(runs)[: max(pilot, runs // 3)])
+        part = evidence.take(np.random.default_rng(0).permutation(runs)[: max(pilot, runs // 4)])
         if part.is_informative():
-            return climb(evidence, log_prior, _off_plateaus(evidence, find_mode(part, log_prior)))[1]
+            start = _off_plateaus(evidence, find_mode(part, log_prior))
+            with threads_for(len(part.x)):
+                bend = curvature(lambda theta: part.value_and_gradient(theta)[1], start)
+            return climb(evidence, log_prior, start, curvature=bend * runs / len(part.x))[1]
     rough = [climb(evidence, log_prior, start, tolerance=0.3) for start in starting_points(evidence)]
     return climb(evidence, log_prior, max(rough, key=lambda found: found[0])[1])[1]
+
+
+def curvature(
+    gradient: Callable[[np.ndarray], np.ndarray], theta: np.ndarray, floor: float = 1.0
+) -> np.ndarray:
+    """Minus the Hessian by differences, with no eigenvalue below `floor`."""
+    step, here = 0.02, gradient(theta)
+    hessian = np.array([here - gradient(theta + step * axis) for axis in np.eye(len(theta))]) / step
+    values, vectors = np.linalg.eigh((hessian + hessian.T) / 2)
+    return vectors * np.maximum(np.abs(values), floor) @ vectors.T
 
 
 def _off_plateaus(evidence: Evidence, theta: np.ndarray) -> np.ndarray:
     """More runs can reveal what fewer hid, but near r = 0 the slope in log r is too flat to follow."""
     count = len(evidence.form.names)
     floor = np.full(evidence.size, np.log(JITTER_PER_RUN * len(evidence.x)))
-    floor[:count] = theta[:count].max() - 13
+    floor[:count] = theta[:count].max() - 7
     return np.maximum(theta, floor)
 
 
 def climb(
-    evidence: Evidence, log_prior: LogPrior, start: np.ndarray, tolerance: float | None = None
+    evidence: Evidence,
+    log_prior: LogPrior,
+    start: np.ndarray,
+    tolerance: float | None = None,
+    curvature: np.ndarray | None = None,
 ) -> tuple[float, np.ndarray]:
-    """The height and place of the nearest peak: where three steps gain under `tolerance` in log density."""
-    from scipy.optimize import minimize  # slow to import, and prediction never needs it
+    """The height and place of the nearest peak, to about `tolerance` in log density."""
+    from scipy.optimize import LinearConstraint, minimize  # slow to import, and prediction never needs it
 
     runs = len(evidence.x)
     if tolerance is None:
         # Polishing is free on a small problem. On a large one it costs seconds and moves no prediction.
-        tolerance = min(0.2, 1e-4 * max(1, runs / 150) ** 4)
-    bounds = [LOG_R_RANGE] * len(evidence.form.names)
+        tolerance = min(0.5, 1e-4 * max(1, runs / 120) ** 4)
+    bounds = np.array([LOG_R_RANGE] * evidence.size)
     if evidence.nugget is None:
-        bounds.append((np.log(JITTER_PER_RUN * runs) - 3, LARGEST_LOG_NUGGET))
-    # The first step is as long as the gradient, which grows with the data.
-    scale = max(1.0, evidence.outputs.size / 10)
+        bounds[-1] = np.log(JITTER_PER_RUN * runs), LARGEST_LOG_NUGGET
     heights: list[float] = []
     best = (-np.inf, start)
 
-    def descend(theta: np.ndarray) -> tuple[float, np.ndarray]:
+    # The search runs in coordinates where the density is about as curved as a unit normal.
+    if curvature is None:
+        axes = np.eye(len(start)) / np.sqrt(max(1.0, evidence.outputs.size / 10))
+        lower, upper = (bounds.T - start) / axes[0, 0]
+        method: dict[str, Any] = {"method": "L-BFGS-B", "bounds": list(zip(lower, upper, strict=True))}
+        options = {"maxfun": 600, "maxcor": 30, "maxls": 8, "ftol": 0.0, "gtol": 0.1 * tolerance * axes[0, 0]}
+    else:
+        axes = np.linalg.inv(np.linalg.cholesky(curvature)).T
+        method = {"method": "SLSQP", "constraints": LinearConstraint(axes, *(bounds.T - start))}
+        options = {"maxiter": 200, "ftol": tolerance / 2}
+
+    def descend(step: np.ndarray) -> tuple[float, np.ndarray]:
         nonlocal best
         bar.update()
+        theta = start + axes @ step
         prior, prior_slope = log_prior(theta)
         value, slope = evidence.value_and_gradient(theta)
         if not np.isfinite(value + prior):
             # The line search cannot back away from infinity, but does from a steep finite wall.
-            return 10 - best[0] / scale, np.zeros_like(theta)
+            return 1000 - best[0], np.zeros_like(theta)
         if value + prior > best[0]:
-            best = (value + prior, theta.copy())
-        return -(value + prior) / scale, -(slope + prior_slope) / scale
+            best = (value + prior, theta)
+        return -(value + prior), -(slope + prior_slope) @ axes
 
     def stop_when_level(intermediate_result: Any) -> None:
         heights.append(best[0])
         if len(heights) > 3 and heights[-1] - heights[-4] < tolerance:
             raise StopIteration
 
-    options = {"maxfun": 600, "maxcor": 30, "maxls": 8, "ftol": 0.0, "gtol": 0.1 * tolerance / scale}
     with threads_for(runs), progress_bar(f"Fitting the kernel to {runs} runs") as bar:
-        minimize(
-            descend,
-            start,
-            jac=True,
-            method="L-BFGS-B",
-            bounds=bounds,
-            callback=stop_when_level,
-            options=options,
-        )
+        minimize(descend, np.zeros(len(start)), jac=True, callback=stop_when_level, options=options, **method)
     return best

@@ -30,6 +30,11 @@ def _decay(exponent: float) -> float:
 
 
 @compiled
+def _matern52(u: float) -> float:
+    return 1.0 + u * (1.0 + u * (1 / 3))
+
+
+@compiled
 def _correlate_row(
     family: int,
     power: float,
@@ -47,13 +52,23 @@ def _correlate_row(
     for j in range(count):
         row[j] = 1.0
         exponent[j] = 0.0
-    for axis in range(len(point)):
+    # The default kernel takes four inputs a pass, since storing costs more than the arithmetic.
+    fused = len(point) - len(point) % 4 if family == MATERN52 else 0
+    for axis in range(0, fused, 4):
+        a, b, c, d = point[axis], point[axis + 1], point[axis + 2], point[axis + 3]
+        xa, xb = others[axis, start:], others[axis + 1, start:]
+        xc, xd = others[axis + 2, start:], others[axis + 3, start:]
+        for j in range(count):
+            ua, ub, uc, ud = abs(xa[j] - a), abs(xb[j] - b), abs(xc[j] - c), abs(xd[j] - d)
+            exponent[j] += (ua + ub) + (uc + ud)
+            row[j] *= (_matern52(ua) * _matern52(ub)) * (_matern52(uc) * _matern52(ud))
+    for axis in range(fused, len(point)):
         here, there = point[axis], others[axis, start:]
         if family == MATERN52:
             for j in range(count):
                 u = abs(there[j] - here)
                 exponent[j] += u
-                row[j] *= 1.0 + u * (1.0 + u * (1 / 3))
+                row[j] *= _matern52(u)
         elif family == MATERN32:
             for j in range(count):
                 u = abs(there[j] - here)

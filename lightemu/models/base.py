@@ -114,7 +114,8 @@ class Fit(Stored, ABC):
         runs = self.runs
         title, *details = self._describe()
         lines = [
-            f"{len(runs)} runs, {len(runs.space)} input(s), {len(runs.outputs)} output(s): {listing(runs.outputs, 6)}",
+            f"{len(runs)} runs, {len(runs.space)} input(s), {len(runs.outputs)} output(s): "
+            f"{listing(runs.outputs, 6)}",
             *details,
         ]
         if runs.failed_labels:

@@ -85,14 +85,15 @@ class ProcessProblem:
         needed = len(self.form.names) + self.trend.prior.flat_count + 3
         if len(runs) < needed:
             raise InputError(
-                f"A Gaussian process with {len(runs.space)} input(s) and this trend needs at least {needed} distinct "
-                f"runs, but there are {len(runs)}. Add runs (ten for each input is usual) or drop inputs."
+                f"A Gaussian process with {len(runs.space)} input(s) and this trend needs at least {needed} "
+                f"distinct runs, but there are {len(runs)}. Add runs (ten an input is usual) or drop inputs."
             )
         repeated = np.bincount(runs.groups)[runs.groups] > 1
         if self.emulator.nugget == 0 and repeated.any():
             raise InputError(
-                f"With nugget=0 the emulator passes through every run, but {name_runs(runs.take(repeated).labels)} "
-                "repeat the same inputs with different outputs. Estimate the nugget, or correct the runs."
+                "With nugget=0 the emulator passes through every run, but "
+                f"{name_runs(runs.take(repeated).labels)} repeat the same inputs with different outputs. "
+                "Estimate the nugget, or correct the runs."
             )
 
     @cached_property
