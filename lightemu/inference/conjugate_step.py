@@ -1,5 +1,6 @@
 """Exact draws of B and Σ, as a PyMC step."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -36,12 +37,15 @@ class ConjugateStep(BlockedStep):
         blocked: bool = True,
     ) -> None:
         model = pm.modelcontext(model)
+        vars = vars if isinstance(vars, list | tuple) else [vars]
         transforms = [getattr(model.rvs_to_transforms.get(variable), "name", None) for variable in vars]
         if transforms not in ([None, "cholesky-cov"], [None, "log"]):
             raise InputError(
                 "ConjugateStep takes [B, spread]: B with no transform, and either a covariance matrix with "
                 f"CholeskyCovTransform or standard deviations with the log transform. It found {transforms}."
             )
+        if not isinstance(posterior, Posterior) and not callable(posterior):
+            raise InputError("Give the result of conjugate_posterior, or a function from a point to one.")
         self.vars = [model.rvs_to_values[variable] for variable in vars]
         self.joint = transforms[1] == "cholesky-cov"
         self.posterior = posterior
@@ -67,6 +71,8 @@ class ConjugateStep(BlockedStep):
         self, posterior: Posterior, count: int, point: Point
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Draws of B and of the spread, the latter transformed as PyMC holds it."""
+        shapes = [np.shape(point[variable.name]) for variable in self.vars]
+        self._require_match(posterior, *shapes)
         if self.joint:
             coefficients, roots = posterior.draw(count, self.rng)
             rows, columns = np.tril_indices(roots.shape[2])
@@ -75,7 +81,22 @@ class ConjugateStep(BlockedStep):
         else:
             coefficients, sds = posterior.draw_independent(count, self.rng)
             spreads = np.log(sds)
-        # With one output, a user's B may be a vector and the spread a scalar.
-        shapes = [np.shape(point[variable.name]) for variable in self.vars]
         coefficients, spreads = coefficients.reshape(count, *shapes[0]), spreads.reshape(count, *shapes[1])
         return iter([(coefficients[draw, ...], spreads[draw, ...]) for draw in range(count)])
+
+    def _require_match(
+        self, posterior: Posterior, shape: tuple[int, ...], spread_shape: tuple[int, ...]
+    ) -> None:
+        regressors, outputs = posterior.mean.shape
+        # With one output, a user's B may be a vector and the spread a scalar.
+        fits = [size for size in shape if size != 1] == [size for size in posterior.mean.shape if size != 1]
+        if not fits or math.prod(spread_shape) != (outputs * (outputs + 1) // 2 if self.joint else outputs):
+            raise InputError(
+                f"The posterior has {regressors} regressor(s) and {outputs} output(s). "
+                f"Declare B as regressors by outputs (its shape is {shape}), and a spread to match."
+            )
+        if self.joint and len(posterior.scale_root) < outputs:
+            raise InputError(
+                f"There are too few runs for a full covariance of {outputs} outputs. "
+                "Declare one standard deviation for each, or give a prior with a scale."
+            )

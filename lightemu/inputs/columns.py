@@ -1,14 +1,17 @@
 """From whatever the user passes to named columns of numbers."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from lightemu.errors import InputError, listing
+from lightemu.errors import InputError, listing, warn
 
 type Table = Any  # a DataFrame, a Series, a mapping of columns, or an array
+
+UNLABELLED = "lightemu_unlabelled"  # marks a frame whose row labels we made up
 
 
 def as_frame(table: Table, prefix: str, names: Sequence[str] | None = None) -> pd.DataFrame:
@@ -21,7 +24,11 @@ def as_frame(table: Table, prefix: str, names: Sequence[str] | None = None) -> p
         frame = _tabulate(table, names)
     except (ValueError, TypeError) as error:
         raise InputError(f"The {role} are not a table with one row per run: {error}") from error
-    if list(frame.columns) == list(range(frame.shape[1])):
+    if not _has_row_labels(table):
+        frame.attrs[UNLABELLED] = True
+    # A DataFrame's numbered columns are names after all if the inputs go by those numbers.
+    by_number = isinstance(table, pd.DataFrame) and set(map(str, frame.columns)) == set(names or ())
+    if list(frame.columns) == list(range(frame.shape[1])) and not by_number:
         if names is None:
             names = [f"{prefix}{number + 1}" for number in range(frame.shape[1])]
         if len(names) != frame.shape[1]:
@@ -37,6 +44,24 @@ def as_frame(table: Table, prefix: str, names: Sequence[str] | None = None) -> p
     return frame
 
 
+def _has_row_labels(table: Table) -> bool:
+    parts = table.values() if isinstance(table, Mapping) else [table]
+    return any(isinstance(part, pd.DataFrame | pd.Series) for part in parts)
+
+
+def require_paired(index: pd.Index, outputs: pd.DataFrame) -> None:
+    """Rows are paired by position, so labels that contradict that are an error or a warning."""
+    if outputs.attrs.get(UNLABELLED) or index.equals(outputs.index):
+        return
+    advice = "Use Y.loc[X.index] to pair them by label, or Y.set_axis(X.index) to pair them by position."
+    if set(index) == set(outputs.index):
+        raise InputError(f"The inputs and the outputs label the same runs in different orders. {advice}")
+    labels = set(outputs.index)
+    moved = [own for own, other in zip(index, outputs.index, strict=True) if own != other and own in labels]
+    if moved:
+        warn(f"Rows are paired by position, but the outputs have {name_runs(moved)} in other rows. {advice}")
+
+
 def _tabulate(table: Table, names: Sequence[str] | None) -> pd.DataFrame:
     if isinstance(table, pd.DataFrame):
         return table
@@ -46,6 +71,10 @@ def _tabulate(table: Table, names: Sequence[str] | None) -> pd.DataFrame:
     if isinstance(table, Mapping):
         is_one_row = all(np.ndim(value) == 0 for value in table.values())
         return pd.DataFrame([table] if is_one_row else dict(table))
+    if isinstance(table, list | tuple) and table and all(isinstance(row, Mapping) for row in table):
+        return pd.DataFrame(list(table))
+    if isinstance(table, Real):
+        table = [table]
     if np.ma.isMaskedArray(table):
         return pd.DataFrame(table)
     # A list may mix numbers and text, which numpy would turn into text throughout.
@@ -82,11 +111,24 @@ def fold(text: str) -> str:
     return text.strip().casefold()
 
 
+def require_single_values(column: pd.Series) -> None:
+    """Refuse cells that hold lists, arrays or complex numbers."""
+    if column.dtype != object or pd.api.types.infer_dtype(column) in ("string", "floating", "boolean"):
+        return
+    wrong = [not pd.api.types.is_scalar(cell) or pd.api.types.is_complex(cell) for cell in column]
+    if any(wrong):
+        raise InputError(
+            f"Column {column.name!r} has a {type(column[wrong].iloc[0]).__name__} in "
+            f"{name_runs(column.index[wrong])}. Give one real number or one word in each cell."
+        )
+
+
 def as_numbers(column: pd.Series, advice: str = "Correct the cell.") -> np.ndarray:
     """Floats, with NaN for empty cells. A word among them is an error that names its cell."""
     if column.dtype.kind in "mMc":
         raise InputError(f"Column {column.name!r} holds {column.dtype} values. Convert it to real numbers.")
     if column.dtype.kind not in "biuf":
+        require_single_values(column)
         cells = column.astype(object)
         column = pd.to_numeric(cells, errors="coerce")
         words = cells[column.isna().to_numpy() & cells.notna().to_numpy()]

@@ -8,18 +8,22 @@ import pandas as pd
 
 from lightemu.errors import InputError, listing, warn
 from lightemu.inputs.columns import (
+    UNLABELLED,
     Table,
     as_frame,
     as_matrix,
     as_numbers,
     find_column,
     name_runs,
+    require_paired,
     select_columns,
 )
 from lightemu.inputs.space import Categorical, Input, Level, Space, is_constant
 
 SAME_POINT = 1e-9  # as a share of each input's range
 SAME_OUTPUT = 1e-7  # as a share of each output's standard deviation
+BEYOND_BOUNDS = 0.01  # as a share of each input's range; less may be a rounded bound
+OUTPUT_RANGES = (1e-120, 1e120)  # beyond these, sums of squares overflow or vanish
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +90,7 @@ class Runs:
         outside = ((x < self.x.min(axis=0) - SAME_POINT) | (x > self.x.max(axis=0) + SAME_POINT)).any(axis=1)
         for name, value in self.constants.items():
             column = find_column(frame, name)
-            if column is not None and isinstance(value, str | bool):
+            if column is not None and not isinstance(value, float):
                 Categorical([value]).encode(column)
             elif column is not None:
                 outside |= ~np.isclose(as_numbers(column), value, rtol=SAME_POINT, atol=0)
@@ -106,10 +110,13 @@ def prepare_runs(inputs: Table, outputs: Table, space: Space | None = None) -> R
         raise InputError(f"Column {listing(both)} is among both the inputs and the outputs. Keep it in one.")
     succeeded = frame[~failed]
     space, constants = _varying_inputs(space or Space.from_data(succeeded), succeeded)
+    x = space.encode(succeeded)
+    _warn_beyond_bounds(space, x, succeeded.index)
+    _require_workable_scale(y[~failed], results.columns)
     labels = [label if isinstance(label, int | str) else str(label) for label in frame.index.tolist()]
     return Runs(
         space=space,
-        x=space.encode(succeeded),
+        x=x,
         y=y[~failed],
         outputs=tuple(results.columns),
         labels=tuple(label for label, lost in zip(labels, failed, strict=True) if not lost),
@@ -124,15 +131,13 @@ def read_outcomes(inputs: pd.DataFrame, outputs: pd.DataFrame) -> tuple[np.ndarr
     """The outputs as numbers, and which runs failed. Failed runs are named in one warning."""
     if len(inputs) != len(outputs):
         raise InputError(
-            f"The inputs have {len(inputs)} rows and the outputs {len(outputs)}. Give one row per run in both."
+            f"The inputs have {len(inputs)} rows and the outputs {len(outputs)}. "
+            "Give one row per run in both."
         )
     if inputs.empty or outputs.empty:
         raise InputError("There are no runs, no inputs or no outputs. Give at least one of each.")
-    if not inputs.index.equals(outputs.index) and set(inputs.index) == set(outputs.index):
-        raise InputError(
-            "The inputs and the outputs label the same runs in different orders. "
-            "Use Y.loc[X.index] to pair them by label, or Y.set_axis(X.index) to pair them by position."
-        )
+    if not inputs.attrs.get(UNLABELLED):
+        require_paired(inputs.index, outputs)
     y = as_matrix(outputs)
     finite = np.isfinite(y)
     failed = ~finite.all(axis=1)
@@ -152,6 +157,25 @@ def read_outcomes(inputs: pd.DataFrame, outputs: pd.DataFrame) -> tuple[np.ndarr
     return y, failed
 
 
+def _warn_beyond_bounds(space: Space, x: np.ndarray, labels: pd.Index) -> None:
+    beyond = (np.abs(x - 0.5) > 0.5 + BEYOND_BOUNDS) & (space.level_counts == 0)
+    if beyond.any():
+        warn(
+            f"Input {listing(np.array(list(space))[beyond.any(axis=0)])} lies outside its declared bounds in "
+            f"{name_runs(labels[beyond.any(axis=1)])}. Check the units, or widen the bounds."
+        )
+
+
+def _require_workable_scale(y: np.ndarray, names: pd.Index) -> None:
+    ranges = np.ptp(y, axis=0)
+    extreme = ~is_constant(y) & ((ranges < OUTPUT_RANGES[0]) | (ranges > OUTPUT_RANGES[1]))
+    if extreme.any():
+        raise InputError(
+            f"Output {listing(names[extreme])} varies over a range of {ranges[extreme][0]:.3g}, too extreme "
+            "to compute variances with. Change its units or take its logarithm."
+        )
+
+
 def _varying_inputs(space: Space, frame: pd.DataFrame) -> tuple[Space, dict[str, Level]]:
     varying: dict[str, Input] = {}
     constants: dict[str, Level] = {}
@@ -159,7 +183,7 @@ def _varying_inputs(space: Space, frame: pd.DataFrame) -> tuple[Space, dict[str,
     for name, kind in space.items():
         if isinstance(kind, Categorical) and len(kind.levels) == 1 and frame[name].dtype.kind == "f":
             values = as_numbers(frame[name])
-            if is_constant(values):
+            if is_constant(values) and _is_level(values[0], kind.levels[0]):
                 constants[name] = float(values[0])
                 continue
         encoded = kind.encode(frame[name])
@@ -178,6 +202,10 @@ def _varying_inputs(space: Space, frame: pd.DataFrame) -> tuple[Space, dict[str,
     if constants:
         warn(f"Input {listing(constants)} is the same in every run and is ignored.")
     return Space(varying), constants
+
+
+def _is_level(value: float, level: Level) -> bool:
+    return not isinstance(level, str) and bool(is_constant(np.array([value, level], dtype=float)))
 
 
 def _encode_failed(space: Space, frame: pd.DataFrame) -> np.ndarray:

@@ -10,12 +10,21 @@ import numpy as np
 import pandas as pd
 
 from lightemu.errors import InputError, listing, warn
-from lightemu.inputs.columns import Table, as_frame, as_numbers, fold, name_runs, select_columns
+from lightemu.inputs.columns import (
+    Table,
+    as_frame,
+    as_numbers,
+    fold,
+    name_runs,
+    require_single_values,
+    select_columns,
+)
 
 type Level = str | int | float | bool
 
 RUN_ID_NAME = re.compile(
-    r"|id|index|unnamed: \d+|#|no\.?|(run|row|case|sample|sim|simulation|member|job)[ _.-]?(id|no\.?|nr|num|number|index|#)?"
+    r"|id|index|unnamed: \d+|#|no\.?|"
+    r"(run|row|case|sample|sim|simulation|member|job)[ _.-]?(id|no\.?|nr|num|number|index|#)?"
 )
 MOST_NUMERIC_TEXT_LEVELS = 10
 
@@ -34,6 +43,8 @@ class Continuous:
             self.lower >= self.upper
         ):
             raise InputError(f"A continuous input needs finite bounds with lower < upper, not {bounds}.")
+        if not isinstance(self.log, bool | np.bool_):
+            raise InputError(f"log is {self.log!r}; give True or False.")
         if self.log and self.lower <= 0:
             raise InputError(f"A log-scaled input needs a positive lower bound, not {self.lower}.")
         object.__setattr__(self, "lower", float(self.lower))
@@ -68,7 +79,9 @@ class Categorical:
     levels: tuple[Level, ...]
 
     def __init__(self, levels: Iterable[Any]) -> None:
-        plain = tuple(level.item() if isinstance(level, np.generic) else level for level in levels)
+        if isinstance(levels, set | frozenset):
+            levels = sorted(levels, key=str)  # A set's order, and so the baseline, differs between processes.
+        plain = tuple(map(_plain_level, levels)) if np.iterable(levels) else ()
         usable = all(isinstance(level, str | int | float) and level == level for level in plain)
         if isinstance(levels, str) or not plain or not usable or len(set(plain)) < len(plain):
             raise InputError(f"Levels must be a list of distinct words or numbers, not {levels!r}.")
@@ -82,6 +95,7 @@ class Categorical:
         return alike[0] if len(alike) == 1 else -1
 
     def encode(self, column: pd.Series) -> np.ndarray:
+        require_single_values(column)
         positions, values = pd.factorize(column)
         # Missing cells have position -1, which picks the code appended last.
         codes = np.array([*map(self.code, values), -1])[positions]
@@ -111,6 +125,10 @@ class Space(Mapping[str, Input]):
         if wrong:
             raise InputError(f"Declare input {listing(wrong)} with Continuous(...) or Categorical([...]).")
         self._inputs = {str(name): kind for name, kind in inputs.items()}
+        if len(self._inputs) < len(inputs):
+            raise InputError(
+                f"The inputs {listing(inputs, 20)} do not have distinct names as text. Rename them."
+            )
 
     def __getitem__(self, name: str) -> Input:
         return self._inputs[name]
@@ -156,18 +174,39 @@ class Space(Mapping[str, Input]):
         Run ids are left out with a warning. A column with one value becomes a single level.
         """
         frame = as_frame(table, "x")
-        select_columns(frame, [*categorical, *log])
+        if frame.empty:
+            raise InputError(
+                "There are no runs or no inputs to read a space from. Give at least one of each."
+            )
+        categorical, log = _named_columns(frame, categorical), _named_columns(frame, log)
+        if both := [name for name in log if name in categorical]:
+            raise InputError(f"Input {listing(both)} cannot be both categorical and log-scaled. Choose one.")
         inputs: dict[str, Input] = {}
         for name, column in frame.infer_objects().items():
+            require_single_values(column)
             if name not in (*categorical, *log) and frame.shape[1] > 1 and _is_run_id(column):
                 warn(f"Column {name!r} looks like a run id and is not used. Declare a space to use it.")
-            elif name in categorical or _holds_levels(column):
+            elif name in categorical or (name not in log and _holds_levels(column)):
                 inputs[name] = _read_levels(column)
             else:
                 inputs[name] = _read_range(column, log=name in log)
                 if frame.shape[1] > 1 and _counts_rows(column):
                     warn(f"Column {name!r} is used as an input, but looks like a row number. If so, drop it.")
         return cls(inputs)
+
+
+def _plain_level(level: Any) -> Any:
+    if isinstance(level, pd.Interval):  # as made by pd.cut
+        return str(level)
+    return level.item() if isinstance(level, np.generic) else level
+
+
+def _named_columns(frame: pd.DataFrame, names: Collection[str]) -> list[str]:
+    """The columns that one name or several refer to, as the table spells them."""
+    wanted = [str(name) for name in ([names] if isinstance(names, str) or not np.iterable(names) else names)]
+    select_columns(frame, wanted)
+    spellings = {fold(column): column for column in frame.columns}
+    return [name if name in frame.columns else spellings[fold(name)] for name in wanted]
 
 
 def _finite_numbers(column: pd.Series, positive: bool) -> np.ndarray:
@@ -198,7 +237,7 @@ def _spelling(value: Any) -> str | float:
 def _holds_levels(column: pd.Series) -> bool:
     if column.dtype.kind == "b" or isinstance(column.dtype, pd.CategoricalDtype):
         return True
-    if column.dtype.kind in "iufmMc":
+    if column.dtype.kind in "iufmMc" or pd.api.types.infer_dtype(column) == "decimal":
         return False
     cells = column.dropna()
     numbers = pd.to_numeric(cells.astype(str), errors="coerce").dropna()

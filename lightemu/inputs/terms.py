@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations_with_replacement, groupby, product
+from typing import cast
 
 import numpy as np
 
@@ -28,10 +29,12 @@ def check_terms(terms: Terms) -> Terms:
     if isinstance(terms, str):
         require_choice("The polynomial (unless it is a degree or a list of terms)", terms, DEGREES)
         return terms
-    if isinstance(terms, Iterable):
+    if isinstance(terms, set | frozenset):
+        return tuple(sorted(map(str, terms)))  # A set's order differs between processes.
+    if isinstance(terms, Iterable) and np.iterable(terms):
         return tuple(str(term) for term in terms)
     require_count("The polynomial's degree", terms, least=0)
-    return int(terms)
+    return int(cast(int, terms))
 
 
 def resolve_terms(terms: Terms, space: Space, ignored: Iterable[str] = ()) -> tuple[Term, ...]:
@@ -80,7 +83,8 @@ def _parse(text: str, names: Sequence[str]) -> Term:
         match = factor.match(text, start)
         if match is None:
             raise InputError(
-                f"Term {text!r} is not made of the inputs {listing(names, 20)}. Write terms as 'a', 'a:b' or 'a^2'."
+                f"Term {text!r} is not made of the inputs {listing(names, 20)}. "
+                "Write terms as 'a', 'a:b' or 'a^2'."
             )
         term += [spellings[match[1]]] * int(match[2] or 1)
         start = match.end()

@@ -9,7 +9,7 @@ import os
 import secrets
 import shutil
 import zlib
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +61,7 @@ class _Packer:
             pairs = self.pack(list(value.items()), path)
             return {"space": pairs} if isinstance(value, Space) else {"mapping": pairs}
         name = type(value).__name__
-        if _CLASSES.get(name) is not type(value):
+        if _CLASSES.get(name) is not type(value) or not is_dataclass(value):
             raise InputError(f"A {name} cannot be saved (it is at {path}).")
         packed = {
             each.name: self.pack(getattr(value, each.name), f"{path}.{each.name}") for each in fields(value)
@@ -93,6 +93,12 @@ def _checksum(description: str, arrays: dict[str, np.ndarray]) -> int:
     return total
 
 
+def _as_path(path: str | os.PathLike[str]) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"Give a file name such as 'emulator.nc', not a {type(path).__name__}.")
+    return Path(path)
+
+
 def save(fit: Stored, path: str | os.PathLike[str]) -> None:
     import xarray as xr
 
@@ -109,7 +115,7 @@ def save(fit: Stored, path: str | os.PathLike[str]) -> None:
     }
     tree = xr.DataTree(xr.Dataset(variables, attrs=attributes), children=packer.traces)
     # HDF5 can crash when a disk fills under it, so the file is built in memory and written plainly.
-    _write_atomically(Path(path), tree.to_netcdf(engine="h5netcdf"))
+    _write_atomically(_as_path(path), tree.to_netcdf(engine="h5netcdf"))
 
 
 def _write_atomically(path: Path, content: memoryview) -> None:
@@ -133,7 +139,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     """Open a fit that `fit.save` wrote."""
     import xarray as xr
 
-    file, name = Path(path).expanduser(), repr(str(path))
+    file, name = _as_path(path).expanduser(), repr(str(path))
     if not file.is_file():
         raise InputError(f"There is no file {name}.")
     try:
@@ -146,7 +152,8 @@ def load(path: str | os.PathLike[str]) -> Any:
             )
         if version > FORMAT_VERSION:
             raise InputError(
-                f"{name} has format {version}, but this lightemu reads up to {FORMAT_VERSION}. Upgrade lightemu."
+                f"{name} has format {version}, but this lightemu reads up to {FORMAT_VERSION}. "
+                "Upgrade lightemu."
             )
         description = tree.attrs["description"]
         arrays = {str(key): variable.values for key, variable in tree.data_vars.items()}

@@ -9,13 +9,12 @@ from lightemu.errors import InputError, listing
 from lightemu.inference.conjugate import Posterior, PriorRows, update
 from lightemu.inference.linalg import independent_columns, squared_norms, threads_for
 from lightemu.inference.matrix_t import MatrixT, Process
-from lightemu.inference.priors import Prior, prior_rows
+from lightemu.inference.priors import ALIASED, Prior, prior_rows
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import Basis, Terms, resolve_terms
 
 MOST_REGRESSORS = 5_000
 FEWEST_DF = 3  # Student's t needs more than two for its variance to exist
-ALIASED = 1e-8  # as a share of a column's length
 EXACT = 1e-9  # residuals below this share of an output's spread are rounding error
 
 
@@ -33,7 +32,8 @@ class Trend:
         if regressors > MOST_REGRESSORS:
             raise InputError(
                 f"The polynomial has {regressors:,} coefficients, over the limit of {MOST_REGRESSORS:,}, "
-                f"and would need at least {regressors + FEWEST_DF:,} runs. Use fewer terms or a Gaussian process."
+                f"and would need at least {regressors + FEWEST_DF:,} runs. "
+                "Use fewer terms or a Gaussian process."
             )
         # The order of Σ is known only after a first fit, so the count is checked before and after.
         trend._require_runs(trend._scaled(trend._prior_of_order(1)))
@@ -104,8 +104,9 @@ class Trend:
         needed = max(needed, 0 if prior.has_scale else prior.flat_count + 1)
         if len(self.runs) < needed:
             raise InputError(
-                f"A polynomial with {len(self.basis)} coefficient(s) needs at least {needed} runs under this prior, "
-                f"but there are {len(self.runs)}. Add runs, use fewer terms, or give a proper prior."
+                f"A polynomial with {len(self.basis)} coefficient(s) needs at least {needed} runs "
+                f"under this prior, but there are {len(self.runs)}. "
+                "Add runs, use fewer terms, or give a proper prior."
             )
 
     def _require_distinct_columns(self) -> None:
@@ -114,6 +115,11 @@ class Trend:
             kept = independent_columns(stacked, ALIASED * np.sqrt(squared_norms(stacked)))
         if len(kept) == len(self.basis):
             return
+        if self._prior_of_order(1).flat_count == 0:  # No term can then be aliased, except by rounding.
+            raise InputError(
+                "The prior on the coefficients is too far from the scale of these runs to compute with. "
+                "Centre inputs that lie far from zero, or bring the prior variances closer to the data's."
+            )
         names = np.array(self.basis.names)
         aliased = np.setdiff1d(np.arange(len(names)), kept)
         weights = np.linalg.lstsq(stacked[:, kept], stacked[:, aliased[0]])[0]
