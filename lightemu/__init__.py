@@ -15,6 +15,7 @@ _HOMES = {
     "ConjugatePrior": "inference.priors",
     "conjugate_posterior": "inference.priors",
     "ConjugateStep": "inference.conjugate_step",
+    "KernelStep": "inference.kernel_step",
     "Fit": "models.base",
     "Prediction": "models.prediction",
     "Lightweight": "models.lightweight",

@@ -8,7 +8,6 @@ from textbook import SPACE, linear_design, problem, proper_prior
 import lightemu as le
 from lightemu.inference.kernels import FAMILIES
 from lightemu.inputs.runs import prepare_runs
-from lightemu.models.gaussian_process import ProcessProblem
 
 X, Y = problem(30, noise=0.05)
 NEW = problem(5, seed=1)[0]
@@ -25,7 +24,7 @@ def dense_correlation(theta, kernel="matern52"):
 @pytest.mark.parametrize(("trend", "prior"), [("constant", "weak"), ("linear", "weak"), ("linear", PROPER)])
 def test_the_evidence_and_its_gradient_follow_the_dense_formula(kernel, covariance, trend, prior):
     emulator = le.GaussianProcess(kernel=kernel, trend=trend, covariance=covariance, prior=prior)
-    evidence = ProcessProblem(emulator, prepare_runs(X, Y, SPACE)).learning
+    evidence = emulator.problem(prepare_runs(X, Y, SPACE)).learning
 
     def dense(theta):
         A, joint = dense_correlation(theta, kernel), covariance == "full"

@@ -14,8 +14,8 @@ from lightemu.inference.law import blocks
 from lightemu.inference.marginals import Marginals
 from lightemu.inputs.columns import name_runs
 from lightemu.inputs.runs import Runs
+from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.models.base import Fit
-from lightemu.models.prediction import Seed
 from lightemu.progress import progress_bar
 
 DEFAULT_FOLDS = 10
@@ -27,7 +27,7 @@ def cross_validate(fit: Fit, folds: int | None = None, seed: Seed = 0) -> Valida
     Runs at the same inputs are always left out together.
     """
     require_fit(fit)
-    runs, rng = fit.runs, np.random.default_rng(seed)
+    runs, rng = fit.runs, as_generator(seed)
     if folds is None and (law := fit.leave_one_out()) is not None:
         scores = Scores.collect(runs, pd.Index(runs.labels), runs.y, [(slice(None), law)])
         caution = (

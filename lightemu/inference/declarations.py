@@ -14,6 +14,7 @@ from lightemu.inference.conjugate import Posterior, PriorRows
 from lightemu.inference.evidence import Evidence
 from lightemu.inference.law import blocks
 from lightemu.inference.linalg import squared_norms
+from lightemu.inference.r_prior import r_distribution, r_transform
 
 
 def run_coordinate(labels: Sequence[Any]) -> np.ndarray:
@@ -133,10 +134,12 @@ class EvidenceOp(Op):
         return [cotangents[0] * outputs[1]]
 
 
-def declare_process(evidence: Evidence) -> pm.Model:
+def declare_process(evidence: Evidence, r_prior: Any) -> pm.Model:
     """The prior on r and the nugget, times the evidence with B and Σ integrated out."""
-    with pm.Model(coords={"parameter": evidence.form.names}) as model:
-        parameters = [pm.HalfCauchy("r", 1, dims="parameter")]
+    names = evidence.form.names
+    with pm.Model(coords={"parameter": names}) as model:
+        r = r_distribution(r_prior, (len(names),))
+        parameters = [model.register_rv(r, "r", dims=("parameter",), default_transform=r_transform(r))]
         if evidence.nugget is None:
             parameters.append(pm.HalfCauchy("nugget", 1)[None])
         pm.Potential("evidence", EvidenceOp(evidence)(pt.log(pt.concatenate(parameters)))[0])

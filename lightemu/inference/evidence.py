@@ -18,6 +18,7 @@ from lightemu.inference.linalg import (
 )
 
 # Rounding in the Cholesky factor grows with the number of runs, so the jitter that hides it does too.
+# Saved fits are rebuilt with it, so changing it changes the file format.
 JITTER_PER_RUN = 5e-14
 
 

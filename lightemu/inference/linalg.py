@@ -13,7 +13,7 @@ SMALLEST_THREADED = 700
 
 def triangular_factor(matrix: np.ndarray) -> np.ndarray:
     """R of the QR decomposition, with min(rows, columns) rows."""
-    packed = lapack.dgeqrf(matrix, lwork=32 * matrix.shape[1])[0]
+    packed = lapack.dgeqrf(matrix, lwork=32 * matrix.shape[1] + 1)[0]
     return np.triu(packed[: matrix.shape[1]])
 
 

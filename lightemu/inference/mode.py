@@ -7,10 +7,8 @@ import numpy as np
 
 from lightemu.inference.evidence import JITTER_PER_RUN, Evidence
 from lightemu.inference.linalg import threads_for
+from lightemu.inference.r_prior import LogPrior
 from lightemu.progress import progress_bar
-
-# The log density of r and the nugget, and its gradient, as functions of their logarithms.
-type LogPrior = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 LOG_R_RANGE = (-25.0, 10.0)
 LARGEST_LOG_NUGGET = 7.0
@@ -20,18 +18,15 @@ FEWEST_PILOT_RUNS = 200
 PILOT_RUNS_PER_UNKNOWN = 10
 
 
-def half_cauchy(theta: np.ndarray) -> tuple[float, np.ndarray]:
-    """The default prior, ∏(1 + r²)⁻¹."""
-    squares = np.exp(2 * theta)
-    return -np.log1p(squares).sum(), -2 * squares / (1 + squares)
-
-
-def starting_points(evidence: Evidence) -> list[np.ndarray]:
+def starting_points(evidence: Evidence, log_prior: LogPrior) -> list[np.ndarray]:
     count = len(evidence.form.names)
-    return [np.log([*[total / count] * count, nugget])[: evidence.size] for total, nugget in STARTS]
+    starts = [np.log([*[total / count] * count, nugget]) for total, nugget in STARTS]
+    if log_prior.typical is not None:
+        starts += [np.r_[log_prior.typical, np.log(nugget)] for _, nugget in STARTS]
+    return [log_prior.keep_inside(start[: evidence.size]) for start in starts]
 
 
-def find_mode(evidence: Evidence, log_prior: LogPrior = half_cauchy) -> np.ndarray:
+def find_mode(evidence: Evidence, log_prior: LogPrior) -> np.ndarray:
     """θ at the mode of the density of r, which has no Jacobian for the logarithm.
 
     Several starts are tried on a few hundred runs. A larger problem starts from the mode for a part
@@ -42,11 +37,13 @@ def find_mode(evidence: Evidence, log_prior: LogPrior = half_cauchy) -> np.ndarr
     if runs > 1.5 * pilot:
         part = evidence.take(np.random.default_rng(0).permutation(runs)[: max(pilot, runs // 4)])
         if part.is_informative():
-            start = _off_plateaus(evidence, find_mode(part, log_prior))
+            start = log_prior.keep_inside(off_plateaus(evidence, find_mode(part, log_prior)))
             with threads_for(len(part.x)):
                 bend = curvature(lambda theta: part.value_and_gradient(theta)[1], start)
             return climb(evidence, log_prior, start, curvature=bend * runs / len(part.x))[1]
-    rough = [climb(evidence, log_prior, start, tolerance=0.3) for start in starting_points(evidence)]
+    rough = [
+        climb(evidence, log_prior, start, tolerance=0.3) for start in starting_points(evidence, log_prior)
+    ]
     return climb(evidence, log_prior, max(rough, key=lambda found: found[0])[1])[1]
 
 
@@ -60,7 +57,7 @@ def curvature(
     return vectors * np.maximum(np.abs(values), floor) @ vectors.T
 
 
-def _off_plateaus(evidence: Evidence, theta: np.ndarray) -> np.ndarray:
+def off_plateaus(evidence: Evidence, theta: np.ndarray) -> np.ndarray:
     """More runs can reveal what fewer hid, but near r = 0 the slope in log r is too flat to follow."""
     count = len(evidence.form.names)
     floor = np.full(evidence.size, np.log(JITTER_PER_RUN * len(evidence.x)))
@@ -85,6 +82,7 @@ def climb(
     bounds = np.array([LOG_R_RANGE] * evidence.size)
     if evidence.nugget is None:
         bounds[-1] = np.log(JITTER_PER_RUN * runs), LARGEST_LOG_NUGGET
+    bounds = np.column_stack([log_prior.keep_inside(end) for end in bounds.T])
     heights: list[float] = []
     best = (-np.inf, start)
 
@@ -107,7 +105,7 @@ def climb(
         value, slope = evidence.value_and_gradient(theta)
         if not np.isfinite(value + prior):
             # The line search cannot back away from infinity, but does from a steep finite wall.
-            return 1000 - best[0], np.zeros_like(theta)
+            return min(1000 - best[0], 1e300), np.zeros_like(theta)
         if value + prior > best[0]:
             best = (value + prior, theta)
         return -(value + prior), -(slope + prior_slope) @ axes

@@ -1,5 +1,9 @@
-"""The one call to `pm.sample` that all our steps go through."""
+"""Chains from `pm.sample`: one joblib task each, and run longer until they converge."""
 
+import copy
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,8 +12,16 @@ import pytensor
 import xarray as xr
 
 from lightemu.errors import InputError
+from lightemu.inference.convergence import FEWEST_DRAWS, assess
+from lightemu.inference.linalg import threads_for
+from lightemu.inference.parallel import run_tasks
+from lightemu.progress import progress_bar
 
 MOST_TRACE_VALUES = 500_000_000
+LONGEST = 8  # how many times longer than asked a poor chain may run
+
+# PyTensor's settings are global, so chains in threads of one process take turns.
+_TURN = threading.Lock()
 
 
 def require_room(draws: int, values_per_draw: int) -> None:
@@ -20,20 +32,92 @@ def require_room(draws: int, values_per_draw: int) -> None:
         )
 
 
+@dataclass(frozen=True, eq=False)
+class _Chain:
+    step: Any  # as the warm-up left it
+    start: dict[str, np.ndarray] | None  # by variable name, untransformed
+
+
 def run_chains(
-    model: pm.Model, step: Any, draws: int, chains: int, rng: np.random.Generator, tune: int = 0
-) -> xr.DataTree:
+    model: pm.Model,
+    step: Any,
+    draws: int,
+    chains: int,
+    rng: np.random.Generator,
+    tune: int = 0,
+    starts: Sequence[dict[str, np.ndarray]] | None = None,
+    independent: bool = False,
+    matrix_size: int = 0,
+) -> Any:
+    """A trace of exactly `draws` for each chain.
+
+    Unless the step's draws are `independent`, chains that have not converged are doubled in length
+    and thinned, up to LONGEST times. The posterior's attribute `thinning` says how far that went.
+    `matrix_size` is the order of the step's largest matrix, which decides on BLAS threads.
+    """
+
+    def advance(states: list[_Chain], count: int, tune: int) -> tuple[xr.DataTree, list[_Chain]]:
+        seeds = rng.integers(2**63, size=chains).tolist()
+        tasks = [
+            (model, state, count, tune, seed, matrix_size, f"Chain {number + 1} of {chains}")
+            for number, (state, seed) in enumerate(zip(states, seeds, strict=True))
+        ]
+        traces, moved = zip(*run_tasks(_advance, tasks), strict=True)
+        return join(traces, "chain"), list(moved)
+
+    whole, states = advance(
+        [_Chain(step, starts[chain] if starts else None) for chain in range(chains)], draws, tune
+    )
+    trace, thinning = whole, 1
+    while not independent and draws >= FEWEST_DRAWS and thinning < LONGEST and not assess(trace).ok:
+        more, states = advance(states, draws * thinning, 0)
+        whole, thinning = join([whole, more], "draw"), 2 * thinning
+        trace = _thin(whole, thinning)
+    trace["posterior"].attrs["thinning"] = thinning
+    return trace
+
+
+def _advance(
+    model: pm.Model, chain: _Chain, draws: int, tune: int, seed: int, matrix_size: int, label: str
+) -> tuple[xr.DataTree, _Chain]:
+    step = copy.copy(chain.step)
     # Our steps do their work outside the graph, so compiling it would only cost seconds.
-    with pytensor.config.change_flags(mode="FAST_COMPILE"):
-        return pm.sample(
+    with (
+        _TURN,
+        pytensor.config.change_flags(mode="FAST_COMPILE"),
+        threads_for(matrix_size),
+        progress_bar(label, total=tune + draws) as bar,
+    ):
+        trace = pm.sample(
             draws,
             tune=tune,
-            chains=chains,
+            chains=1,
             cores=1,
+            blas_cores=None,
             step=step,
+            initvals=chain.start,
             model=model,
-            random_seed=int(rng.integers(2**63)),
+            random_seed=seed,
+            callback=lambda **_: bar.update(),
             quiet=True,
             progressbar=False,
             compute_convergence_checks=False,
         )
+    end = {variable.name: trace["posterior"][variable.name].values[0, -1] for variable in model.free_RVs}
+    return trace, replace(chain, step=step, start=end)
+
+
+def join(traces: Sequence[xr.DataTree], dim: str) -> xr.DataTree:
+    """Traces end to end along `chain` or `draw`, numbered afresh."""
+    groups = {}
+    for name, first in traces[0].children.items():
+        group = first.to_dataset()
+        if dim in group.dims:
+            group = xr.concat([trace.children[name].to_dataset() for trace in traces], dim)
+            group = group.assign_coords({dim: np.arange(group.sizes[dim])})
+        groups[name] = group
+    return xr.DataTree.from_dict(groups)
+
+
+def _thin(trace: xr.DataTree, thinning: int) -> xr.DataTree:
+    return join([trace.isel(draw=slice(thinning - 1, None, thinning), missing_dims="ignore")], "draw")

@@ -7,10 +7,11 @@ import pandas as pd
 from scipy.spatial import KDTree
 
 from lightemu.errors import require_count
+from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.inputs.space import Space
 
 
-def latin_hypercube(space: Space, n: int, seed: int | np.random.Generator | None = None) -> pd.DataFrame:
+def latin_hypercube(space: Space, n: int, seed: Seed = None) -> pd.DataFrame:
     """A Latin hypercube of `n` runs in real units, sliced by the categorical inputs.
 
     Each combination of levels owns a slice of the runs, and slices differ in size by at most one run.
@@ -19,7 +20,7 @@ def latin_hypercube(space: Space, n: int, seed: int | np.random.Generator | None
     apart is returned.
     """
     require_count("The number of runs", n)
-    rng = np.random.default_rng(seed)
+    rng = as_generator(seed)
     is_factor = space.level_counts > 0
     level_counts = space.level_counts[is_factor].tolist()
     slice_count = min(math.prod(level_counts), n)

@@ -94,7 +94,9 @@ class Runs:
                 Categorical([value]).encode(column)
             elif column is not None:
                 outside |= ~np.isclose(as_numbers(column), value, rtol=SAME_POINT, atol=0)
-        return x, pd.Series(outside, index=frame.index, name="extrapolated")
+        extrapolated = pd.Series(outside, index=frame.index, name="extrapolated")
+        extrapolated.attrs = frame.attrs
+        return x, extrapolated
 
 
 def prepare_runs(inputs: Table, outputs: Table, space: Space | None = None) -> Runs:

@@ -2,20 +2,22 @@
 
 import os
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from lightemu.errors import InputError, listing, require_count
+from lightemu.errors import InputError, listing, require_choice, require_count, warn
+from lightemu.inference.convergence import Convergence, assess
 from lightemu.inference.law import Law
 from lightemu.inference.marginals import Marginals
 from lightemu.inputs.columns import Table, name_runs
 from lightemu.inputs.runs import Runs, prepare_runs
+from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.inputs.space import Space
-from lightemu.models.prediction import Prediction, Seed, central
+from lightemu.models.prediction import Prediction, central
 from lightemu.models.storage import Stored, save
 
 if TYPE_CHECKING:
@@ -28,7 +30,7 @@ class Emulator(Stored, ABC):
 
     def fit(self, X: Table, Y: Table, *, space: Space | None = None, seed: Seed = None) -> "Fit":
         """Fit to runs with inputs X and outputs Y. Without `space`, it is read off X."""
-        return self.fit_runs(prepare_runs(X, Y, space), np.random.default_rng(seed))
+        return self.fit_runs(prepare_runs(X, Y, space), as_generator(seed))
 
     @abstractmethod
     def fit_runs(self, runs: Runs, rng: np.random.Generator) -> "Fit":
@@ -70,19 +72,54 @@ class Fit(Stored, ABC):
         return Prediction(self.law, x, self.outputs, extrapolated)
 
     def sample(self, draws: int = 1000, chains: int = 4, seed: Seed = None) -> "Fit":
-        """The fully Bayesian fit, with its posterior draws in `trace`."""
+        """The fully Bayesian fit, with its posterior draws in `trace`.
+
+        Chains that have not converged run longer and are thinned to `draws`. If that is not enough, it warns.
+        """
         require_count("draws", draws)
         require_count("chains", chains)
         if not self.runs.varying.any():
             raise InputError("Every output is constant, so there is no posterior to sample.")
-        return self._sample(draws, chains, np.random.default_rng(seed))
+        fit = self._sample(draws, chains, as_generator(seed))
+        # Only chains that were run longer can have fallen short.
+        thinning = fit.trace["posterior"].attrs["thinning"]
+        if thinning > 1 and not fit.convergence.ok:
+            warn(
+                f"The chains have not converged after running {thinning} times as long as asked: "
+                f"{'; '.join(fit.convergence.problems)}. Ask for more draws, or use a tighter prior."
+            )
+        return fit
+
+    @cached_property
+    def convergence(self) -> Convergence:
+        """R-hat, effective sample sizes and divergences of the trace."""
+        if self.trace is None:
+            raise InputError(
+                "This fit has not been sampled, so it has no chains to judge. Call fit.sample()."
+            )
+        return assess(self.trace)
+
+    def plug_in(self, estimate: str = "mode") -> "Fit":
+        """The fit with its kernel fixed at the posterior "mode", "median" or "mean"; B and Σ stay uncertain.
+
+        The mean of r need not exist, so "mean" is the geometric mean, exp(E log r).
+        """
+        require_choice("The estimate", estimate, ("mode", "median", "mean"))
+        return replace(self, trace=None)
 
     def refit(self, runs: Runs, rng: np.random.Generator) -> "Fit":
         """The same procedure on other runs, as cross-validation needs."""
-        return self.emulator.fit_runs(runs, rng)
+        fit = self.emulator.fit_runs(runs, rng)
+        if self.trace is None:
+            return fit
+        sizes = self.trace["posterior"].sizes
+        return fit.sample(sizes["draw"], sizes["chain"], rng)
 
     def leave_one_out(self) -> Marginals | None:
         """Each run predicted from the others with the kernel held fixed, if there is a closed form."""
+        return self._leave_one_out()
+
+    def _leave_one_out(self) -> Marginals | None:
         return None
 
     def coefficients(self, level: float = 0.95) -> pd.DataFrame:
@@ -125,6 +162,5 @@ class Fit(Stored, ABC):
         if not runs.varying.all():
             lines.append(f"Constant outputs: {listing(np.array(runs.outputs)[~runs.varying])}")
         if self.trace is not None:
-            sizes = self.trace["posterior"].sizes
-            lines.append(f"Sampled: {sizes['chain']} chain(s) of {sizes['draw']} draws")
+            lines.append(f"Fully Bayesian, {self.convergence!r}")
         return "\n  ".join([title, *lines])

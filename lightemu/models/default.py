@@ -1,10 +1,10 @@
 """What `le.fit` does."""
 
 from lightemu.inputs.columns import Table
+from lightemu.inputs.seeds import Seed
 from lightemu.inputs.space import Space
 from lightemu.models.base import Fit
 from lightemu.models.gaussian_process import GaussianProcess
-from lightemu.models.prediction import Seed
 
 
 def fit(X: Table, Y: Table, *, space: Space | None = None, seed: Seed = None) -> Fit:

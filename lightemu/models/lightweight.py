@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lightemu.errors import InputError
 from lightemu.inference.conjugate import log_evidence
 from lightemu.inference.marginals import Marginals
 from lightemu.inference.matrix_t import MatrixT
@@ -14,12 +13,10 @@ from lightemu.inference.priors import Prior, check_prior
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import Terms, check_terms, term_name
 from lightemu.models.base import Emulator, Fit
-from lightemu.models.trend import EXACT, Trend
+from lightemu.models.trend import EXACT, MOST_JOINT_OUTPUTS, Trend
 
 if TYPE_CHECKING:
     import pymc as pm
-
-MOST_JOINT_OUTPUTS = 50  # beyond this, the draws of Σ would dwarf the rest of a trace
 
 
 @dataclass(frozen=True)
@@ -58,6 +55,7 @@ class LightweightFit(Fit):
     def log_evidence(self) -> float:
         """log p(Y). Under an improper prior it lacks a constant, and cannot compare polynomials."""
         trend = self.trend
+        trend.require_residuals()
         outputs = trend.distinct_outputs(EXACT)
         return log_evidence(
             trend.prior.for_outputs(outputs), trend.regression.for_outputs(outputs), joint=True
@@ -66,16 +64,14 @@ class LightweightFit(Fit):
     def _law(self) -> MatrixT:
         return self.trend.law(self.trend.regression)
 
-    def leave_one_out(self) -> Marginals:
+    def _leave_one_out(self) -> Marginals:
         return self._law().leave_out(self.runs.x, self.runs.y, self.runs.groups)
 
     @cached_property
     def _declared_outputs(self) -> np.ndarray:
         """An output that is fitted exactly has no density, so the model leaves it out."""
-        outputs = self.trend.unexplained_outputs
-        if not len(outputs):
-            raise InputError("The polynomial fits every output exactly, so there is no posterior to sample.")
-        return outputs
+        self.trend.require_residuals()
+        return self.trend.unexplained_outputs
 
     @cached_property
     def _declares_full_covariance(self) -> bool:
@@ -110,9 +106,8 @@ class LightweightFit(Fit):
         require_room(draws * chains, len(self.trend.basis) * len(outputs) + len(self.runs))
         model, posterior = self.model, self._law().user_posterior().for_outputs(outputs)
         spread = model["Sigma" if self._declares_full_covariance else "sigma"]
-        trace = run_chains(
-            model, ConjugateStep([model["B"], spread], posterior, model=model), draws, chains, rng
-        )
+        step = ConjugateStep([model["B"], spread], posterior, model=model)
+        trace = run_chains(model, step, draws, chains, rng, independent=True)
         trace["log_likelihood"] = regression_log_likelihood(trace, self._user_design)
         return replace(self, trace=trace)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,9 @@ import pandas as pd
 from lightemu.errors import InputError, listing, require_count
 from lightemu.inference.law import Law, blocks
 from lightemu.inference.marginals import Marginals
-from lightemu.inputs.columns import as_frame, as_matrix, select_columns
+from lightemu.inputs.columns import UNLABELLED, as_frame, as_matrix, require_paired, select_columns
+from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.progress import progress_bar
-
-type Seed = int | np.random.Generator | None
 
 MOST_KEPT_VALUES = 12_000_000
 MOST_DRAWN_VALUES = 1_000_000_000
@@ -22,7 +22,7 @@ MOST_DRAWN_VALUES = 1_000_000_000
 
 def central(level: float) -> tuple[float, float]:
     """The probabilities at the ends of a central interval."""
-    if not 0 < level < 1:
+    if not (isinstance(level, Real) and 0 < level < 1):
         raise InputError(f"The level is {level}; give a probability between 0 and 1, such as 0.95.")
     return (1 - level) / 2, (1 + level) / 2
 
@@ -51,7 +51,7 @@ class Prediction:
         return self._moments[1].copy(deep=False)
 
     def quantile(self, probability: float) -> pd.DataFrame:
-        if not 0 < probability < 1:
+        if not (isinstance(probability, Real) and 0 < probability < 1):
             raise InputError(f"The probability is {probability}; give one between 0 and 1.")
         return self._tables(lambda law, _: [law.quantile(probability)])[0]
 
@@ -79,7 +79,7 @@ class Prediction:
                 f"{draws:,} draws at {len(self):,} points would hold over {MOST_DRAWN_VALUES:,} values. "
                 "Take fewer at a time."
             )
-        return self.law.sample(self.x, draws, np.random.default_rng(seed))
+        return self.law.sample(self.x, draws, as_generator(seed))
 
     def combine(self, combinations: Mapping[str, Any]) -> "Prediction":
         """Weighted sums of the outputs. Each has one weight per output, or weights by output name."""
@@ -128,13 +128,14 @@ class Prediction:
 
     def _values(self, y: Any) -> np.ndarray:
         shape = (len(self), len(self.outputs))
-        if isinstance(y, pd.Series | Mapping | pd.DataFrame) or np.ndim(y) > 0:
-            y = as_matrix(select_columns(as_frame(y, "y", self.outputs), self.outputs))
-            if len(y) not in (1, len(self)):
-                raise InputError(
-                    f"There are {len(y)} rows of values for {len(self)} points. Give one per point."
-                )
-        return np.broadcast_to(np.asarray(y, dtype=float), shape)
+        if isinstance(y, Real):
+            return np.broadcast_to(float(y), shape)
+        frame = as_frame(y, "y", self.outputs)
+        if len(frame) not in (1, len(self)):
+            raise InputError(f"There are {len(frame)} rows of values for {len(self)} points. Give one each.")
+        if len(frame) > 1 and not self.extrapolated.attrs.get(UNLABELLED):
+            require_paired(self.extrapolated.index, frame)
+        return np.broadcast_to(as_matrix(select_columns(frame, self.outputs)), shape)
 
     def _weights(self, name: str, given: Any) -> np.ndarray:
         if isinstance(given, Mapping | pd.Series):
@@ -145,10 +146,11 @@ class Prediction:
                     f"{name!r} uses {listing(unknown)}, but the outputs are {listing(self.outputs)}."
                 )
             given = [by_name.get(output, 0.0) for output in self.outputs]
-        weights = np.asarray(given, dtype=float)
-        if weights.shape not in ((), (len(self.outputs),)) or not np.isfinite(weights).all():
+        weights = np.asarray(given)
+        numeric = weights.dtype.kind in "biuf" and np.isfinite(weights).all()
+        if not numeric or weights.shape not in ((), (len(self.outputs),)):
             raise InputError(f"{name!r} needs one finite weight for each of the {len(self.outputs)} outputs.")
-        return np.broadcast_to(weights, len(self.outputs))
+        return np.broadcast_to(weights.astype(float), len(self.outputs))
 
     def _preview(self) -> tuple[str, pd.DataFrame]:
         outside = int(self.extrapolated.sum())

@@ -17,12 +17,15 @@ import numpy as np
 
 from lightemu.errors import InputError
 from lightemu.inference.priors import ConjugatePrior
+from lightemu.inference.r_prior import RPrior
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.space import Categorical, Continuous, Space
 
 FORMAT_VERSION = 1
 
-_CLASSES: dict[str, type] = {kind.__name__: kind for kind in (Runs, Continuous, Categorical, ConjugatePrior)}
+_CLASSES: dict[str, type] = {
+    kind.__name__: kind for kind in (Runs, Continuous, Categorical, ConjugatePrior, RPrior)
+}
 
 
 class Stored:
@@ -62,7 +65,7 @@ class _Packer:
             return {"space": pairs} if isinstance(value, Space) else {"mapping": pairs}
         name = type(value).__name__
         if _CLASSES.get(name) is not type(value) or not is_dataclass(value):
-            raise InputError(f"A {name} cannot be saved (it is at {path}).")
+            raise InputError(f"A {name} cannot be saved, and {path} is one. Use a standard one in its place.")
         packed = {
             each.name: self.pack(getattr(value, each.name), f"{path}.{each.name}") for each in fields(value)
         }

@@ -14,6 +14,7 @@ from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import Basis, Terms, resolve_terms
 
 MOST_REGRESSORS = 5_000
+MOST_JOINT_OUTPUTS = 50  # beyond this, the draws of Σ would dwarf the rest of a trace
 FEWEST_DF = 3  # Student's t needs more than two for its variance to exist
 EXACT = 1e-9  # residuals below this share of an output's spread are rounding error
 
@@ -69,6 +70,13 @@ class Trend:
     def unexplained_outputs(self) -> np.ndarray:
         """The outputs that the polynomial does not fit exactly."""
         return np.flatnonzero(np.sqrt(self._first_fit.scale_diagonal) > self._rounding)
+
+    def require_residuals(self) -> None:
+        if not len(self.unexplained_outputs):
+            raise InputError(
+                "The polynomial fits every output exactly, so there is no evidence to compute and no "
+                "posterior to sample. Predict with the fit as it is."
+            )
 
     def distinct_outputs(self, share: float) -> np.ndarray:
         """The outputs whose residuals are not, to within `share`, a combination of earlier ones'."""

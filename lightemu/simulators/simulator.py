@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from lightemu.inputs.columns import Table, as_frame, select_columns
+from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.inputs.space import Categorical, Space
 
 
@@ -36,8 +37,8 @@ class Simulator:
         values = self.function(*columns).reshape(len(X), len(self.outputs))
         return pd.DataFrame(values, index=X.index, columns=list(self.outputs))
 
-    def random_inputs(self, n: int, seed: int | np.random.Generator | None = None) -> pd.DataFrame:
+    def random_inputs(self, n: int, seed: Seed = None) -> pd.DataFrame:
         """`n` independent runs, uniform over the space."""
-        points = np.random.default_rng(seed).random((n, len(self.space)))
+        points = as_generator(seed).random((n, len(self.space)))
         counts = self.space.level_counts
         return self.space.decode(np.where(counts > 0, np.floor(points * counts), points))

@@ -1,0 +1,95 @@
+"""Whether a trace can be trusted, by ArviZ's diagnostics."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+LARGEST_R_HAT = 1.01
+FEWEST_EFFECTIVE = 400
+MOST_ENTRIES = 150  # of one variable; a larger one is judged on an evenly spaced part
+FEWEST_DRAWS = 8  # ArviZ cannot split a shorter chain
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Convergence:
+    table: pd.DataFrame  # a row for each parameter; columns r_hat, ess_bulk and ess_tail
+    divergences: int
+    chains: int
+    draws: int
+
+    @property
+    def r_hat(self) -> float:
+        return float(self.table["r_hat"].max())
+
+    @property
+    def ess_bulk(self) -> float:
+        return float(self.table["ess_bulk"].min())
+
+    @property
+    def ess_tail(self) -> float:
+        return float(self.table["ess_tail"].min())
+
+    @property
+    def problems(self) -> list[str]:
+        """A short trace is held to what independent draws of that number could reach."""
+        if self.draws < FEWEST_DRAWS:
+            return [f"{self.draws} draws are too few to judge"]
+        total, found = self.chains * self.draws, []
+        if not self.r_hat <= max(LARGEST_R_HAT, 1 + 10 / self.draws):
+            found.append(f"R-hat is {self.r_hat:.3f} for {self.table['r_hat'].idxmax()}")
+        for kind in ("bulk", "tail"):
+            ess = self.table[f"ess_{kind}"]
+            if not ess.min() >= min(FEWEST_EFFECTIVE, total / 8):
+                found.append(f"the {kind} ESS is {ess.min():.0f} for {ess.idxmin()}")
+        if self.divergences > total / 200:
+            found.append(f"{self.divergences} of {total} moves diverged")
+        return found
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    def __repr__(self) -> str:
+        figures = (
+            f"{self.chains} chain(s) of {self.draws} draws: R-hat ≤ {self.r_hat:.3f}, "
+            f"bulk ESS ≥ {self.ess_bulk:.0f}, tail ESS ≥ {self.ess_tail:.0f}, "
+            f"{self.divergences} divergence(s)"
+        )
+        return figures if self.ok else f"{figures}. Not converged: {'; '.join(self.problems)}"
+
+
+def diagnose(draws: np.ndarray, names: Any) -> pd.DataFrame:
+    """R-hat and effective sample sizes for an array of chains by draws by quantities."""
+    from arviz_stats.base import array_stats
+
+    table = pd.DataFrame(np.nan, index=names, columns=["r_hat", "ess_bulk", "ess_tail"])
+    if draws.shape[1] >= FEWEST_DRAWS:
+        axes = {"chain_axis": 0, "draw_axis": 1}
+        # One chain is compared with itself, half against half.
+        half = draws.shape[1] // 2
+        halves = draws if len(draws) > 1 else np.stack([draws[0, :half], draws[0, -half:]])
+        with np.errstate(invalid="ignore", divide="ignore"):
+            table["r_hat"] = np.nan_to_num(array_stats.rhat(halves, **axes), nan=np.inf, posinf=np.inf)
+            table["ess_bulk"] = array_stats.ess(draws, method="bulk", **axes)
+            table["ess_tail"] = array_stats.ess(draws, method="tail", prob=(0.05, 0.95), **axes)
+    return table
+
+
+def assess(trace: Any) -> Convergence:
+    posterior = trace["posterior"]
+    chains, draws = posterior.sizes["chain"], posterior.sizes["draw"]
+    columns, names = [], []
+    for name, variable in posterior.data_vars.items():
+        values = variable.values.reshape(chains, draws, -1)
+        entries = np.unique(np.linspace(0, values.shape[2] - 1, MOST_ENTRIES).astype(int))
+        columns.append(values[:, :, entries])
+        axes = [variable[dim].values for dim in variable.dims[2:]]
+        for entry in entries:
+            place = np.unravel_index(entry, variable.shape[2:])
+            labels = ", ".join(str(axis[index]) for axis, index in zip(axes, place, strict=True))
+            names.append(f"{name}[{labels}]" if labels else str(name))
+    stats = trace.children.get("sample_stats", {})
+    divergences = int(stats["diverging"].sum()) if "diverging" in stats else 0
+    return Convergence(diagnose(np.concatenate(columns, axis=2), names), divergences, chains, draws)

@@ -1,0 +1,73 @@
+"""A weighted mixture of predictive laws: over draws of a kernel, or over polynomials."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import cast
+
+import numpy as np
+
+from lightemu.inference.law import Law
+from lightemu.inference.marginals import StudentT
+from lightemu.inference.t_mixture import TMixture
+from lightemu.progress import progress_bar
+
+MOST_KEPT_VALUES = 12_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture(Law):
+    """Each component is a law whose marginals are Student's t.
+
+    Components are built when needed and kept only if they are small, since each may hold a
+    matrix of runs by runs. `component_size` is about how many values one holds.
+    """
+
+    build: Callable[[int], Law]
+    weights: np.ndarray
+    component_size: int
+    _kept: dict[int, Law] = field(default_factory=dict, init=False, repr=False)
+
+    def component(self, number: int) -> Law:
+        law = self._kept.get(number) or self.build(number)
+        if (number + 1) * self.component_size <= MOST_KEPT_VALUES:
+            self._kept[number] = law
+        return law
+
+    @property
+    def width(self) -> int:
+        # Counted low, since each block pays the overhead of every component, and may rebuild it.
+        return len(self.weights) * self.component(0).width // 6 + 1
+
+    def mix(self, marginals: Callable[[Law], object]) -> TMixture:
+        numbers = progress_bar("Mixing", range(len(self.weights)))
+        return TMixture.of(
+            [cast(StudentT, marginals(self.component(number))) for number in numbers], self.weights
+        )
+
+    def marginals(self, x: np.ndarray) -> TMixture:
+        return self.mix(lambda law: law.marginals(x))
+
+    def sample(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
+        chosen = rng.choice(len(self.weights), draws, p=self.weights)
+        result = None
+        for number in progress_bar("Drawing", np.unique(chosen)):
+            drawn = self.component(number).sample(x, int((chosen == number).sum()), rng)
+            result = np.empty((draws, *drawn.shape[1:])) if result is None else result
+            result[chosen == number] = drawn
+        return cast(np.ndarray, result)
+
+    def combine(self, weights: np.ndarray) -> "Mixture":
+        return replace(self, build=lambda number: self.component(number).combine(weights))
+
+    def coefficients(self) -> tuple[tuple[str, ...], TMixture]:
+        """A regressor that a component lacks has the coefficient zero there."""
+        found = [self.component(number).coefficients() for number in range(len(self.weights))]
+        names = list(dict.fromkeys(name for own, _ in found for name in own))
+        padded = []
+        for own, law in found:
+            student = cast(StudentT, law)
+            location, scale = np.zeros((2, len(names), student.location.shape[1]))
+            rows = [names.index(name) for name in own]
+            location[rows], scale[rows] = student.location, student.scale
+            padded.append(StudentT(location, scale, student.df))
+        return tuple(names), TMixture.of(padded, self.weights)
