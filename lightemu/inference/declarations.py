@@ -1,6 +1,6 @@
 """The PyMC declarations that emulators share. Importing this imports PyMC."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -136,11 +136,26 @@ class EvidenceOp(Op):
 
 def declare_process(evidence: Evidence, r_prior: Any) -> pm.Model:
     """The prior on r and the nugget, times the evidence with B and Σ integrated out."""
-    names = evidence.form.names
-    with pm.Model(coords={"parameter": names}) as model:
-        r = r_distribution(r_prior, (len(names),))
-        parameters = [model.register_rv(r, "r", dims=("parameter",), default_transform=r_transform(r))]
-        if evidence.nugget is None:
-            parameters.append(pm.HalfCauchy("nugget", 1)[None])
-        pm.Potential("evidence", EvidenceOp(evidence)(pt.log(pt.concatenate(parameters)))[0])
+    with pm.Model(coords={"parameter": evidence.form.names}) as model:
+        pm.Potential("evidence", EvidenceOp(evidence)(_declare_theta(model, evidence, r_prior))[0])
     return model
+
+
+def declare_processes(evidences: Mapping[int, Evidence], kernels: Sequence[str], r_prior: Any) -> pm.Model:
+    """Independent processes, with `evidences` by position in `kernels`. One with none keeps its prior."""
+    first = next(iter(evidences.values()))
+    with pm.Model(coords={"kernel": kernels, "parameter": first.form.names}) as model:
+        theta = _declare_theta(model, first, r_prior, ("kernel",))
+        terms = [EvidenceOp(evidence)(theta[row])[0] for row, evidence in evidences.items()]
+        pm.Potential("evidence", pt.stack(terms).sum())
+    return model
+
+
+def _declare_theta(model: pm.Model, evidence: Evidence, r_prior: Any, dims: tuple[str, ...] = ()) -> Any:
+    """θ, from the priors on r and the nugget. `dims` are those before the parameters'."""
+    r_dims = (*dims, "parameter")
+    r = r_distribution(r_prior, tuple(len(model.coords[dim]) for dim in r_dims))
+    parameters = [model.register_rv(r, "r", dims=r_dims, default_transform=r_transform(r))]
+    if evidence.nugget is None:
+        parameters.append(pm.HalfCauchy("nugget", 1, dims=dims or None)[..., None])
+    return pt.log(pt.concatenate(parameters, axis=-1))

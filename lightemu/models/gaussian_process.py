@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from lightemu.errors import require_choice
 from lightemu.inputs.runs import Runs
 from lightemu.models.kernel_fit import KernelEmulator, Problem
+from lightemu.models.separate_kernels import SeparateKernels
 from lightemu.models.shared_kernel import SharedKernel
 
 
@@ -12,7 +13,8 @@ from lightemu.models.shared_kernel import SharedKernel
 class GaussianProcess(KernelEmulator):
     """A polynomial trend plus a Gaussian process. `KernelEmulator` describes the other options.
 
-    `covariance` between the outputs is "full" or "diagonal", both with one kernel for all.
+    `covariance` between the outputs is "full" or "diagonal", both with one kernel for all,
+    or "separate": independent outputs, each with a kernel of its own.
     """
 
     kernel: str = "matern52"
@@ -20,7 +22,9 @@ class GaussianProcess(KernelEmulator):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_choice("The covariance", self.covariance, ("full", "diagonal"))
+        require_choice("The covariance", self.covariance, ("full", "diagonal", "separate"))
 
     def problem(self, runs: Runs) -> Problem:
+        if self.covariance == "separate":
+            return SeparateKernels.for_outputs(self, runs)
         return SharedKernel(self, runs, joint=self.covariance == "full")
