@@ -76,12 +76,16 @@ class Runs:
         return replace(self, x=self.x[rows], y=self.y[rows], labels=tuple(self.labels[row] for row in rows))
 
     def without_copies(self) -> "Runs":
-        """Without the runs that repeat both the inputs and the outputs of an earlier one."""
+        return self if self.originals.all() else self.take(self.originals)
+
+    @cached_property
+    def originals(self) -> np.ndarray:
+        """Which runs do not repeat both the inputs and the outputs of an earlier one."""
         keep = self.groups == np.arange(len(self))
         for row in np.flatnonzero(~keep):
             earlier = self.y[keep & (self.groups == self.groups[row])]
             keep[row] = (np.abs(earlier - self.y[row]) > SAME_OUTPUT * self.spread).any(axis=1).all()
-        return self if keep.all() else self.take(keep)
+        return keep
 
     def encode(self, table: Table) -> tuple[np.ndarray, pd.Series]:
         """New points, encoded, and for each whether it lies outside the range of the runs."""

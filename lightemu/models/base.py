@@ -1,6 +1,7 @@
 """The two halves of every emulator: its specification, and its fit to some runs."""
 
 import os
+import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,6 +14,7 @@ from lightemu.errors import InputError, listing, require_choice, require_count, 
 from lightemu.inference.convergence import Convergence, assess
 from lightemu.inference.law import Law
 from lightemu.inference.marginals import Marginals
+from lightemu.inference.transforms import TRANSFORMS
 from lightemu.inputs.columns import Table, name_runs
 from lightemu.inputs.runs import Runs, prepare_runs
 from lightemu.inputs.seeds import Seed, as_generator
@@ -26,15 +28,50 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Emulator(Stored, ABC):
-    """An immutable specification."""
+    """An immutable specification.
+
+    `transform` is "log", "log1p" or "sqrt". The outputs are modelled on that scale, predicted on their own.
+    """
+
+    transform: str | None = field(default=None, kw_only=True)
 
     def fit(self, X: Table, Y: Table, *, space: Space | None = None, seed: Seed = None) -> "Fit":
         """Fit to runs with inputs X and outputs Y. Without `space`, it is read off X."""
-        return self.fit_runs(prepare_runs(X, Y, space), as_generator(seed))
+        return self.fit_prepared(prepare_runs(X, Y, space), as_generator(seed))
+
+    def fit_prepared(self, runs: Runs, rng: np.random.Generator) -> "Fit":
+        start = time.perf_counter()
+        latent = replace(self, transform=None) if self.transform else self
+        return self.wrap(runs, latent.fit_runs(self.modelled(runs), rng)).timed(start)
+
+    def modelled(self, runs: Runs) -> Runs:
+        """The runs with their outputs transformed."""
+        if self.transform is None:
+            return runs
+        require_choice("The transform", self.transform, TRANSFORMS)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            y = TRANSFORMS[self.transform].forward(runs.y)
+        outside = ~np.isfinite(y)
+        if outside.any():
+            raise InputError(
+                f"The {self.transform} transform needs outputs {TRANSFORMS[self.transform].domain}, which "
+                f"{listing(np.array(runs.outputs)[outside.any(axis=0)])} is not in "
+                f"{name_runs(runs.take(outside.any(axis=1)).labels)}. Choose another transform, or none."
+            )
+        return replace(runs, y=y)
+
+    def wrap(self, runs: Runs, latent: "Fit") -> "Fit":
+        """A fit to `modelled(runs)` as a fit to `runs`."""
+        from lightemu.models.transformed import TransformedFit
+
+        if self.transform is None:
+            return latent
+        kept = runs if len(latent.runs) == len(runs) else runs.take(self.modelled(runs).originals)
+        return TransformedFit(self, kept, latent, trace=latent.trace, seconds=latent.seconds)
 
     @abstractmethod
     def fit_runs(self, runs: Runs, rng: np.random.Generator) -> "Fit":
-        """Fit to runs that are already checked."""
+        """Fit to runs that are already checked and transformed."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,6 +81,7 @@ class Fit(Stored, ABC):
     emulator: Any
     runs: Runs
     trace: Any = field(default=None, kw_only=True)  # an ArviZ DataTree, once sampled
+    seconds: float = field(default=0.0, kw_only=True)  # spent on fitting and sampling
 
     @property
     def space(self) -> Space:
@@ -67,6 +105,11 @@ class Fit(Stored, ABC):
         """The PyMC model that this fit solves."""
         return self._declare()
 
+    def timed(self, start: float) -> "Fit":
+        """Adds the time since `start` to a fit that was just made. A copy would lose what it has cached."""
+        object.__setattr__(self, "seconds", self.seconds + time.perf_counter() - start)
+        return self
+
     def predict(self, X: Table) -> Prediction:
         x, extrapolated = self.runs.encode(X)
         return Prediction(self.law, x, self.outputs, extrapolated)
@@ -80,7 +123,8 @@ class Fit(Stored, ABC):
         require_count("chains", chains)
         if not self.runs.varying.any():
             raise InputError("Every output is constant, so there is no posterior to sample.")
-        fit = self._sample(draws, chains, as_generator(seed))
+        start = time.perf_counter()
+        fit = self._sample(draws, chains, as_generator(seed)).timed(start)
         # Only chains that were run longer can have fallen short.
         thinning = fit.trace["posterior"].attrs["thinning"]
         if thinning > 1 and not fit.convergence.ok:
@@ -109,7 +153,7 @@ class Fit(Stored, ABC):
 
     def refit(self, runs: Runs, rng: np.random.Generator) -> "Fit":
         """The same procedure on other runs, as cross-validation needs."""
-        fit = self.emulator.fit_runs(runs, rng)
+        fit = self.emulator.fit_prepared(runs, rng)
         if self.trace is None:
             return fit
         sizes = self.trace["posterior"].sizes

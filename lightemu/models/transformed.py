@@ -1,0 +1,62 @@
+"""Any fit, made to transformed outputs and predicting the original ones."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lightemu.inference.law import Law
+from lightemu.inference.marginals import Marginals
+from lightemu.inference.transforms import TRANSFORMS, Transform, Transformed, TransformedMarginals
+from lightemu.inputs.columns import Table
+from lightemu.inputs.runs import Runs
+from lightemu.models.base import Fit
+from lightemu.models.prediction import Prediction
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TransformedFit(Fit):
+    """The model, the trace, the coefficients and all that is particular to `latent` are on its scale."""
+
+    latent: Fit
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "latent":
+            raise AttributeError(name)
+        return getattr(self.latent, name)
+
+    @property
+    def _transform(self) -> Transform:
+        return TRANSFORMS[self.emulator.transform]
+
+    def _around(self, latent: Fit) -> "TransformedFit":
+        return replace(self, latent=latent, trace=latent.trace)
+
+    def predict(self, X: Table, **options: Any) -> Prediction:
+        prediction = self.latent.predict(X, **options)
+        return replace(prediction, law=Transformed(prediction.law, self._transform))
+
+    def plug_in(self, estimate: str = "mode") -> Fit:
+        return self._around(self.latent.plug_in(estimate))
+
+    def refit(self, runs: Runs, rng: np.random.Generator) -> Fit:
+        return self.emulator.wrap(runs, self.latent.refit(self.emulator.modelled(runs), rng))
+
+    def _leave_one_out(self) -> Marginals | None:
+        latent = self.latent.leave_one_out()
+        return latent and TransformedMarginals(latent, self._transform)
+
+    def _law(self) -> Law:
+        return Transformed(self.latent.law, self._transform)
+
+    def _declare(self) -> "pm.Model":
+        return self.latent.model
+
+    def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> Fit:
+        return self._around(self.latent._sample(draws, chains, rng))
+
+    def _describe(self) -> list[str]:
+        return [*self.latent._describe(), f"Fitted to the {self.emulator.transform} of the outputs"]
