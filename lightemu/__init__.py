@@ -25,6 +25,7 @@ _HOMES = {
     "load": "models.storage",
     "validate": "analysis.validation",
     "cross_validate": "analysis.cross_validation",
+    "compare": "analysis.comparison",
 }
 __all__ = sorted(_HOMES)
 

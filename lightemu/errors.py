@@ -2,7 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class InputError(ValueError):
@@ -16,6 +17,15 @@ class DataWarning(UserWarning):
 def warn(message: str) -> None:
     """Issue a `DataWarning` that points at the user's own line."""
     warnings.warn(message, DataWarning, skip_file_prefixes=(os.path.dirname(__file__),))
+
+
+@contextmanager
+def naming(source: str) -> Iterator[None]:
+    """Say which file or fit an error comes from."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
 
 
 def listing(items: Iterable[object], most: int = 10) -> str:

@@ -14,7 +14,7 @@ LAYERS = ["inputs", "inference", "models", "sensitivity", "analysis", "simulator
 MODULES = sorted(
     path.relative_to(PACKAGE)
     for path in PACKAGE.rglob("*.py")
-    if path not in (PACKAGE / "__init__.py", PACKAGE / "__main__.py", PACKAGE / "cli.py")
+    if path not in (PACKAGE / "__init__.py", PACKAGE / "__main__.py") and path.parent != PACKAGE / "cli"
 )
 
 

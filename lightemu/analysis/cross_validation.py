@@ -31,7 +31,8 @@ def cross_validate(fit: Fit, folds: int | None = None, seed: Seed = 0) -> Valida
     if folds is None and (law := fit.leave_one_out()) is not None:
         scores = Scores.collect(runs, pd.Index(runs.labels), runs.y, [(slice(None), law)])
         caution = (
-            "The kernel was fitted on all the runs, so these figures flatter a little; folds=10 refits it."
+            "The kernel was fitted on all the runs, so these figures flatter a little. "
+            "Test runs, or folds=10 (--folds 10), give a fairer check."
         )
         return _result(fit, scores, "Leave-one-out", [caution] if hasattr(fit.emulator, "kernel") else [])
     if folds is None:
@@ -50,10 +51,13 @@ def assign_folds(runs: Runs, folds: int, rng: np.random.Generator) -> np.ndarray
     return (rng.permutation(len(points)) % folds)[point_of_run]
 
 
-def cross_validate_on(fit: Fit, fold_of_run: np.ndarray, rng: np.random.Generator) -> Validation:
-    """Refit without each of the given folds, and score the runs in it."""
+def cross_validate_on(
+    fit: Fit, fold_of_run: np.ndarray, rng: np.random.Generator, scored: np.ndarray | None = None
+) -> Validation:
+    """Refit without each of the given folds, and score the runs in it, or those marked `scored`."""
     runs = fit.runs
     scores = Scores.collect(runs, pd.Index(runs.labels), runs.y, _held_out_laws(fit, fold_of_run, rng))
+    scores = scores if scored is None else scores.take(scored)
     return _result(fit, scores, f"{len(np.unique(fold_of_run))}-fold", [])
 
 

@@ -1,19 +1,18 @@
 """What `validate` and `cross_validate` return."""
 
-import textwrap
 from dataclasses import dataclass
 from html import escape
 
-import numpy as np
 import pandas as pd
 
+from lightemu.analysis.display import format_number, wrap
 from lightemu.analysis.joint_test import JointTest
 from lightemu.analysis.scores import Scores
 from lightemu.analysis.verdict import Verdict
 from lightemu.errors import listing
 
 MOST_SHOWN_OUTPUTS = 12
-LINE_WIDTH = 100
+MEASURES_KEY = "error is rmse over the output's sd in training. The targets are rmspe 1 and coverage 0.95."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -104,23 +103,23 @@ class Validation:
             table = table.sort_values("error", ascending=False).head(MOST_SHOWN_OUTPUTS)
         if len(table) > 1:
             table = pd.concat([table, self.scores.overall.to_frame().T])
-        return table.map(_number).rename_axis(None)
+        return table.map(format_number).rename_axis(None)
 
     def _remarks(self) -> list[str]:
         count = len(self.scores.per_output)
         cut = f"Shown: the {MOST_SHOWN_OUTPUTS} least accurate of {count:,} outputs; per_output has them all."
         return [
             *([cut] if count > MOST_SHOWN_OUTPUTS else []),
-            "error is rmse over the output's sd in training. The targets are rmspe 1 and coverage 0.95.",
+            MEASURES_KEY,
             str(self.joint) if self.joint else f"No joint test: {self.joint_reason}.",
             *self.notes,
         ]
 
     def __repr__(self) -> str:
-        lines = [self.title, self._table().to_string(), "", *map(_wrap, self._remarks())]
-        lines += ["", _wrap(f"Verdict: {self.verdict}")]
+        lines = [self.title, self._table().to_string(), "", *map(wrap, self._remarks())]
+        lines += ["", wrap(f"Verdict: {self.verdict}")]
         if self.advice:
-            lines += ["What to try next:", *(_wrap(f"- {step}") for step in self.advice)]
+            lines += ["What to try next:", *(wrap(f"- {step}") for step in self.advice)]
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
@@ -131,13 +130,3 @@ class Validation:
             steps = "".join(f"<li>{escape(step)}</li>" for step in self.advice)
             parts.append(f"<p>What to try next:</p><ul>{steps}</ul>")
         return "".join(parts)
-
-
-def _number(value: float) -> str:
-    if np.isnan(value):
-        return "-"
-    return f"{value:.0f}" if 100 <= abs(value) < 1e6 else f"{value:#.3g}".rstrip(".")
-
-
-def _wrap(text: str) -> str:
-    return textwrap.fill(text, LINE_WIDTH, subsequent_indent="  ", break_on_hyphens=False)

@@ -9,12 +9,13 @@ import pandas as pd
 from scipy import special
 
 from lightemu.inference.marginals import Marginals
+from lightemu.inference.t_mixture import TMixture
 from lightemu.inputs.runs import Runs
 
 LEVEL = 0.95
 ROUNDING_OF_SPREAD = 1e-9
 ROUNDING_OF_CENTRE = 1e-14
-_TABLES = ("observed", "mean", "sd", "lower", "upper", "crps", "residuals")
+_TABLES = ("observed", "mean", "sd", "lower", "upper", "crps", "variance_between", "residuals")
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,7 @@ class Scores:
     lower: np.ndarray
     upper: np.ndarray
     crps: np.ndarray
+    variance_between: np.ndarray  # the part that comes from a mixture's components disagreeing
     residuals: np.ndarray  # these follow Student's t if the emulator is right
     df: np.ndarray  # that t's degrees of freedom, for each run
 
@@ -45,13 +47,14 @@ class Scores:
         blocks: Iterable[tuple[slice | np.ndarray, Marginals]],
     ) -> "Scores":
         """Score each block's law at its rows of `observed`. Rows in no block are NaN."""
-        tables, df = np.full((6, *observed.shape), np.nan), np.full(len(observed), np.nan)
+        tables, df = np.full((7, *observed.shape), np.nan), np.full(len(observed), np.nan)
         for rows, law in blocks:
             lower, upper = law.quantile((1 - LEVEL) / 2), law.quantile((1 + LEVEL) / 2)
             residuals, df[rows] = law.qq_residuals(observed[rows])
-            tables[:, rows] = law.mean, law.sd, lower, upper, law.crps(observed[rows]), residuals
-        mean, sd, lower, upper, crps, residuals = tables
-        return cls(training, labels, observed.copy(), mean, sd, lower, upper, crps, residuals, df)
+            between = law.variance_between if isinstance(law, TMixture) else np.zeros_like(lower)
+            tables[:, rows] = law.mean, law.sd, lower, upper, law.crps(observed[rows]), between, residuals
+        mean, sd, lower, upper, crps, between, residuals = tables
+        return cls(training, labels, observed.copy(), mean, sd, lower, upper, crps, between, residuals, df)
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -10,6 +10,7 @@ from lightemu.analysis.scores import LEVEL, Scores
 from lightemu.errors import listing
 from lightemu.inputs.space import Continuous
 from lightemu.models.base import Fit
+from lightemu.models.kernel_fit import KernelFit
 
 # A fault is reported only if it is both too large for chance and large enough to matter.
 SIGNIFICANCE = 0.01
@@ -136,6 +137,8 @@ def _advice(fit: Fit, scores: Scores, inaccurate: bool, calibration: str) -> lis
         worst = np.argsort(-np.abs(scores.standardised[:, scores.uncertain]).max(axis=1))[:3]
         advice.append(f"Check the runs with the largest misses, starting at {listing(scores.labels[worst])}.")
     narrow = calibration in ("too narrow", "slightly narrow")
+    if narrow and isinstance(fit, KernelFit) and fit.trace is None:
+        advice.append("Try fit.sample() (--full-bayes): these intervals take the kernel as known.")
     if inaccurate or narrow:
         advice += _other_models(fit, inaccurate)
     if inaccurate or calibration == "too narrow":
@@ -145,24 +148,22 @@ def _advice(fit: Fit, scores: Scores, inaccurate: bool, calibration: str) -> lis
             if isinstance(kind, Continuous) and not kind.log and 0 < 100 * kind.lower <= kind.upper
         ]
         if wide_ranging:
-            advice.append(
-                f"Try a log scale (log=True) for {listing(wide_ranging, 5)}, spanning 100-fold or more."
-            )
+            advice.append(f"Try log=True (--log) for {listing(wide_ranging, 5)}, spanning 100-fold or more.")
         each = len(fit.runs) / len(fit.space)
         advice.append(f"Add runs: there are {each:.0f} for each input, and ten is the usual minimum.")
     return advice
 
 
 def _other_models(fit: Fit, inaccurate: bool) -> list[str]:
-    """Changes to whichever options this emulator has."""
+    """Changes to whichever options this emulator has, in Python and then on the command line."""
     options = vars(fit.emulator)
     advice = []
     if "terms" in options:
-        advice.append("Try GaussianProcess(), which follows shapes that a polynomial misses.")
+        advice.append("Try GaussianProcess() (--model gp), which follows shapes that a polynomial misses.")
     if options.get("nugget", "estimate") != "estimate":
-        advice.append("Try nugget='estimate', in case the outputs are noisy or rough.")
+        advice.append("Try nugget='estimate' (--nugget estimate), in case the outputs are noisy or rough.")
     if options.get("kernel", "matern32") != "matern32":
-        advice.append("Try the rougher kernel='matern32'.")
+        advice.append("Try the rougher kernel='matern32' (--kernel matern32).")
     if inaccurate and options.get("trend") == "constant":
-        advice.append("Try trend='linear'.")
+        advice.append("Try trend='linear' (--trend linear).")
     return advice

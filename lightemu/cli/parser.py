@@ -1,0 +1,153 @@
+"""The commands' options and help."""
+
+import argparse
+import math
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from lightemu.cli.commands import run_demo, run_fit, run_predict
+from lightemu.cli.models import MODELS
+
+EXAMPLES = """examples:
+  lightemu demo
+  lightemu fit train.csv --outputs 'day*' --test test.csv --save emulator.nc
+  lightemu predict emulator.nc new.csv > predictions.csv
+
+'lightemu fit --help' and 'lightemu predict --help' say more."""
+
+FIT_EXAMPLES = """COLUMNS are names or patterns, separated by spaces or commas. Put patterns in quotes.
+
+examples:
+  fit, and check the emulator by leaving out one run at a time:
+    lightemu fit train.csv --outputs 'day*'
+  check it on other runs, and keep it:
+    lightemu fit train.csv --outputs 'day*' --test test.csv --save emulator.nc
+  say how to treat the columns:
+    lightemu fit runs.csv --outputs cost,delay --ignore notes --categorical site --log mass
+  pass exactly through the runs:
+    lightemu fit runs.csv --outputs cost --model gp --nugget 0
+  allow for uncertainty in the kernel, with time as an input:
+    lightemu fit train.csv --outputs 'day*' --model time-input --full-bayes"""
+
+PREDICT_EXAMPLES = """There is one row for each row of TABLE. An output y has the columns y_mean, y_sd,
+y_lower and y_upper. The last column, extrapolated, marks rows outside the
+range of the training runs.
+
+examples:
+  lightemu predict emulator.nc new.csv
+  lightemu predict emulator.nc new.csv --level 0.9 --output predictions.csv"""
+
+
+def tell(kind: str, message: object) -> None:
+    print(f"lightemu: {kind}: {' '.join(str(message).splitlines())}", file=sys.stderr)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        tell("error", f"{message}. See '{self.prog} --help'.")
+        raise SystemExit(2)
+
+
+class _Joined(argparse.Action):
+    """Makes one list of items separated by both spaces and commas."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        setattr(namespace, self.dest, [item for items in values for item in items])
+
+
+def _number(kind: type, is_valid: Callable[[Any], bool], expected: str) -> Callable[[str], Any]:
+    def convert(text: str) -> Any:
+        try:
+            if is_valid(value := kind(text)):
+                return value
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"expected {expected}, but got {text!r}")
+
+    return convert
+
+
+def _count(least: int) -> Callable[[str], int]:
+    return _number(int, lambda value: value >= least, f"a whole number, {least} or more")
+
+
+def _add_model_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the emulator")
+    group.add_argument(
+        "--model", choices=MODELS, metavar="NAME", help=f"{', '.join(MODELS)} (default: a Gaussian process)"
+    )
+    group.add_argument("--kernel", help="matern52 (default), matern32, gaussian or power-exponential")
+    nugget = _number(float, lambda value: 0 <= value < float("inf"), "'estimate' or a number, 0 or more")
+    group.add_argument(
+        "--nugget",
+        type=lambda text: text if text == "estimate" else nugget(text),
+        help="noise variance relative to the signal: estimate (default) or a number; 0 interpolates",
+    )
+    trends = ("constant", "linear", "quadratic")
+    group.add_argument("--trend", choices=trends, help="the polynomial under a Gaussian process")
+    time = _number(float, math.isfinite, "numbers separated by commas, such as 2,3,4")
+    group.add_argument(
+        "--times",
+        nargs="+",
+        action=_Joined,
+        type=lambda text: [time(part) for part in text.rstrip(",").split(",")],
+        help="for time-input: each output's time, in the table's order (default: read off the names)",
+    )
+    group.add_argument(
+        "--components",
+        type=_count(1),
+        metavar="N",
+        help="for principal-components: how many to emulate (default: chosen from the runs)",
+    )
+    group.add_argument(
+        "--full-bayes",
+        action="store_true",
+        help="sample the kernel instead of fixing it: slower, with better intervals when runs are few",
+    )
+
+
+def build_parser() -> argparse.ArgumentParser:
+    layout: dict[str, Any] = {"formatter_class": argparse.RawDescriptionHelpFormatter}
+    purpose = "Learn a fast Bayesian emulator from a table of simulator runs, and predict with it."
+    parser = _Parser(prog="lightemu", description=purpose, epilog=EXAMPLES, **layout)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+
+    def command(name: str, run: Callable[..., None], text: str, examples: str = "") -> _Parser:
+        child = commands.add_parser(name, help=text, description=text, epilog=examples, **layout)
+        child.set_defaults(run=run)
+        return child
+
+    demo = command("demo", run_demo, "fit and validate an emulator of a built-in stand-in simulator")
+
+    fit = command("fit", run_fit, "fit an emulator to a table of runs and validate it", FIT_EXAMPLES)
+    fit.add_argument("table", metavar="TABLE", help="a CSV or other text table, one run to a row")
+    for option, text in {
+        "--outputs": "the simulator's outputs",
+        "--inputs": "its inputs (default: every other column)",
+        "--ignore": "columns to leave out",
+        "--categorical": "inputs whose numbers are labels (text is always categorical)",
+        "--log": "inputs to put on a log scale",
+    }.items():
+        required = option == "--outputs"
+        fit.add_argument(
+            option, nargs="+", action="extend", default=[], required=required, metavar="COLUMNS", help=text
+        )
+    _add_model_options(fit)
+    validation = fit.add_mutually_exclusive_group()
+    validation.add_argument("--test", metavar="TABLE", help="runs to validate on (default: leave one out)")
+    validation.add_argument("--folds", type=_count(2), metavar="N", help="validate by refitting N times")
+    fit.add_argument("--save", metavar="FILE", help="where to keep the emulator, such as emulator.nc")
+
+    predict = command("predict", run_predict, "predict at new inputs, as CSV", PREDICT_EXAMPLES)
+    predict.add_argument("emulator", metavar="EMULATOR", help="a file written by 'lightemu fit --save'")
+    predict.add_argument("table", metavar="TABLE", help="the inputs, matched by column name")
+    level = _number(float, lambda value: 0 < value < 1, "a probability between 0 and 1, such as 0.95")
+    predict.add_argument("--level", type=level, default=0.95, help="of the intervals (default: 0.95)")
+    predict.add_argument("--output", metavar="FILE", help="where to write (default: standard output)")
+
+    for child in (demo, fit):
+        child.add_argument("--seed", type=_count(0), default=0, help="of the random numbers (default: 0)")
+    for child in (fit, predict):
+        child.add_argument("--encoding", default="utf-8-sig", help="of the tables (default: UTF-8)")
+    return parser
