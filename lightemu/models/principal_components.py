@@ -18,10 +18,9 @@ from lightemu.models.trend import EXACT, Trend
 
 MOST_CHOSEN = 48
 BATCH = 4  # components fitted at a time; fixed, so that the number of workers cannot change the choice
-NEGLIGIBLE_GAIN = 0.02  # as a share of the squared leave-one-out error
+NEGLIGIBLE_GAIN = 0.005  # as a share of the squared leave-one-out error
 FOLDS = 20
 SPARE_DIRECTIONS = 200  # a fold's leading components lie within this many more of the whole's
-POWER = 1.0
 
 
 @dataclass(frozen=True)
@@ -83,10 +82,13 @@ class Components:
         if self.emulator.scale == "common":
             return self.runs.centred
         standard = self.runs.centred / self.runs.spread
-        # Standardising alone would blow up the cells of a field that stir in only a few runs, and spend a
-        # component on each such run. Their kurtosis, which has no unit either, shrinks them again.
-        kurtosis = squared_norms(standard**2) / len(standard)
-        standard /= np.maximum(kurtosis, 1) ** POWER
+        # Standardising alone would blow up the all but empty cells of a field. Two weights with no unit
+        # shrink them again. Kurtosis marks a cell that stirs in only a few runs,
+        standard /= np.maximum(squared_norms(standard**2) / len(standard), 1)
+        # and one that holds only noise has little of its variance in the leading directions.
+        leading = _directions(standard)[0][:, : 1 + len(standard) // 4]
+        shared = squared_norms(leading.T @ standard) / np.where(self.runs.varying, squared_norms(standard), 1)
+        standard *= shared**2
         return standard
 
     @cached_property
@@ -95,10 +97,7 @@ class Components:
         count = len(self.runs)
         if not self.runs.varying.any():
             return np.zeros((count, 1)), np.zeros(1)
-        scaled = self._scaled()
-        with threads_for(min(scaled.shape)):
-            narrow = triangular_factor(scaled.T).T if scaled.shape[1] > count else scaled
-            left, sizes, _ = np.linalg.svd(narrow, full_matrices=False)
+        left, sizes = _directions(self._scaled())
         rank = min(count - 1, int((sizes > EXACT * sizes[0]).sum()))
         left = left[:, :rank]
         signs = np.sign(left[np.abs(left).argmax(axis=0), np.arange(rank)])
@@ -176,6 +175,13 @@ class Components:
                 weights[:, ~held] += (1 - weights.sum(axis=1, keepdims=True)) / (~held).sum()
                 errors[held] = outputs[held] - weights @ outputs
         return errors
+
+
+def _directions(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The left singular vectors and the singular values, without the long right ones."""
+    with threads_for(min(matrix.shape)):
+        narrow = triangular_factor(matrix.T).T if matrix.shape[1] > len(matrix) else matrix
+        return np.linalg.svd(narrow, full_matrices=False)[:2]
 
 
 def _unexplained_share(part: SharedKernel, theta: np.ndarray) -> float:

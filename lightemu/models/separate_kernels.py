@@ -59,7 +59,7 @@ class SeparateKernels(Problem):
                 runs.outputs[output],
                 runs.y[:, output],
             )
-            for output in outputs
+            for output in outputs.tolist()
         )
         loadings = csr_array(
             (runs.varying[outputs].astype(float), (np.arange(len(parts)), outputs)),
