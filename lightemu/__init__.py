@@ -20,6 +20,7 @@ _HOMES = {
     "Prediction": "models.prediction",
     "Lightweight": "models.lightweight",
     "GaussianProcess": "models.gaussian_process",
+    "TimeInputGP": "models.time_input",
     "PrincipalComponentGP": "models.principal_components",
     "fit": "models.default",
     "load": "models.storage",

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Protocol, Self
 
 import numpy as np
 from scipy.linalg import blas, lapack
@@ -20,6 +21,31 @@ from lightemu.inference.linalg import (
 # Rounding in the Cholesky factor grows with the number of runs, so the jitter that hides it does too.
 # Saved fits are rebuilt with it, so changing it changes the file format.
 JITTER_PER_RUN = 5e-14
+
+
+class NamedParameters(Protocol):
+    @property
+    def names(self) -> tuple[str, ...]: ...
+
+
+class KernelEvidence(Protocol):
+    """What finding the mode and sampling need of a model. `Evidence` describes the members."""
+
+    @property
+    def form(self) -> NamedParameters: ...
+    @property
+    def x(self) -> np.ndarray: ...
+    @property
+    def design(self) -> np.ndarray: ...
+    @property
+    def outputs(self) -> np.ndarray: ...
+    @property
+    def nugget(self) -> float | None: ...
+    @property
+    def size(self) -> int: ...
+    def take(self, rows: np.ndarray) -> Self: ...
+    def is_informative(self) -> bool: ...
+    def value_and_gradient(self, theta: np.ndarray) -> tuple[float, np.ndarray]: ...
 
 
 @dataclass(frozen=True, eq=False)

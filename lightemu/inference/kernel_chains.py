@@ -7,7 +7,7 @@ import numpy as np
 import pymc as pm
 from scipy.optimize import minimize
 
-from lightemu.inference.evidence import Evidence
+from lightemu.inference.evidence import KernelEvidence
 from lightemu.inference.kernel_step import KernelStep
 from lightemu.inference.linalg import threads_for
 from lightemu.inference.mode import curvature, off_plateaus
@@ -22,7 +22,7 @@ LARGEST_LOG = 60.0  # far outside any posterior, and short of overflow
 class LogPosterior:
     """The density of the values that PyMC samples, with the Jacobian that the mode leaves out."""
 
-    evidence: Evidence
+    evidence: KernelEvidence
     log_prior: LogPrior
 
     def __call__(self, free: np.ndarray) -> tuple[float, np.ndarray]:
@@ -44,7 +44,7 @@ class LogPosterior:
 
 def sample_kernel(
     model: pm.Model,
-    evidence: Evidence,
+    evidence: KernelEvidence,
     log_prior: LogPrior,
     mode: np.ndarray,
     draws: int,

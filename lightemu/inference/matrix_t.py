@@ -4,6 +4,7 @@ With regressors H₀ and correlations T to the runs: U = H₀ − T′A⁻¹H, Q
 C = A₀ − T′A⁻¹T + UΩ̂U′, where α = A⁻¹(Y − HM̂). Without a process, T = 0 and A₀ = I.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -125,24 +126,30 @@ class MatrixT(Law):
         factor, order, rank, _ = lapack.dpstrf(covariance, tol=ROUNDING, lower=True)
         return self._project(candidates.x[order[:rank] - 1]), np.asfortranarray(factor[:rank, :rank])
 
-    def sample(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
-        """Exact up to MOST_ANCHORS points. Further points are independent given that many."""
-        posterior, outputs = self.posterior, len(self.offset)
-        rank = outputs if self.independent else len(posterior.scale_root)
+    def _row_draws(
+        self, x: np.ndarray, columns: int, rng: np.random.Generator
+    ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+        """Each block's mean and its draws from MN(0, C, I), point by point so that blocks do not matter."""
         anchors, anchor_root = self._anchors(x)
-        shared = rng.standard_normal((len(posterior.mean) + len(anchor_root), draws * rank))
-        result, mean = np.empty((draws, len(x), outputs)), np.empty((len(x), outputs))
-        # First draws from MN(0, C, I), point by point so that the blocks do not matter.
-        for block in blocks(len(x), self._run_count + len(shared) + draws * rank):
+        shared = rng.standard_normal((len(self.posterior.mean) + len(anchor_root), columns))
+        for block in blocks(len(x), self._run_count + len(shared) + columns):
             part = self._project(x[block])
             loadings = self._own_covariance(anchors, part)
             if loadings.size:
                 loadings = solve_lower(anchor_root, loadings)
-            noise = rng.standard_normal((len(part.own), draws * rank))
+            noise = rng.standard_normal((len(part.own), columns))
             noise *= np.sqrt(np.maximum(part.own - squared_norms(loadings), 0))[:, None]
             noise += np.vstack([part.trend, loadings]).T @ shared
+            yield block, part.mean, noise
+
+    def sample(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
+        """Exact up to MOST_ANCHORS points. Further points are independent given that many."""
+        posterior, outputs = self.posterior, len(self.offset)
+        rank = outputs if self.independent else len(posterior.scale_root)
+        result, mean = np.empty((draws, len(x), outputs)), np.empty((len(x), outputs))
+        for block, block_mean, noise in self._row_draws(x, draws * rank, rng):
             result[:, block, :rank] = noise.reshape(len(noise), draws, rank).swapaxes(0, 1)
-            mean[block] = part.mean
+            mean[block] = block_mean
         if self.independent:
             result *= posterior.draw_sds(draws, rng)[:, None, :]
         else:
@@ -212,6 +219,16 @@ class MatrixT(Law):
         df = np.where(df > 2, df, posterior.df)
         scale = np.sqrt(variance[:, None] * np.maximum(posterior.scale_diagonal - explained, 0) / df)
         return StudentT(y - errors, scale, df)
+
+
+def process_draws(
+    process: Process, x: np.ndarray, columns: int, rng: np.random.Generator
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """Blocks of draws from MN(0, A₀ − T′A⁻¹T, I): the process alone, as if its trend were known."""
+    zero, zeros = np.zeros((1, 1)), np.zeros((len(process.points), 1))
+    basis, known = Basis(process.kernel.form.space, ()), Posterior(zero, zero, zero, np.inf)
+    law = MatrixT(basis, known, zero[0], np.inf, False, replace(process, trend_weights=zeros, weights=zeros))
+    return ((block, noise) for block, _, noise in law._row_draws(x, columns, rng))
 
 
 def _student(mean: np.ndarray, row_variance: np.ndarray, posterior: Posterior) -> StudentT:

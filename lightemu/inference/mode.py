@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lightemu.inference.evidence import JITTER_PER_RUN, Evidence
+from lightemu.inference.evidence import JITTER_PER_RUN, KernelEvidence
 from lightemu.inference.linalg import threads_for
 from lightemu.inference.r_prior import LogPrior
 from lightemu.progress import progress_bar
@@ -18,7 +18,7 @@ FEWEST_PILOT_RUNS = 200
 PILOT_RUNS_PER_UNKNOWN = 10
 
 
-def starting_points(evidence: Evidence, log_prior: LogPrior) -> list[np.ndarray]:
+def starting_points(evidence: KernelEvidence, log_prior: LogPrior) -> list[np.ndarray]:
     count = len(evidence.form.names)
     starts = [np.log([*[total / count] * count, nugget]) for total, nugget in STARTS]
     if log_prior.typical is not None:
@@ -26,7 +26,7 @@ def starting_points(evidence: Evidence, log_prior: LogPrior) -> list[np.ndarray]
     return [log_prior.keep_inside(start[: evidence.size]) for start in starts]
 
 
-def find_mode(evidence: Evidence, log_prior: LogPrior) -> np.ndarray:
+def find_mode(evidence: KernelEvidence, log_prior: LogPrior) -> np.ndarray:
     """θ at the mode of the density of r, which has no Jacobian for the logarithm.
 
     Several starts are tried on a few hundred runs. A larger problem starts from the mode for a part
@@ -57,7 +57,7 @@ def curvature(
     return vectors * np.maximum(np.abs(values), floor) @ vectors.T
 
 
-def off_plateaus(evidence: Evidence, theta: np.ndarray) -> np.ndarray:
+def off_plateaus(evidence: KernelEvidence, theta: np.ndarray) -> np.ndarray:
     """More runs can reveal what fewer hid, but near r = 0 the slope in log r is too flat to follow."""
     count = len(evidence.form.names)
     floor = np.full(evidence.size, np.log(JITTER_PER_RUN * len(evidence.x)))
@@ -66,7 +66,7 @@ def off_plateaus(evidence: Evidence, theta: np.ndarray) -> np.ndarray:
 
 
 def climb(
-    evidence: Evidence,
+    evidence: KernelEvidence,
     log_prior: LogPrior,
     start: np.ndarray,
     tolerance: float | None = None,

@@ -1,6 +1,13 @@
 """The emulators, their predictions, and their files."""
 
 # Loading rebuilds a fit by the name of its class, so every emulator is imported with the package.
-from lightemu.models import default, gaussian_process, lightweight, principal_components, transformed
+from lightemu.models import (
+    default,
+    gaussian_process,
+    lightweight,
+    principal_components,
+    time_input,
+    transformed,
+)
 
-__all__ = ["default", "gaussian_process", "lightweight", "principal_components", "transformed"]
+__all__ = ["default", "gaussian_process", "lightweight", "principal_components", "time_input", "transformed"]
