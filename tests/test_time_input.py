@@ -203,8 +203,8 @@ def test_unseen_times_are_named_marked_and_accurate():
     assert (errors < np.minimum(3 * inside.sd, 0.05)).all(axis=None)
     assert not inside.extrapolated.any()
     assert fitted().predict(X[:5], times=[3, 11]).extrapolated.all()
-    lettered = le.TimeInputGP(TIMES).fit(X, Y.set_axis(list("abcd"), axis=1))
-    assert list(lettered.predict(NEW, times=[4, 3]).mean) == ["time=4", "c"]
+    lettered = le.TimeInputGP(TIMES).fit(X, Y.set_axis(list("pqrs"), axis=1))
+    assert list(lettered.predict(NEW, times=[4, 3]).mean) == ["time=4", "r"]
 
 
 @pytest.mark.parametrize(
