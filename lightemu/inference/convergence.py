@@ -1,6 +1,6 @@
 """Whether a trace can be trusted, by ArviZ's diagnostics."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ class Convergence:
     divergences: int
     chains: int
     draws: int
+    judged: np.ndarray | slice = field(default_factory=lambda: slice(None))  # the rows that `ok` rests on
 
     @property
     def r_hat(self) -> float:
@@ -36,11 +37,11 @@ class Convergence:
         """A short trace is held to what independent draws of that number could reach."""
         if self.draws < FEWEST_DRAWS:
             return [f"{self.draws} draws are too few to judge"]
-        total, found = self.chains * self.draws, []
-        if not self.r_hat <= max(LARGEST_R_HAT, 1 + 10 / self.draws):
-            found.append(f"R-hat is {self.r_hat:.3f} for {self.table['r_hat'].idxmax()}")
+        total, table, found = self.chains * self.draws, self.table[self.judged], []
+        if not table["r_hat"].max() <= max(LARGEST_R_HAT, 1 + 10 / self.draws):
+            found.append(f"R-hat is {table['r_hat'].max():.3f} for {table['r_hat'].idxmax()}")
         for kind in ("bulk", "tail"):
-            ess = self.table[f"ess_{kind}"]
+            ess = table[f"ess_{kind}"]
             if not ess.min() >= min(FEWEST_EFFECTIVE, total / 8):
                 found.append(f"the {kind} ESS is {ess.min():.0f} for {ess.idxmin()}")
         if self.divergences > total / 200:
@@ -80,11 +81,14 @@ def diagnose(draws: np.ndarray, names: Any) -> pd.DataFrame:
 def assess(trace: Any) -> Convergence:
     posterior = trace["posterior"]
     chains, draws = posterior.sizes["chain"], posterior.sizes["draw"]
-    columns, names = [], []
+    # Given a kernel, B and Σ are exact draws. Among hundreds of them, some would look poor by chance.
+    exact = ("B", "Sigma", "sigma") if "r" in posterior else ()
+    columns, names, judged = [], [], []
     for name, variable in posterior.data_vars.items():
         values = variable.values.reshape(chains, draws, -1)
         entries = np.unique(np.linspace(0, values.shape[2] - 1, MOST_ENTRIES).astype(int))
         columns.append(values[:, :, entries])
+        judged += [name not in exact] * len(entries)
         axes = [variable[dim].values for dim in variable.dims[2:]]
         for entry in entries:
             place = np.unravel_index(entry, variable.shape[2:])
@@ -92,4 +96,5 @@ def assess(trace: Any) -> Convergence:
             names.append(f"{name}[{labels}]" if labels else str(name))
     stats = trace.children.get("sample_stats", {})
     divergences = int(stats["diverging"].sum()) if "diverging" in stats else 0
-    return Convergence(diagnose(np.concatenate(columns, axis=2), names), divergences, chains, draws)
+    table = diagnose(np.concatenate(columns, axis=2), names)
+    return Convergence(table, divergences, chains, draws, np.array(judged))

@@ -17,7 +17,10 @@ class RPrior:
     parameters: tuple[np.ndarray, ...]  # as its random variable takes them
 
     def distribution(self) -> Any:
-        return _families()[self.family].rv_op(*self.parameters)
+        from pymc import Distribution
+
+        # A family's own `dist` takes other parameters than its random variable does.
+        return Distribution.dist.__func__(_families()[self.family], list(self.parameters))
 
 
 def _families() -> dict[str, Any]:

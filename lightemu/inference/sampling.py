@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import pymc as pm
 import pytensor
@@ -34,8 +35,17 @@ def require_room(draws: int, values_per_draw: int) -> None:
 
 @dataclass(frozen=True, eq=False)
 class _Chain:
+    model: pm.Model  # travels with the step, whose variables must stay the model's own
     step: Any  # as the warm-up left it
     start: dict[str, np.ndarray] | None  # by variable name, untransformed
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # joblib's own pickler fails on the methods that PyMC binds to a model's variables.
+        return _unpickle_chain, (cloudpickle.dumps((self.model, self.step, self.start)),)
+
+
+def _unpickle_chain(content: bytes) -> _Chain:
+    return _Chain(*cloudpickle.loads(content))
 
 
 def run_chains(
@@ -59,14 +69,14 @@ def run_chains(
     def advance(states: list[_Chain], count: int, tune: int) -> tuple[xr.DataTree, list[_Chain]]:
         seeds = rng.integers(2**63, size=chains).tolist()
         tasks = [
-            (model, state, count, tune, seed, matrix_size, f"Chain {number + 1} of {chains}")
+            (state, count, tune, seed, matrix_size, f"Chain {number + 1} of {chains}")
             for number, (state, seed) in enumerate(zip(states, seeds, strict=True))
         ]
         traces, moved = zip(*run_tasks(_advance, tasks), strict=True)
         return join(traces, "chain"), list(moved)
 
     whole, states = advance(
-        [_Chain(step, starts[chain] if starts else None) for chain in range(chains)], draws, tune
+        [_Chain(model, step, starts[chain] if starts else None) for chain in range(chains)], draws, tune
     )
     trace, thinning = whole, 1
     while not independent and draws >= FEWEST_DRAWS and thinning < LONGEST and not assess(trace).ok:
@@ -78,9 +88,9 @@ def run_chains(
 
 
 def _advance(
-    model: pm.Model, chain: _Chain, draws: int, tune: int, seed: int, matrix_size: int, label: str
+    chain: _Chain, draws: int, tune: int, seed: int, matrix_size: int, label: str
 ) -> tuple[xr.DataTree, _Chain]:
-    step = copy.copy(chain.step)
+    model, step = chain.model, copy.copy(chain.step)
     # Our steps do their work outside the graph, so compiling it would only cost seconds.
     with (
         _TURN,

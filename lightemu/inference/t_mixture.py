@@ -1,13 +1,12 @@
 """Mixtures of Student's t, value by value.
 
 Quantiles and scores need the cdf of every component many times over, so it is read from a table:
-cubic Hermite pieces in 1/(1 + |t|/SQUEEZE), which are good to about 1e-12 in probability.
+cubic Hermite pieces in 1/(1 + |t|/SQUEEZE), which are good to about 1e-10 in probability.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import pairwise
 
 import numpy as np
 from scipy import special
@@ -17,18 +16,27 @@ from lightemu.inference.marginals import Marginals, StudentT, t_logpdf
 
 PIECES = 2048
 SQUEEZE = 4.0
-NODES, NODE_WEIGHTS = np.polynomial.legendre.leggauss(16)
+FAR_PIECES = 32  # beyond these the tail is a power of t, which a cubic follows poorly
+FAR = SQUEEZE * (PIECES / FAR_PIECES - 1)
+# Lobatto's four-point rule and its seven-point Kronrod extension. Both use the ends, so no jump goes unseen.
+NODES = np.array([-1, -np.sqrt(2 / 3), -np.sqrt(0.2), 0, np.sqrt(0.2), np.sqrt(2 / 3), 1])
+COARSE_WEIGHTS = np.array([1, 0, 5, 0, 5, 0, 1]) / 6
+FINE_WEIGHTS = np.array([77, 432, 625, 672, 625, 432, 77]) / 1470
+SCORE_TOLERANCE = 2e-6  # of the coarse rule, as a share of the mixture's width
+MOST_PANELS = 128
 
 
 @lru_cache(maxsize=512)
 def _tail_table(df: float) -> np.ndarray:
-    """The cubic coefficients of P(T > t) on each piece, from t = ∞ down to t = 0."""
+    """The cubic coefficients of P(T > t) on each piece, from t = ∞ down to t = 0. Row 0 holds df."""
     squeezed = np.arange(1, PIECES + 1) / PIECES
     t = SQUEEZE * (1 / squeezed - 1)
     value = np.r_[0, special.stdtr(df, -t)]
     slope = np.r_[0, np.exp(t_logpdf(t, df)) * SQUEEZE / squeezed**2 / PIECES]
     rise, left, right = np.diff(value), slope[:-1], slope[1:]
-    return np.column_stack([value[:-1], left, 3 * rise - 2 * left - right, left + right - 2 * rise])
+    table = np.column_stack([value[:-1], left, 3 * rise - 2 * left - right, left + right - 2 * rise])
+    table[0] = df
+    return table
 
 
 @compiled
@@ -43,6 +51,8 @@ def _cdf_and_density(
     cdf = density = 0.0
     for j in range(len(weights)):
         error = y - location[j]
+        if np.isnan(error):
+            return np.nan, np.nan
         if scale[j] == 0:
             cdf += weights[j] * (error >= 0)
             continue
@@ -52,6 +62,12 @@ def _cdf_and_density(
             return np.nan, np.nan
         piece = min(int(squeezed * PIECES), PIECES - 1)
         u, kind = squeezed * PIECES - piece, kinds[j]
+        if piece < FAR_PIECES:
+            df = tables[kind, 0, 0]
+            tail = tables[kind, FAR_PIECES, 0] * (FAR * scale[j] / abs(error)) ** df
+            cdf += weights[j] * (tail if error < 0 else 1 - tail)
+            density += weights[j] * tail * df / abs(error)
+            continue
         a, b, c, d = (
             tables[kind, piece, 0],
             tables[kind, piece, 1],
@@ -73,10 +89,55 @@ def _cdfs(
     weights: np.ndarray,
     tables: np.ndarray,
 ) -> np.ndarray:
-    out = np.empty_like(y)
+    out = np.empty(len(y))
     for i in range(len(y)):
-        for node in range(y.shape[1]):
-            out[i, node] = _cdf_and_density(y[i, node], location[i], scale[i], kinds[i], weights, tables)[0]
+        out[i] = _cdf_and_density(y[i], location[i], scale[i], kinds[i], weights, tables)[0]
+    return out
+
+
+@compiled
+def _scores(
+    y: np.ndarray,
+    location: np.ndarray,
+    scale: np.ndarray,
+    kinds: np.ndarray,
+    weights: np.ndarray,
+    tables: np.ndarray,
+) -> np.ndarray:
+    """∫(F − 𝟙[· ≥ y])² by adaptive quadrature in u, where the value is centre + width·sinh(u)."""
+    out, waiting = np.empty(len(y)), np.empty((MOST_PANELS, 2))
+    for i in range(len(y)):
+        # Centred on the heaviest component, since the mean may lie in a gap between them.
+        centre, width, far = location[i, np.argmax(weights)], 0.0, 0.0
+        for j in range(len(weights)):
+            gap = abs(location[i, j] - centre)
+            width += weights[j] * min(1.0, weights[j] * len(weights)) * (gap + scale[i, j])
+            far = max(far, gap + 200 * scale[i, j])
+        # Beyond `far`, F is 0 or 1 for all the score can tell.
+        offset = y[i] - centre
+        out[i] = abs(offset) - min(abs(offset), far)
+        if not (width > 0 and np.isfinite(out[i])):
+            continue
+        moved = location[i] - centre
+        split, reach = np.arcsinh(max(-far, min(offset, far)) / width), np.arcsinh(far / width)
+        ends = (-reach, min(split, 0.0), max(split, 0.0), reach)
+        for panel in range(3):
+            waiting[panel, 0], waiting[panel, 1] = ends[panel], ends[panel + 1]
+        count = 3
+        while count:
+            count -= 1
+            start, stop = waiting[count, 0], waiting[count, 1]
+            middle, half, coarse, fine = (start + stop) / 2, (stop - start) / 2, 0.0, 0.0
+            for node in range(len(NODES)):
+                u = middle + half * NODES[node]
+                cdf = _cdf_and_density(width * np.sinh(u), moved, scale[i], kinds[i], weights, tables)[0]
+                height = (cdf - (start >= split)) ** 2 * np.cosh(u) * half
+                coarse, fine = coarse + COARSE_WEIGHTS[node] * height, fine + FINE_WEIGHTS[node] * height
+            if (half > 1.5 or abs(fine - coarse) > SCORE_TOLERANCE) and half > 1e-12:
+                waiting[count, 1], waiting[count + 1, 0], waiting[count + 1, 1] = middle, middle, stop
+                count += 2
+            else:
+                out[i] += width * fine
     return out
 
 
@@ -99,6 +160,7 @@ def _quantiles(
             low, high, y = min(low, own), max(high, own), y + weights[j] * own
         if low == high:
             y = low
+        rounding = 1e-15 * (abs(low) + abs(high))
         for _ in range(200 if low < high else 0):
             cdf, density = _cdf_and_density(y, location[i], scale[i], kinds[i], weights, tables)
             low, high = (y, high) if cdf < probability else (low, y)
@@ -110,6 +172,10 @@ def _quantiles(
                 y = (low + high) / 2
             if y == previous:
                 break
+        # Bisection only comes close to a point mass, and a coefficient of zero should read as zero.
+        for j in range(len(weights)):
+            if scale[i, j] == 0 and abs(y - location[i, j]) <= rounding:
+                y = location[i, j]
         out[i] = y
     return out
 
@@ -154,13 +220,14 @@ class TMixture(Marginals):
     def _flat(self, array: np.ndarray) -> np.ndarray:
         return array.reshape(-1, array.shape[-1])
 
-    def _cdfs(self, y: np.ndarray) -> np.ndarray:
+    def _at(self, loop: Callable[..., np.ndarray], y: np.ndarray) -> np.ndarray:
         _, tables, kinds = self._tabulated
-        flat = map(self._flat, (np.array(y, order="C"), self.location, self.scale))
-        return _cdfs(*flat, kinds, self.weights, tables).reshape(y.shape)
+        values = np.array(np.broadcast_to(y, self.location.shape[:-1]), dtype=float, order="C")
+        location, scale = self._flat(self.location), self._flat(self.scale)
+        return loop(values.ravel(), location, scale, kinds, self.weights, tables).reshape(values.shape)
 
     def cdf(self, y: np.ndarray) -> np.ndarray:
-        return np.minimum(self._cdfs(y[..., None])[..., 0], 1)
+        return np.minimum(self._at(_cdfs, y), 1)
 
     def quantile(self, probability: float) -> np.ndarray:
         dfs, tables, kinds = self._tabulated
@@ -175,15 +242,4 @@ class TMixture(Marginals):
         return special.logsumexp(densities + np.log(self.weights), axis=-1)
 
     def crps(self, y: np.ndarray) -> np.ndarray:
-        """∫(F − 𝟙[· ≥ y])², by Gauss's rule on each side of y, with nodes that thin out in the tails."""
-        centre, width = self.mean[..., None], self.sd[..., None] / 2
-        with np.errstate(invalid="ignore", divide="ignore"):
-            split = np.arcsinh((y[..., None] - centre) / width)
-            reach = np.maximum(4.5, np.abs(split))
-            ends = [-reach, np.minimum(split, 0), np.maximum(split, 0), reach]
-            total = np.zeros(y.shape)
-            for start, stop in pairwise(ends):
-                nodes = (start + stop) / 2 + (stop - start) / 2 * NODES
-                misfit = self._cdfs(centre + width * np.sinh(nodes)) - (nodes > split)
-                total += (misfit**2 * np.cosh(nodes) * width * (stop - start) / 2) @ NODE_WEIGHTS
-        return np.where(self.sd == 0, np.abs(y - self.mean), total)
+        return self._at(_scores, y)

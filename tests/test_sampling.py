@@ -1,0 +1,154 @@
+import logging
+import warnings
+
+import joblib
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+import textbook
+import xarray as xr
+from numpy.testing import assert_allclose, assert_array_equal
+
+import lightemu as le
+from lightemu.inference import hmc
+from lightemu.inference.convergence import assess
+from lightemu.inference.sampling import run_chains
+
+X, Y = textbook.problem(30)
+LINE = pd.DataFrame({"x": np.linspace(0, 1, 10)})
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return le.GaussianProcess(nugget=1e-3).fit(LINE, np.sin(6 * LINE.x).rename("y"))
+
+
+@pytest.fixture(scope="module")
+def trace(fit):
+    return fit.sample(40, chains=2, seed=0).trace
+
+
+def draws_of(trace):
+    return trace["posterior"].to_dataset()
+
+
+def test_a_seed_fixes_the_trace_and_leaves_the_global_state_alone(fit, trace):
+    before = np.random.get_state()  # noqa: NPY002
+    xr.testing.assert_equal(draws_of(fit.sample(40, chains=2, seed=0).trace), draws_of(trace))
+    np.testing.assert_equal(np.random.get_state(), before)  # noqa: NPY002
+    r, other = trace["posterior"]["r"].values, fit.sample(40, chains=1, seed=1).trace["posterior"]["r"].values
+    assert not np.isin(r[0], [r[1], other[0]]).any()
+
+
+@pytest.mark.parametrize("backend", ["threading", "loky"])
+def test_parallel_chains_give_the_serial_trace(fit, trace, backend):
+    with joblib.parallel_config(backend, n_jobs=2):
+        xr.testing.assert_equal(draws_of(fit.sample(40, chains=2, seed=0).trace), draws_of(trace))
+
+
+def test_parallel_chains_continue_as_serial_ones_do():
+    def two_peaks(z):
+        return -((abs(z[0]) - 30) ** 2) / 2, 30 * np.sign(z) - z
+
+    with pm.Model() as model:
+        step = le.KernelStep([pm.Flat("a")], two_peaks, np.eye(1))
+    starts, traces = [{"a": np.array(-30.0)}, {"a": np.array(30.0)}], []
+    for jobs in (1, 2):
+        with joblib.parallel_config(n_jobs=jobs):
+            traces.append(run_chains(model, step, 20, 2, np.random.default_rng(0), 40, starts))
+    assert traces[1]["posterior"].attrs["thinning"] == 8
+    xr.testing.assert_equal(*map(draws_of, traces))
+
+
+def hold_back(monkeypatch, share):
+    """Reject this share of the moves, which leaves the posterior as it is but slows the chain."""
+
+    def transition(state, log_density, root, step_size, rng):
+        if rng.random() < share:
+            return hmc.Transition(state, hmc.TARGET_ACCEPTANCE, False, 0)
+        return hmc.transition(state, log_density, root, step_size, rng)
+
+    monkeypatch.setattr("lightemu.inference.kernel_step.transition", transition)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_poor_chain_runs_longer_without_a_warning(fit, monkeypatch):
+    hold_back(monkeypatch, 0.9)
+    full = fit.sample(200, chains=2, seed=0)
+    assert full.convergence.ok
+    assert full.trace["posterior"].attrs["thinning"] > 1
+    assert full.trace["posterior"].sizes["draw"] == full.trace["sample_stats"].sizes["draw"] == 200
+
+
+def test_a_stuck_chain_warns_once_at_the_limit(fit, monkeypatch):
+    hold_back(monkeypatch, 1)
+    with pytest.warns(le.DataWarning, match="8 times as long") as caught:
+        full = fit.sample(40, chains=2, seed=0)
+    assert len(caught) == 1
+    assert "Not converged" in repr(full)
+
+
+def test_diagnostics_equal_arvizs(trace):
+    import arviz as az
+
+    table = assess(trace).table
+    expected = az.summary(trace, kind="diagnostics", round_to="none").loc[table.index]
+    assert_allclose(table[["r_hat", "ess_bulk"]], expected[["r_hat", "ess_bulk"]])
+
+
+def test_the_step_samples_a_users_model():
+    covariance = np.array([[4.0, 1.8], [1.8, 1.0]])
+    precision = np.linalg.inv(covariance)
+    with pm.Model():
+        variables = [pm.Flat("a"), pm.Flat("b", shape=1)]
+        step = le.KernelStep(variables, lambda z: (-z @ precision @ z / 2, -precision @ z), np.eye(2))
+        options = {"quiet": True, "compute_convergence_checks": False}
+        drawn = pm.sample(2000, chains=2, cores=1, step=step, random_seed=0, **options)["posterior"]
+    assert_allclose(np.cov(drawn["a"].values.ravel(), drawn["b"].values.ravel()), covariance, rtol=0.1)
+
+
+def many_outputs():
+    inputs, times = textbook.problem(60)[0][["x1", "x2"]], np.linspace(0, 1, 200)
+    return inputs, pd.DataFrame(np.sin(np.outer(inputs.x1, 1 + 4 * times) + np.outer(inputs.x2, times)))
+
+
+def few_runs():
+    inputs = pd.DataFrame(np.random.default_rng(0).random((12, 8))).add_prefix("x")
+    return inputs, (np.sin(3 * inputs.x0) + inputs.x1 * inputs.x2 + 0.2 * inputs.sum(axis=1)).to_frame("y")
+
+
+HARD = {
+    "interpolating": ({"nugget": 0}, X, Y),
+    "interpolating a very smooth function": (
+        {"nugget": 0, "kernel": "gaussian"},
+        LINE,
+        np.exp(LINE.x).values,
+    ),
+    "constant, collinear and exact outputs": (
+        {"trend": "linear"},
+        X,
+        Y.assign(constant=0.1, total=Y.sum(axis=1), exact=2 * X.x1),
+    ),
+    "200 outputs from 60 runs": ({}, *many_outputs()),
+    "12 runs with 8 inputs": ({}, *few_runs()),
+}
+
+
+@pytest.mark.parametrize("case", HARD)
+def test_hard_cases_converge_quietly(case, capfd, caplog):
+    options, inputs, outputs = HARD[case]
+    with warnings.catch_warnings(action="error"), caplog.at_level(logging.INFO):
+        full = le.GaussianProcess(**options).fit(inputs, outputs).sample(150, chains=2, seed=0)
+        prediction = full.predict(inputs[:3])
+        assert np.isfinite(prediction.to_frame().astype(float)).all().all()
+    assert full.convergence.ok
+    assert all(np.isfinite(variable).all() for variable in draws_of(full.trace).values())
+    assert (*capfd.readouterr(), caplog.text) == ("", "", "")
+    if "nugget" in options:
+        assert_allclose(prediction.mean, np.reshape(outputs[:3], (3, -1)), atol=1e-4)
+    if "constant" in full.outputs:
+        drawn = prediction.sample(20, seed=0)
+        assert_array_equal(drawn[..., 3], 0.1)
+        assert_allclose(drawn[..., :3].sum(axis=2), drawn[..., 4], atol=1e-6)
+        assert_allclose(drawn[..., 5] - 2 * X.x1[:3].to_numpy(), 0, atol=1e-6)
