@@ -47,17 +47,20 @@ def test_parallel_chains_give_the_serial_trace(fit, trace, backend):
         xr.testing.assert_equal(draws_of(fit.sample(40, chains=2, seed=0).trace), draws_of(trace))
 
 
-def test_parallel_chains_continue_as_serial_ones_do():
+def test_extended_chains_weigh_two_peaks_rightly_in_series_and_in_parallel():
     def two_peaks(z):
-        return -((abs(z[0]) - 30) ** 2) / 2, 30 * np.sign(z) - z
+        centre, sd, weight = (30, 1.0, 0.75) if z[0] > 0 else (-30, 2.0, 0.25)
+        return np.log(weight / sd) - ((z[0] - centre) / sd) ** 2 / 2, (centre - z) / sd**2
 
     with pm.Model() as model:
         step = le.KernelStep([pm.Flat("a")], two_peaks, np.eye(1))
     starts, traces = [{"a": np.array(-30.0)}, {"a": np.array(30.0)}], []
     for jobs in (1, 2):
         with joblib.parallel_config(n_jobs=jobs):
-            traces.append(run_chains(model, step, 20, 2, np.random.default_rng(0), 40, starts))
-    assert traces[1]["posterior"].attrs["thinning"] == 8
+            traces.append(run_chains(model, step, 500, 2, np.random.default_rng(0), 100, starts))
+    jumping = traces[1]["posterior"]["a"].values[:, 250:]
+    assert_allclose((jumping > 0).mean(axis=1), 0.75, atol=0.08)
+    assert jumping[jumping < 0].std() == pytest.approx(2, rel=0.15)
     xr.testing.assert_equal(*map(draws_of, traces))
 
 
@@ -70,6 +73,7 @@ def hold_back(monkeypatch, share):
         return hmc.transition(state, log_density, root, step_size, rng)
 
     monkeypatch.setattr("lightemu.inference.kernel_step.transition", transition)
+    monkeypatch.delattr(le.KernelStep, "pool")
 
 
 @pytest.mark.filterwarnings("error")
@@ -106,6 +110,13 @@ def test_the_step_samples_a_users_model():
         options = {"quiet": True, "compute_convergence_checks": False}
         drawn = pm.sample(2000, chains=2, cores=1, step=step, random_seed=0, **options)["posterior"]
     assert_allclose(np.cov(drawn["a"].values.ravel(), drawn["b"].values.ravel()), covariance, rtol=0.1)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_demos_posterior_with_two_peaks_converges():
+    relief = le.simulators.relief
+    inputs = le.latin_hypercube(relief.space, 64, seed=0)
+    assert le.GaussianProcess().fit(inputs, relief(inputs)).sample(400, chains=2, seed=0).convergence.ok
 
 
 def many_outputs():

@@ -8,6 +8,7 @@ import pymc as pm
 from pymc.step_methods.compound import BlockedStep
 
 from lightemu.inference.hmc import LogDensity, State, Tuner, transition
+from lightemu.inference.jumps import Jumps
 
 type Point = dict[str, np.ndarray]
 
@@ -44,6 +45,8 @@ class KernelStep(BlockedStep):
         self.log_density = log_density
         self.tuner = self._untuned = Tuner(np.linalg.cholesky(covariance), 0.4, 0)
         self.tune = False
+        self.jumps: Jumps | None = None
+        self._visited: list[np.ndarray] = []
         self.setup_chain(np.random.default_rng(rng), 0, 0)
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
@@ -51,6 +54,16 @@ class KernelStep(BlockedStep):
         super().setup_chain(rng, tune, draws)
         if tune:
             self.tuner = Tuner(self._untuned.root, self._untuned.step_size, tune)
+        # Always a new list, since the copies of a step that serve other chains would share the old one.
+        self._visited = [] if tune else self._visited.copy()
+
+    @staticmethod
+    def pool(steps: Sequence["KernelStep"], rng: np.random.Generator) -> None:
+        """From now on, let each chain jump to wherever any of them has been."""
+        visited = np.array([position for step in steps for position in step._visited])
+        jumps = Jumps.fitted_to(visited, steps[0].tuner.root, rng)
+        for step in steps:
+            step.jumps = jumps
 
     def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
         values = [point[variable.name] for variable in self.vars]
@@ -58,6 +71,8 @@ class KernelStep(BlockedStep):
         state = getattr(self, "_state", None)
         if state is None or not np.array_equal(state.position, position):
             state = State(position, *self.log_density(position))
+        if self.jumps is not None:
+            state = self.jumps.move(state, self.log_density, self.rng)
         move = transition(state, self.log_density, self.tuner.root, self.tuner.step_size, self.rng)
         self._state = move.state
         stats = {
@@ -69,6 +84,8 @@ class KernelStep(BlockedStep):
         }
         if self.tune:
             self.tuner.learn(move)
+        else:
+            self._visited.append(move.state.position)
         drawn, start = {}, 0
         for variable, value in zip(self.vars, values, strict=True):
             drawn[variable.name] = move.state.position[start : start + value.size].reshape(value.shape)

@@ -63,6 +63,7 @@ def run_chains(
 
     Unless the step's draws are `independent`, chains that have not converged are doubled in length
     and thinned, up to LONGEST times. The posterior's attribute `thinning` says how far that went.
+    A step with a `pool` method is shown every chain's step before each doubling.
     `matrix_size` is the order of the step's largest matrix, which decides on BLAS threads.
     """
 
@@ -80,6 +81,9 @@ def run_chains(
     )
     trace, thinning = whole, 1
     while not independent and draws >= FEWEST_DRAWS and thinning < LONGEST and not assess(trace).ok:
+        if hasattr(step, "pool"):
+            with threads_for(0):
+                step.pool([state.step for state in states], rng)
         more, states = advance(states, draws * thinning, 0)
         whole, thinning = join([whole, more], "draw"), 2 * thinning
         trace = _thin(whole, thinning)
