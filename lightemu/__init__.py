@@ -23,6 +23,8 @@ _HOMES = {
     "TimeInputGP": "models.time_input",
     "PrincipalComponentGP": "models.principal_components",
     "fit": "models.default",
+    "AveragedPolynomial": "models.averaged",
+    "select_terms": "models.selection",
     "load": "models.storage",
     "validate": "analysis.validation",
     "cross_validate": "analysis.cross_validation",

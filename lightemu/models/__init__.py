@@ -2,6 +2,7 @@
 
 # Loading rebuilds a fit by the name of its class, so every emulator is imported with the package.
 from lightemu.models import (
+    averaged,
     default,
     gaussian_process,
     lightweight,
@@ -10,4 +11,12 @@ from lightemu.models import (
     transformed,
 )
 
-__all__ = ["default", "gaussian_process", "lightweight", "principal_components", "time_input", "transformed"]
+__all__ = [
+    "averaged",
+    "default",
+    "gaussian_process",
+    "lightweight",
+    "principal_components",
+    "time_input",
+    "transformed",
+]

@@ -1,0 +1,88 @@
+"""The search for a polynomial with independent Gaussian errors, by enumeration or by MC³."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lightemu.errors import warn
+from lightemu.inference.enumeration import enumerate_models
+from lightemu.inference.linalg import threads_for
+from lightemu.inference.mc3 import run_mc3
+from lightemu.inference.model_posterior import ModelPosterior, judge_search
+from lightemu.inference.model_space import ModelSpace
+from lightemu.inference.projection import Regression, output_directions, score
+from lightemu.inputs.runs import Runs
+from lightemu.inputs.terms import Terms
+from lightemu.models.candidates import SearchSettings, aliased_terms, candidate_models, term_names
+from lightemu.models.trend import FEWEST_DF
+
+DEFAULT_DIRECTIONS = 8
+RUNS_PER_DIRECTION = 5
+SMALL_SPACE, QUICK_SMALL_SPACE = 2**17, 2**12
+QUICK_DRAWS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class RegressionSearch:
+    models: ModelSpace
+    posterior: ModelPosterior
+    directions: int
+
+
+def search_regression(
+    runs: Runs, terms: Terms, settings: SearchSettings, rng: np.random.Generator, quick: bool = False
+) -> RegressionSearch:
+    """A `quick` search is one short chain that nothing checks."""
+    most = settings.directions or min(DEFAULT_DIRECTIONS, max(1, (len(runs) - 1) // RUNS_PER_DIRECTION))
+    with threads_for(min(runs.y.shape)):
+        directions = output_directions(runs, most, centred=settings.g != "paper")
+        count = directions.shape[1]
+        models = candidate_models(runs, terms, settings, FEWEST_DF + max(0, count - 1))
+        regression = Regression.of(models, runs.x, directions, settings.g)
+    if settings.enumerates(models, QUICK_SMALL_SPACE if quick else SMALL_SPACE):
+        posterior = enumerate_models(models, regression)
+    elif quick:
+        iterations = settings.iterations or min(1000 + 20 * len(models), 20_000)
+        posterior = run_mc3(models, regression, iterations, 1, rng, most_draws=QUICK_DRAWS)
+    else:
+        posterior = _checked_mc3(models, regression, settings, rng)
+    if settings.g == "paper":  # Only its intercept is shrunk too, and so has a score of its own.
+        intercept = score(*regression.at_intercept())
+        posterior = replace(posterior, log_bayes_factor=posterior.log_bayes_factor - intercept)
+    return RegressionSearch(models, posterior, count)
+
+
+def _planned_iterations(models: ModelSpace) -> int:
+    return int(np.clip(500 * len(models), 20_000, 100_000))
+
+
+def _checked_mc3(
+    models: ModelSpace, regression: Regression, settings: SearchSettings, rng: np.random.Generator
+) -> ModelPosterior:
+    names = term_names(models.basis.terms, models.basis.space)
+    good_enough = None if settings.iterations else lambda draws: judge_search(draws, names).ok
+    iterations = settings.iterations or _planned_iterations(models)
+    posterior = run_mc3(models, regression, iterations, settings.chains, rng, good_enough)
+    if good_enough is None or posterior.iterations > iterations:
+        warn_unless_converged(posterior, names)
+    return posterior
+
+
+def warn_unless_converged(posterior: ModelPosterior, names: tuple[str, ...]) -> None:
+    if posterior.draws and (problems := judge_search(posterior.draws, names).problems):
+        warn(
+            f"The search has not converged in {posterior.iterations:,} iterations of each chain: "
+            f"{'; '.join(problems)}. Ask for more iterations, or give fewer candidate terms."
+        )
+
+
+def prior_over_models(runs: Runs, models: ModelSpace, exact: bool, seed: int) -> ModelPosterior:
+    """The same search with the likelihood switched off."""
+    if aliased_terms(runs, models):
+        regression = Regression.of(models, runs.x, np.empty((len(runs), 0)), "n")
+    else:
+        regression = Regression.without_data(models)
+    if exact:
+        return enumerate_models(models, regression)
+    iterations = _planned_iterations(models) * (1 if regression.columns.size else 5)
+    return run_mc3(models, regression, iterations, 4, np.random.default_rng(seed))

@@ -1,0 +1,94 @@
+"""Term selection. An emulator joins by registering its own search with `search_terms`."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import singledispatch
+
+import numpy as np
+
+from lightemu.errors import InputError, listing, warn
+from lightemu.inputs.columns import Table
+from lightemu.inputs.runs import Runs, prepare_runs
+from lightemu.inputs.seeds import Seed, as_generator
+from lightemu.inputs.space import Space
+from lightemu.models.averaged import AveragedPolynomial
+from lightemu.models.base import Emulator, Fit
+from lightemu.models.candidates import DEFAULT_MODEL_PRIOR, SearchSettings
+from lightemu.models.lightweight import Lightweight
+from lightemu.models.regression_search import search_regression
+from lightemu.models.term_search import TermSearch
+
+
+def select_terms(
+    emulator: Emulator,
+    X: Table,
+    Y: Table,
+    *,
+    space: Space | None = None,
+    g: str | float = "hyper-g/n",
+    model_prior: str = DEFAULT_MODEL_PRIOR,
+    method: str | None = None,
+    force: Sequence[str] = (),
+    iterations: int | None = None,
+    chains: int = 4,
+    directions: int | None = None,
+    seed: Seed = None,
+) -> TermSearch:
+    """The posterior over the polynomials that can be made from the emulator's terms.
+
+    `g` is "hyper-g/n", "n", "hyper-g", "empirical-bayes", "paper" or a number.
+    `model_prior` is "beta-binomial", "sparse" or "uniform".
+    `method` is "enumerate" or "mc3"; by default small spaces are enumerated.
+    `force` names terms that every model holds, with their parents.
+    `iterations` are kept from each chain; by default poor chains run longer.
+    `directions` caps how many leading directions of the outputs are scored.
+    """
+    settings = SearchSettings(
+        g=g,
+        model_prior=model_prior,
+        method=method,
+        force=force,
+        iterations=iterations,
+        chains=chains,
+        directions=directions,
+    )
+    search = search_terms(emulator, prepare_runs(X, Y, space), settings, as_generator(seed))
+    if search.aliased:
+        warn(
+            f"Term {listing(search.aliased)} is aliased: these runs cannot tell it from earlier terms. "
+            "Models that hold such a term with those it follows from are left out."
+        )
+    return search
+
+
+@singledispatch
+def search_terms(
+    emulator: object, runs: Runs, settings: SearchSettings, rng: np.random.Generator
+) -> TermSearch:
+    raise InputError(
+        f"Terms cannot be selected for a {type(emulator).__name__}. Give Lightweight('quadratic'), "
+        "and pass the result's terms on to any emulator with a trend."
+    )
+
+
+@search_terms.register
+def _search_lightweight(
+    emulator: Lightweight, runs: Runs, settings: SearchSettings, rng: np.random.Generator
+) -> TermSearch:
+    found = search_regression(emulator.modelled(runs), emulator.terms, settings, rng)
+    outputs, notes = runs.varying.sum(), []
+    if found.directions < outputs:
+        notes.append(f"Scored on the {found.directions} leading direction(s) of {outputs} outputs")
+    seed = int(rng.integers(2**63))
+    return TermSearch(emulator, runs, settings, found.models, found.posterior, seed, _average, tuple(notes))
+
+
+def _average(search: TermSearch, components: int) -> Fit:
+    emulator = search.emulator
+    averaged = AveragedPolynomial(
+        emulator.terms, components=components, transform=emulator.transform, **asdict(search.settings)
+    )
+    latent = averaged.from_posterior(
+        emulator.modelled(search.runs), search.models, search.posterior, search.seed
+    )
+    return averaged.wrap(search.runs, latent)

@@ -1,0 +1,164 @@
+"""What `select_terms` returns, for any emulator."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from html import escape
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lightemu.errors import InputError, listing, require_count
+from lightemu.inference.convergence import Convergence
+from lightemu.inference.model_posterior import Draws, ModelPosterior, as_trace, judge_search
+from lightemu.inference.model_space import ModelSpace
+from lightemu.inputs.runs import Runs
+from lightemu.models.base import Fit
+from lightemu.models.candidates import SearchSettings, aliased_terms, term_names
+from lightemu.models.regression_search import prior_over_models
+
+MOST_COMPONENTS = 200
+MOST_SHOWN_TERMS = 25
+
+
+def inclusion_table(
+    runs: Runs, models: ModelSpace, inclusion: np.ndarray, error: np.ndarray, exact: bool, seed: int
+) -> pd.DataFrame:
+    prior = prior_over_models(runs, models, exact, seed)
+    columns = {"prior": prior.inclusion, "posterior": inclusion}
+    errors = {"prior_mcse": prior.inclusion_error, "posterior_mcse": error}
+    return pd.DataFrame(columns | errors, pd.Index(term_names(models.basis.terms, runs.space), name="term"))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TermSearch:
+    """The posterior over polynomials."""
+
+    emulator: Any  # a dataclass with the field `terms`
+    runs: Runs  # before any transform
+    settings: SearchSettings
+    models: ModelSpace
+    posterior: ModelPosterior
+    seed: int  # for what is drawn later, so that asking twice gives one answer
+    averager: Callable[["TermSearch", int], Fit]
+    notes: tuple[str, ...] = ()
+
+    @property
+    def method(self) -> str:
+        return "mc3" if self.posterior.draws else "enumerate"
+
+    @property
+    def model_count(self) -> int | None:
+        """How many models obey marginality and hold the forced terms; None if too many to count."""
+        return self.models.count
+
+    @cached_property
+    def candidates(self) -> tuple[str, ...]:
+        return term_names(self.models.basis.terms, self.runs.space)
+
+    @cached_property
+    def aliased(self) -> tuple[str, ...]:
+        """Terms that follow from earlier ones. No model holds such a term with those it follows from."""
+        return aliased_terms(self.runs, self.models)
+
+    @cached_property
+    def terms(self) -> tuple[str, ...]:
+        """The terms of the most probable model, ready for `Lightweight` or `GaussianProcess(trend=)`."""
+        return self.top_models(1)["terms"].iloc[0]
+
+    @property
+    def inclusion(self) -> pd.DataFrame:
+        """Each term's prior and posterior probability, with their Monte Carlo standard errors."""
+        return self._inclusion.copy()
+
+    @cached_property
+    def _inclusion(self) -> pd.DataFrame:
+        found = self.posterior
+        return inclusion_table(
+            self.runs, self.models, found.inclusion, found.inclusion_error, not found.draws, self.seed
+        )
+
+    def top_models(self, count: int = 5) -> pd.DataFrame:
+        """Ranked exactly. After MC³, `probability` is a model's share of the draws, which may be zero."""
+        require_count("count", count)
+        found, names = self.posterior, np.array(self.candidates, dtype=object)
+        ranked = found.ranked(count)
+        columns = {
+            "probability": found.probability[ranked],
+            "log_bayes_factor": found.log_bayes_factor[ranked],
+            "terms": [tuple(names[included]) for included in found.included(ranked)],
+        }
+        return pd.DataFrame(columns, pd.RangeIndex(1, len(ranked) + 1, name="rank"))
+
+    @property
+    def _draws(self) -> Draws:
+        if self.posterior.draws is None:
+            raise InputError("Every model was scored exactly, so there are no chains. Use method='mc3'.")
+        return self.posterior.draws
+
+    @cached_property
+    def trace(self) -> Any:
+        """An ArviZ DataTree of `included` and `size`; None after enumeration."""
+        return self.posterior.draws and as_trace(self._draws, self.candidates)
+
+    @cached_property
+    def convergence(self) -> Convergence:
+        return judge_search(self._draws, self.candidates)
+
+    def best(self) -> Fit:
+        """The emulator with the terms of the most probable model."""
+        return replace(self.emulator, terms=self.terms).fit_prepared(
+            self.runs, np.random.default_rng(self.seed)
+        )
+
+    def average(self, components: int = MOST_COMPONENTS) -> Fit:
+        """The mixture of the models by their probabilities, through an unbiased choice of `components`."""
+        require_count("components", components)
+        return self.averager(self, components)
+
+    def _heading(self) -> list[str]:
+        found, settings = self.posterior, self.settings
+        if found.draws:
+            work = f"MC³, {found.iterations:,} iterations a chain; {self.convergence!r}"
+        else:
+            work = f"{len(found.packed):,} model(s) scored exactly"
+        return [
+            f"Search over {len(self.models)} term(s) on {len(self.runs)} runs: "
+            f"g = {settings.g}, {settings.model_prior} model prior",
+            work,
+            *self.notes,
+            *([f"Aliased with earlier terms: {listing(self.aliased)}"] if self.aliased else []),
+        ]
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        title, inclusion, top = "Inclusion probabilities", self.inclusion, self.top_models(3)
+        if len(inclusion) > MOST_SHOWN_TERMS:
+            title += f" of the {MOST_SHOWN_TERMS} most probable terms"
+            inclusion = inclusion.nlargest(MOST_SHOWN_TERMS, "posterior")
+        if not self.posterior.draws:
+            inclusion = inclusion[["prior", "posterior"]]
+        # Rivals differ by a few terms among many, so only the differences are listed.
+        first = top.pop("terms").to_list()
+        top["size"] = [len(terms) for terms in first]
+        top["against the best"] = [
+            " ".join(
+                f"{'+' if name in terms else '-'}{name}"
+                for name in self.candidates
+                if (name in terms) != (name in self.terms)
+            )
+            for terms in first
+        ]
+        return {title: inclusion.round(3), "Most probable models": top.round(3)}
+
+    def _best_line(self) -> str:
+        return f"Best model: {listing(self.terms, MOST_SHOWN_TERMS) or 'the intercept alone'}"
+
+    def __repr__(self) -> str:
+        tables = [f"{title}\n{table.to_string()}" for title, table in self._tables().items()]
+        return "\n\n".join(["\n  ".join([*self._heading(), self._best_line()]), *tables])
+
+    def _repr_html_(self) -> str:
+        lines = "<br>".join(map(escape, [*self._heading(), self._best_line()]))
+        tables = [f"<p><b>{title}</b></p>{table.to_html()}" for title, table in self._tables().items()]
+        return "".join([f"<p>{lines}</p>", *tables])
