@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from lightemu.inference.compiled import compiled
 from lightemu.inference.g_priors import GPrior
+from lightemu.inference.in_place import compiled_in_place
 from lightemu.inference.mc3 import start_at
 from lightemu.inference.model_posterior import ModelPosterior
 from lightemu.inference.model_space import ModelSpace, Walk, can_toggle, log_model_prior, toggle
@@ -13,7 +13,7 @@ from lightemu.progress import progress_bar
 BLOCK = 100_000
 
 
-@compiled
+@compiled_in_place
 def _visit(
     walk: Walk,
     state: Projection,

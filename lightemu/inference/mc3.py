@@ -11,8 +11,8 @@ from functools import partial
 
 import numpy as np
 
-from lightemu.inference.compiled import compiled
 from lightemu.inference.g_priors import GPrior
+from lightemu.inference.in_place import compiled_in_place
 from lightemu.inference.model_posterior import Draws, ModelPosterior, run_search_chains
 from lightemu.inference.model_space import MOVABLE, ModelSpace, Walk, can_toggle, log_model_prior, toggle
 from lightemu.inference.projection import (
@@ -47,11 +47,13 @@ def start_at(
     return walk, state, prior
 
 
-@compiled
+@compiled_in_place
 def _take_up(walk: Walk, state: Projection, wanted: np.ndarray) -> None:
     for term in range(len(wanted)):
         if walk.included[term]:
-            resize(state, prepare_addition(state, term))
+            size = prepare_addition(state, term)
+            if size >= 0:  # A term on the verge of aliasing may fail in another order of columns.
+                resize(state, size)
     for term in range(len(wanted)):
         if wanted[term] and not walk.included[term] and can_toggle(walk, term):
             size = prepare_addition(state, term)
@@ -60,7 +62,7 @@ def _take_up(walk: Walk, state: Projection, wanted: np.ndarray) -> None:
                 toggle(walk, term)
 
 
-@compiled
+@compiled_in_place
 def _run(
     walk: Walk,
     state: Projection,
@@ -113,7 +115,7 @@ def _run(
         _record(draws, draw, walk.included, factor, log_prior)
 
 
-@compiled
+@compiled_in_place
 def _record(draws: Draws, row: int, included: np.ndarray, factor: float, log_prior: float) -> None:
     for term in range(len(included)):
         draws.included[row, term] = included[term]

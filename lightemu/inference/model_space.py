@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
-from lightemu.inference.compiled import compiled
+from lightemu.inference.in_place import compiled_in_place
 from lightemu.inputs.terms import Basis, Term, without
 
 MODEL_PRIORS = ("uniform", "beta-binomial", "sparse")
@@ -139,13 +139,13 @@ class ModelSpace:
         )
 
 
-@compiled
+@compiled_in_place
 def can_toggle(walk: Walk, term: int) -> bool:
     fits = walk.included[term] | (walk.totals[COLUMNS] + walk.widths[term] <= walk.most_columns)
     return fits & (walk.blockers[term] == 0)
 
 
-@compiled
+@compiled_in_place
 def toggle(walk: Walk, term: int) -> None:
     """Add or drop a term that has no blocker."""
     sign = -1 if walk.included[term] else 1
@@ -171,7 +171,7 @@ def toggle(walk: Walk, term: int) -> None:
             walk.eligible[walk.orders[relative]] += walk.totals[MOVABLE] - count
 
 
-@compiled
+@compiled_in_place
 def log_model_prior(walk: Walk) -> float:
     """Order by order, each of e eligible terms is present with a chance that is Beta(1, b).
 

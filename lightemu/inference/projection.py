@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import eigh
 
-from lightemu.inference.compiled import compiled, compiled_sum
 from lightemu.inference.g_priors import GPrior, g_prior, log_bayes_factor
+from lightemu.inference.in_place import compiled_in_place, compiled_in_place_sum
 from lightemu.inference.linalg import invert_triangle, squared_norms, triangular_factor
 from lightemu.inference.model_space import ModelSpace
 from lightemu.inputs.runs import Runs
@@ -20,6 +20,8 @@ from lightemu.inputs.runs import Runs
 NEARLY_ALIASED = 1e-6  # as a share of a column's length; stricter than a fit, so every model can be fitted
 COLLINEAR = 1e-6  # a direction of the outputs with less than this share of the first one's spread
 MOST_DIRECTIONS = 12  # with more, |I + gE| could overflow
+FEWEST_LEADING = 3
+LANES = 16  # rows are padded to a multiple of this, since the end of a vectorised loop is its slow part
 
 
 class Projection(NamedTuple):
@@ -36,9 +38,15 @@ class Projection(NamedTuple):
     squares: np.ndarray
 
 
-def output_directions(runs: Runs, most: int, centred: bool = True) -> np.ndarray:
+def condensed(matrix: np.ndarray) -> np.ndarray:
+    """As few rows as keep the cross product."""
+    return triangular_factor(matrix) if len(matrix) > matrix.shape[1] else matrix
+
+
+def output_directions(runs: Runs, most: int, least_share: float = 0.0, centred: bool = True) -> np.ndarray:
     """The leading directions of the standardised outputs, whitened: runs by directions.
 
+    Beyond the first few, each must hold `least_share` of the variance.
     Unless `centred`, it is the cross product about zero that is whitened.
     """
     scaled = (runs.centred / runs.spread)[:, runs.varying]
@@ -47,7 +55,9 @@ def output_directions(runs: Runs, most: int, centred: bool = True) -> np.ndarray
     wide = scaled.shape[1] > len(scaled)
     gram = scaled @ scaled.T if wide else scaled.T @ scaled
     variances, vectors = eigh(gram, subset_by_index=(max(0, len(gram) - most), len(gram) - 1))
-    vectors = vectors[:, variances > COLLINEAR**2 * variances[-1]][:, ::-1]
+    variances, vectors = variances[::-1], vectors[:, ::-1]
+    large = (np.arange(len(variances)) < FEWEST_LEADING) | (variances >= least_share * scaled.size)
+    vectors = vectors[:, large & (variances > COLLINEAR**2 * variances[0])]
     loadings = scaled.T @ vectors if wide else vectors
     scores = scaled @ loadings
     offset = 0 if centred else (runs.centre / runs.spread)[runs.varying] @ loadings
@@ -68,7 +78,9 @@ class Regression:
         design = models.basis.design(x)[:, 1:]
         lengths = np.sqrt(squared_norms(design))
         both = np.hstack([(design - design.mean(axis=0)) / np.where(lengths > 0, lengths, 1), directions])
-        rows = np.ascontiguousarray((triangular_factor(both) if len(both) > both.shape[1] else both).T)
+        both = condensed(both)
+        rows = np.zeros((both.shape[1], -(-len(both) // LANES) * LANES))
+        rows[:, : len(both)] = both.T
         starts = np.r_[0, models.widths.cumsum()]
         return cls(rows[: starts[-1]], starts, rows[starts[-1] :], g_prior(g, *directions.shape))
 
@@ -95,7 +107,7 @@ class Regression:
         return projection, self.prior._replace(peak=self.prior.peak.copy())
 
 
-@compiled_sum
+@compiled_in_place_sum
 def _dot(left: np.ndarray, i: int, right: np.ndarray, j: int) -> float:
     total = 0.0
     for at in range(left.shape[1]):
@@ -103,13 +115,13 @@ def _dot(left: np.ndarray, i: int, right: np.ndarray, j: int) -> float:
     return total
 
 
-@compiled
+@compiled_in_place
 def _add_multiple(left: np.ndarray, i: int, factor: float, right: np.ndarray, j: int) -> None:
     for at in range(left.shape[1]):
         left[i, at] += factor * right[j, at]
 
 
-@compiled
+@compiled_in_place
 def _rotate(rows: np.ndarray, i: int, j: int, first: float, second: float) -> float:
     """Turn rows i and j so that a vector with these two coordinates lies along row i. Returns its length."""
     length = math.sqrt(first * first + second * second)
@@ -121,7 +133,7 @@ def _rotate(rows: np.ndarray, i: int, j: int, first: float, second: float) -> fl
     return length
 
 
-@compiled
+@compiled_in_place
 def resize(state: Projection, size: int) -> None:
     """Let go of the last rows of the basis, or take up rows that are ready."""
     before = state.size[0]
@@ -133,7 +145,7 @@ def resize(state: Projection, size: int) -> None:
     state.size[0] = size
 
 
-@compiled
+@compiled_in_place
 def prepare_addition(state: Projection, term: int) -> int:
     """Put a term's rows after the basis. Returns the size that takes them up, or -1 if it is aliased."""
     basis, size = state.basis, state.size[0]
@@ -157,7 +169,7 @@ def prepare_addition(state: Projection, term: int) -> int:
     return size
 
 
-@compiled
+@compiled_in_place
 def prepare_removal(state: Projection, term: int) -> int:
     """Turn a term's rows to the end of the basis. Returns the size that lets go of them."""
     basis, held, size = state.basis, state.held, state.size[0]
@@ -172,7 +184,7 @@ def prepare_removal(state: Projection, term: int) -> int:
     return size
 
 
-@compiled
+@compiled_in_place
 def score(state: Projection, prior: GPrior) -> float:
     """The log Bayes factor of the columns held, from a one-sided bidiagonalisation of the residuals."""
     rows, squares = state.spare, state.squares

@@ -10,12 +10,13 @@ import pandas as pd
 from lightemu.errors import InputError, require_count
 from lightemu.inference.conjugate import Posterior, PriorRows, update
 from lightemu.inference.convergence import MOST_ENTRIES, Convergence
-from lightemu.inference.linalg import threads_for, triangular_factor
+from lightemu.inference.linalg import threads_for
 from lightemu.inference.marginals import Marginals
 from lightemu.inference.matrix_t import MatrixT
 from lightemu.inference.mixture import Mixture
 from lightemu.inference.model_posterior import ModelPosterior, judge_discrete
 from lightemu.inference.model_space import ModelSpace
+from lightemu.inference.projection import condensed
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import Basis, Terms, check_terms
 from lightemu.models.base import Emulator, Fit
@@ -34,10 +35,12 @@ QUICK_COMPONENTS = 16
 class AveragedPolynomial(Emulator, SearchSettings):
     """Search the polynomials made from `terms`, and predict with a mixture of at most `components`.
 
-    It takes the settings of `select_terms`. `quick` runs one short chain, with no check of convergence.
+    It takes the settings of `select_terms`, but scores only the "leading" directions of the outputs,
+    which predicts better. `quick` runs one short chain, with no check of convergence.
     """
 
     terms: Terms = "quadratic"
+    directions: int | str = field(default="leading", kw_only=True)
     quick: bool = field(default=False, kw_only=True)
     components: int | None = field(default=None, kw_only=True)
 
@@ -111,8 +114,7 @@ class AveragedPolynomialFit(Fit):
         """H and Y in as few rows as keep their cross products, so that many runs are factored once."""
         both = np.hstack([self.basis.design(self.runs.x), self.runs.centred])
         with threads_for(min(both.shape)):
-            both = triangular_factor(both) if len(both) > both.shape[1] else both
-        return np.hsplit(both, [len(self.basis)])
+            return np.hsplit(condensed(both), [len(self.basis)])
 
     def component(self, number: int) -> MatrixT:
         design, outputs = self._condensed

@@ -29,7 +29,7 @@ class SearchSettings:
     force: Sequence[str] = ()
     iterations: int | None = None
     chains: int = 4
-    directions: int | None = None
+    directions: int | str = "all"
 
     def __post_init__(self) -> None:
         check_g(self.g)
@@ -43,7 +43,9 @@ class SearchSettings:
         require_count("chains", self.chains)
         if self.iterations is not None:
             require_count("iterations", self.iterations)
-        if self.directions is not None:
+        if isinstance(self.directions, str):
+            require_choice("directions (unless it is a number)", self.directions, ("all", "leading"))
+        else:
             require_count("directions", self.directions)
             if self.directions > MOST_DIRECTIONS:
                 raise InputError(f"directions is {self.directions}; give at most {MOST_DIRECTIONS}.")

@@ -18,8 +18,10 @@ from lightemu.models.trend import FEWEST_DF
 
 DEFAULT_DIRECTIONS = 8
 RUNS_PER_DIRECTION = 5
+LEADING_SHARE = 0.05  # of the standardised outputs' variance
 SMALL_SPACE, QUICK_SMALL_SPACE = 2**17, 2**12
 QUICK_DRAWS = 200
+QUICK_WORK = 4_000_000  # iterations times the length of a column
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,16 +35,16 @@ def search_regression(
     runs: Runs, terms: Terms, settings: SearchSettings, rng: np.random.Generator, quick: bool = False
 ) -> RegressionSearch:
     """A `quick` search is one short chain that nothing checks."""
-    most = settings.directions or min(DEFAULT_DIRECTIONS, max(1, (len(runs) - 1) // RUNS_PER_DIRECTION))
     with threads_for(min(runs.y.shape)):
-        directions = output_directions(runs, most, centred=settings.g != "paper")
+        directions = _directions(runs, settings)
         count = directions.shape[1]
         models = candidate_models(runs, terms, settings, FEWEST_DF + max(0, count - 1))
         regression = Regression.of(models, runs.x, directions, settings.g)
     if settings.enumerates(models, QUICK_SMALL_SPACE if quick else SMALL_SPACE):
         posterior = enumerate_models(models, regression)
     elif quick:
-        iterations = settings.iterations or min(1000 + 20 * len(models), 20_000)
+        affordable = max(2000, QUICK_WORK // regression.columns.shape[1])
+        iterations = settings.iterations or min(2000 + 60 * len(models), affordable, 20_000)
         posterior = run_mc3(models, regression, iterations, 1, rng, most_draws=QUICK_DRAWS)
     else:
         posterior = _checked_mc3(models, regression, settings, rng)
@@ -50,6 +52,19 @@ def search_regression(
         intercept = score(*regression.at_intercept())
         posterior = replace(posterior, log_bayes_factor=posterior.log_bayes_factor - intercept)
     return RegressionSearch(models, posterior, count)
+
+
+def _directions(runs: Runs, settings: SearchSettings) -> np.ndarray:
+    """A full Σ weighs a tiny, noisy direction like a large one, and each raises the price of every term."""
+    centred = settings.g != "paper"
+    if not isinstance(settings.directions, str):
+        return output_directions(runs, settings.directions, centred=centred)
+    most = min(DEFAULT_DIRECTIONS, max(1, (len(runs) - 1) // RUNS_PER_DIRECTION))
+    if settings.directions == "all":
+        every = output_directions(runs, most + 1, centred=centred)
+        if every.shape[1] <= most:
+            return every
+    return output_directions(runs, most, LEADING_SHARE, centred)
 
 
 def _planned_iterations(models: ModelSpace) -> int:

@@ -31,7 +31,7 @@ def select_terms(
     force: Sequence[str] = (),
     iterations: int | None = None,
     chains: int = 4,
-    directions: int | None = None,
+    directions: int | str = "all",
     seed: Seed = None,
 ) -> TermSearch:
     """The posterior over the polynomials that can be made from the emulator's terms.
@@ -41,7 +41,7 @@ def select_terms(
     `method` is "enumerate" or "mc3"; by default small spaces are enumerated.
     `force` names terms that every model holds, with their parents.
     `iterations` are kept from each chain; by default poor chains run longer.
-    `directions` caps how many leading directions of the outputs are scored.
+    `directions` of the outputs that are scored: "all" (if there are few), the "leading" ones, or a number.
     """
     settings = SearchSettings(
         g=g,
