@@ -55,6 +55,42 @@ def test_fit_then_predict_agrees_with_the_library(run, options):
     np.testing.assert_allclose(table["day6_upper"], expected.interval(0.8)[1]["day6"])
 
 
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("--model separate", lambda: le.GaussianProcess(covariance="separate")),
+        (
+            "--model diagonal --trend linear",
+            lambda: le.GaussianProcess(covariance="diagonal", trend="linear"),
+        ),
+        ("--model time-input", lambda: le.TimeInputGP()),
+        ("--model time-input --times 1,2 4, 8 16", lambda: le.TimeInputGP(times=[1, 2, 4, 8, 16])),
+        ("--model principal-components --components 2", lambda: le.PrincipalComponentGP(components=2)),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:32 runs say little")
+def test_each_model_is_the_library_s(run, runs, options, expected):
+    assert run("fit", "train.csv", *DAYS, *options.split(), "--test", "test.csv", "--save", "e.nc")[0] == 0
+    fit = expected().fit(runs[list(relief.space)], runs.filter(like="day"))
+    predicted = pd.read_csv(io.StringIO(run("predict", "e.nc", "test.csv")[1])).filter(like="_mean")
+    np.testing.assert_allclose(predicted, fit.predict(pd.read_csv("test.csv")).mean, rtol=1e-3)
+
+
+def test_a_fully_bayesian_fit_reports_convergence_then_saves_and_predicts(run):
+    status, out, _ = run(
+        "fit", "train.csv", *DAYS, "--inputs", "plan*,base", "--full-bayes", "--save", "e.nc"
+    )
+    assert status == 0 and "R-hat" in out
+    fit = le.load("e.nc")
+    predicted = pd.read_csv(io.StringIO(run("predict", "e.nc", "test.csv")[1]))
+    assert "r" in fit.trace["posterior"]
+    np.testing.assert_allclose(predicted["day2_sd"], fit.predict(pd.read_csv("test.csv")).sd["day2"])
+
+
+def test_folds_replace_leaving_one_out(run):
+    assert "4-fold" in run(*FIT, *DAYS, "--folds", "4")[1]
+
+
 def test_rows_outside_the_training_range_are_marked(run, runs):
     run(*FIT, *DAYS, "--save", "e.nc")
     runs.head(2).assign(planning_time=[48, 90]).to_csv("new.csv")
@@ -99,6 +135,11 @@ def test_inputs_can_be_declared_categorical_or_logarithmic(run, runs):
         ([*FIT, *DAYS, "--inputs", "day2"], "both --inputs and --outputs"),
         ([*FIT, *DAYS, "--log", "day2"], "no input matches"),
         ([*FIT, *DAYS, "--nugget", "0"], "--nugget is for --model gp"),
+        (["fit", "train.csv", *DAYS, "--times", "1,2"], "--times is for --model time-input"),
+        (["fit", "train.csv", *DAYS, "--model", "time-input", "--times", "1,2"], "times"),
+        (["fit", "train.csv", *DAYS, "--model", "time-input", "--times", "noon"], "such as 2,3,4"),
+        (["fit", "train.csv", *DAYS, "--model", "principal-components", "--components", "0"], "1 or more"),
+        ([*FIT, *DAYS, "--folds", "4", "--test", "test.csv"], "not allowed with"),
         ([*FIT, *DAYS, "--seed", "-1"], "0 or more"),
         (["fit", "train.csv", *DAYS, "--kernel", "square"], "square"),
         (["fit", "train.csv", *DAYS, "--nugget", "-1"], "0 or more"),

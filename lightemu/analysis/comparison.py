@@ -1,7 +1,7 @@
 """Several fits scored on the same runs."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from html import escape
 
 import numpy as np
@@ -11,12 +11,12 @@ from lightemu.analysis.cross_validation import assign_folds, cross_validate_on
 from lightemu.analysis.display import format_number, wrap
 from lightemu.analysis.result import MEASURES_KEY, Validation
 from lightemu.analysis.validation import require_fit, validate
+from lightemu.analysis.verdict import takes_kernel_as_known
 from lightemu.errors import InputError, listing, naming
 from lightemu.inputs.columns import Table, as_frame
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.models.base import Fit
-from lightemu.models.kernel_fit import KernelFit
 
 SHOWN_MEASURES = ["rmse", "error", "rmspe", "coverage", "width", "crps", "seconds"]
 GAP_MEASURES = ["mean_shift", "largest_mean_shift", "sd_ratio", "variance_from_r"]
@@ -129,8 +129,7 @@ def _on_test_runs(fits: dict[str, Fit], X_test: Table, Y_test: Table) -> dict[st
 
 def _on_folds(fits: dict[str, Fit], folds: int, rng: np.random.Generator) -> dict[str, Validation]:
     """Some fits keep exact copies of a run and others drop them, so each is scored once."""
-    originals = {name: _originals(fit.runs) for name, fit in fits.items()}
-    distinct = {name: fit.runs.take(originals[name]) for name, fit in fits.items()}
+    distinct = {name: fit.runs.take(fit.runs.originals) for name, fit in fits.items()}
     first = next(iter(fits))
     for name, runs in distinct.items():
         if not _same_runs(distinct[first], runs):
@@ -143,18 +142,12 @@ def _on_folds(fits: dict[str, Fit], folds: int, rng: np.random.Generator) -> dic
     refit_seed = rng.integers(2**63)
     validations = {}
     for name, fit in fits.items():
-        scored, fold_of_run = originals[name], np.zeros(len(fit.runs), dtype=int)
+        scored, fold_of_run = fit.runs.originals, np.zeros(len(fit.runs), dtype=int)
         fold_of_run[scored] = shared_folds
         fold_of_run[~scored] = fold_of_run[fit.runs.groups[~scored]]
         with naming(repr(name)):
             validations[name] = cross_validate_on(fit, fold_of_run, np.random.default_rng(refit_seed), scored)
     return validations
-
-
-def _originals(runs: Runs) -> np.ndarray:
-    """Which runs are not copies of an earlier one."""
-    numbered = replace(runs, labels=tuple(range(len(runs))))
-    return np.isin(numbered.labels, numbered.without_copies().labels)
 
 
 def _same_runs(one: Runs, other: Runs) -> bool:
@@ -171,13 +164,12 @@ def _same_values(one: pd.Series, other: pd.Series) -> bool:
         numbers = np.array([one, other], dtype=float)
     except ValueError:
         return one.tolist() == other.tolist()
-    return np.allclose(*numbers, atol=1e-9 * np.ptp(numbers))
+    return np.allclose(numbers[0], numbers[1], atol=1e-9 * np.ptp(numbers))
 
 
 def _is_plug_in_of(plug_in: Fit, full: Fit) -> bool:
     return (
-        isinstance(plug_in, KernelFit)
-        and plug_in.trace is None
+        takes_kernel_as_known(plug_in)
         and full.trace is not None
         and plug_in.emulator == full.emulator
         and plug_in.outputs == full.outputs
@@ -193,5 +185,5 @@ def _gap(plug_in: Validation, full: Validation) -> list[float]:
         return [np.nan] * len(GAP_MEASURES)
     sd = mixed.sd[judged]
     shift = np.abs(fixed.mean - mixed.mean)[judged] / sd
-    share = mixed.variance_between[judged] / sd**2
+    share = mixed.share_between[judged]
     return [np.sqrt(np.mean(shift**2)), shift.max(), np.mean(fixed.sd[judged] / sd), share.mean()]

@@ -10,12 +10,13 @@ from scipy import special
 
 from lightemu.inference.marginals import Marginals
 from lightemu.inference.t_mixture import TMixture
+from lightemu.inference.transforms import TransformedMarginals
 from lightemu.inputs.runs import Runs
 
 LEVEL = 0.95
 ROUNDING_OF_SPREAD = 1e-9
 ROUNDING_OF_CENTRE = 1e-14
-_TABLES = ("observed", "mean", "sd", "lower", "upper", "crps", "variance_between", "residuals")
+_TABLES = ("observed", "mean", "sd", "lower", "upper", "crps", "share_between", "residuals")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +31,7 @@ class Scores:
     lower: np.ndarray
     upper: np.ndarray
     crps: np.ndarray
-    variance_between: np.ndarray  # the part that comes from a mixture's components disagreeing
+    share_between: np.ndarray  # of the variance, from a mixture's components disagreeing
     residuals: np.ndarray  # these follow Student's t if the emulator is right
     df: np.ndarray  # that t's degrees of freedom, for each run
 
@@ -51,7 +52,7 @@ class Scores:
         for rows, law in blocks:
             lower, upper = law.quantile((1 - LEVEL) / 2), law.quantile((1 + LEVEL) / 2)
             residuals, df[rows] = law.qq_residuals(observed[rows])
-            between = law.variance_between if isinstance(law, TMixture) else np.zeros_like(lower)
+            between = _share_between(law)
             tables[:, rows] = law.mean, law.sd, lower, upper, law.crps(observed[rows]), between, residuals
         mean, sd, lower, upper, crps, between, residuals = tables
         return cls(training, labels, observed.copy(), mean, sd, lower, upper, crps, between, residuals, df)
@@ -154,6 +155,14 @@ class Scores:
             for name in ("relative_width", "relative_mse"):
                 overall[name] = (table[name] * counts).sum() / counts.sum()
         return overall.rename("overall")
+
+
+def _share_between(law: Marginals) -> np.ndarray:
+    """On the scale that the outputs were modelled on."""
+    law = law.latent if isinstance(law, TransformedMarginals) else law
+    if not isinstance(law, TMixture):
+        return np.zeros_like(law.mean)
+    return law.variance_between / np.maximum(law.sd**2, np.finfo(float).tiny)
 
 
 def _root_mean_square(values: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from lightemu.analysis.scores import LEVEL, Scores
 from lightemu.errors import listing
 from lightemu.inputs.space import Continuous
 from lightemu.models.base import Fit
-from lightemu.models.kernel_fit import KernelFit
+from lightemu.models.kernel_fit import KernelEmulator
 
 # A fault is reported only if it is both too large for chance and large enough to matter.
 SIGNIFICANCE = 0.01
@@ -129,6 +129,10 @@ def _overconfident_outputs(scores: Scores) -> list[str]:
     return scores.names(scores.uncertain & (coverage < LOW_COVERAGE) & (chance < SIGNIFICANCE))
 
 
+def takes_kernel_as_known(fit: Fit) -> bool:
+    return isinstance(fit.emulator, KernelEmulator) and fit.trace is None
+
+
 def _advice(fit: Fit, scores: Scores, inaccurate: bool, calibration: str) -> list[str]:
     advice = []
     if calibration == "unclear":
@@ -137,7 +141,7 @@ def _advice(fit: Fit, scores: Scores, inaccurate: bool, calibration: str) -> lis
         worst = np.argsort(-np.abs(scores.standardised[:, scores.uncertain]).max(axis=1))[:3]
         advice.append(f"Check the runs with the largest misses, starting at {listing(scores.labels[worst])}.")
     narrow = calibration in ("too narrow", "slightly narrow")
-    if narrow and isinstance(fit, KernelFit) and fit.trace is None:
+    if narrow and takes_kernel_as_known(fit):
         advice.append("Try fit.sample() (--full-bayes): these intervals take the kernel as known.")
     if inaccurate or narrow:
         advice += _other_models(fit, inaccurate)

@@ -1,0 +1,141 @@
+"""Fully Bayesian Gaussian processes: their speed beside stock PyMC, and what they add to plug-in fits."""
+
+import time
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from harness import ensemble, run, show, smallest_ess, timed
+
+import lightemu as le
+from lightemu.inference.convergence import assess
+from lightemu.simulators import Simulator, borehole, friedman, ishigami, otl_circuit, relief
+
+PEER_WARM_UP, PEER_DRAWS = 250, 500
+REPEATS = 8
+
+
+def _stock_model(x: np.ndarray, y: np.ndarray) -> Any:
+    """Our priors on r and the nugget. The outputs share one variance, which spares the peer B and Σ."""
+    import pymc as pm
+
+    with pm.Model() as model:
+        r, nugget = pm.HalfCauchy("r", 1, shape=x.shape[1]), pm.HalfCauchy("nugget", 1)
+        sd = pm.HalfCauchy("sd", 1)
+        process = pm.gp.Marginal(cov_func=sd**2 * pm.gp.cov.Matern52(x.shape[1], ls_inv=r**0.5))
+        process.marginal_likelihood("y", x, ((y - y.mean(axis=0)) / y.std(axis=0)).T, sigma=sd * nugget**0.5)
+    return model
+
+
+def _speed(name: str, trace: Any, seconds: float, cpu_seconds: float) -> dict[str, Any]:
+    ess, convergence = smallest_ess(trace, list(trace["posterior"].data_vars)), assess(trace)
+    return {
+        "": name,
+        "seconds": seconds,
+        "CPU seconds": cpu_seconds,
+        "ESS": ess,
+        "ESS/s": ess / seconds,
+        "ESS/CPU s": ess / cpu_seconds,
+        "R-hat": convergence.r_hat,
+        "divergences": convergence.divergences,
+    }
+
+
+def _clocked(work: Any) -> tuple[Any, float, float]:
+    """The result, the wall time, and the CPU time, which a busy machine disturbs less."""
+    start = time.process_time()
+    seconds, result = timed(work, 1, False)
+    return result, seconds, time.process_time() - start
+
+
+def sampler() -> None:
+    import nutpie
+
+    X, Y, _, _ = ensemble("diamond")
+    fit, *ours = _clocked(lambda: le.GaussianProcess().fit(X, Y).sample(seed=0))
+    compiled, *compiling = _clocked(lambda: nutpie.compile_pymc_model(_stock_model(fit.runs.x, fit.runs.y)))
+    options = {"tune": PEER_WARM_UP, "draws": PEER_DRAWS, "chains": 4, "cores": 1, "seed": 0}
+    trace, *theirs = _clocked(lambda: nutpie.sample(compiled, progress_bar=False, **options))
+    # A short run spends much of its time warming up, so the peer is also shown without that share.
+    kept, warm_up = (
+        float(trace[group]["n_steps"].sum()) for group in ("sample_stats", "warmup_sample_stats")
+    )
+    rows = [
+        _speed("lightemu, whole call", fit.trace, *ours),
+        _speed("pm.gp with nutpie, sampling", trace, *theirs),
+        _speed("the same, less its warm-up", trace, *np.multiply(theirs, kept / (kept + warm_up))),
+    ]
+    rows += [{"": "its compiling", "seconds": compiling[0], "CPU seconds": compiling[1]}]
+    for row in rows[1:3]:
+        row["CPU ratio"] = rows[0]["ESS/CPU s"] / row["ESS/CPU s"]
+    show("Full Bayes on DIAMOND: smallest bulk ESS over all parameters", rows)
+
+
+def _table_1(title: str, X: Any, Y: Any, X_test: Any, Y_test: Any, space: Any = None) -> None:
+    paper = {"kernel": "gaussian", "trend": "linear"}
+    quadratic = le.Lightweight("quadratic").fit(X, Y, space=space)
+    fits = {
+        "lightweight, quadratic": quadratic,
+        "lightweight, linear": le.Lightweight("linear").fit(X, Y, space=space),
+    }
+    for name, emulator in {
+        "multi-output, paper's": le.GaussianProcess(**paper),
+        "multi-output, default": le.GaussianProcess(),
+        "time-input, paper's": le.TimeInputGP(**paper),
+    }.items():
+        fits[f"{name}, plug-in"] = emulator.fit(X, Y, space=space, seed=0)
+        fits[f"{name}, full Bayes"] = fits[f"{name}, plug-in"].sample(seed=0)
+    comparison = le.compare(fits, X_test, Y_test)
+    table = comparison.table[["rmse", "rmspe", "coverage", "relative_width", "relative_mse", "seconds"]]
+    table.insert(0, "m", [_regressors(fit) for fit in fits.values()])
+    table["R-hat"] = [np.nan if fit.trace is None else fit.convergence.r_hat for fit in fits.values()]
+    show(title, table.reset_index().to_dict("records"))
+    show("Plug-in against full Bayes", comparison.plug_in_gap.reset_index(0).to_dict("records"))
+
+
+def _regressors(fit: le.Fit) -> int:
+    return fit.coefficients().index.get_level_values("term").nunique()
+
+
+def table_1() -> None:
+    X, X_test = le.latin_hypercube(relief.space, 64, seed=0), relief.random_inputs(64, seed=1)
+    _table_1("Relief stand-in, 64 + 64 runs", X, relief(X), X_test, relief(X_test), relief.space)
+    _table_1("DIAMOND, 120 + 120 runs", *ensemble("diamond"))
+
+
+def _one_repeat(simulator: Simulator, runs: int, seed: int) -> pd.Series:
+    X, X_test = (
+        le.latin_hypercube(simulator.space, runs, seed=seed),
+        simulator.random_inputs(100, 1000 + seed),
+    )
+    fit, truth = le.GaussianProcess().fit(X, simulator(X), space=simulator.space), simulator(X_test)
+    fits = {"plug-in": fit, "full": fit.sample(draws=100, chains=1, seed=seed)}
+    table = le.compare(fits, X_test, truth).table[["coverage", "width", "crps"]]
+    table[["width", "crps"]] /= truth.to_numpy().std()
+    table.loc["gain"] = table.loc["full"] - table.loc["plug-in"]
+    return table.unstack()
+
+
+def _with_errors(repeats: list[pd.Series]) -> dict[str, str]:
+    table = pd.DataFrame(repeats)
+    return {" ".join(name): f"{values.mean():.3f} ± {values.sem():.3f}" for name, values in table.items()}
+
+
+def few_runs() -> None:
+    pooled, by_function = [], []
+    for each in (2, 3, 5, 10):
+        repeats = []
+        for simulator in (borehole, otl_circuit, friedman, ishigami):
+            # A Gaussian process needs four more runs than inputs.
+            runs = max(each * len(simulator.space), len(simulator.space) + 4)
+            own = [_one_repeat(simulator, runs, seed) for seed in range(REPEATS)]
+            coverage = {name: text for name, text in _with_errors(own).items() if "coverage" in name}
+            by_function.append({"function": simulator.name, "runs": runs} | coverage)
+            repeats += own
+        pooled.append({"runs per input": each} | _with_errors(repeats))
+    show(f"Few runs: mean ± standard error over {len(repeats)} designs; width and CRPS over the sd", pooled)
+    show(f"By function, {REPEATS} designs each", sorted(by_function, key=lambda row: row["function"]))
+
+
+if __name__ == "__main__":
+    run(sampler, table_1, few_runs)
