@@ -12,7 +12,9 @@ from textbook import problem
 
 import lightemu as le
 from lightemu.inference.conjugate import log_evidence
+from lightemu.inference.mc3 import run_mc3
 from lightemu.inference.priors import prior_rows
+from lightemu.inference.projection import Regression
 from lightemu.inputs.runs import prepare_runs
 from lightemu.models.candidates import SearchSettings, candidate_models
 
@@ -136,11 +138,18 @@ def test_fixed_g_matches_the_conjugate_update(g):
 
 
 @pytest.mark.parametrize("model_prior", ["uniform", "beta-binomial", "sparse"])
-def test_chains_match_enumeration_with_the_likelihood_on_and_off(model_prior):
+def test_chains_match_enumeration_on_several_outputs(model_prior):
     exact = select(model_prior=model_prior, force=["x1"]).inclusion
     chains = select(model_prior=model_prior, force=["x1"], method="mc3", iterations=50_000)
     assert_within_error(chains, exact.posterior, "posterior")
     assert_within_error(chains, exact.prior, "prior")
+
+
+@pytest.mark.parametrize("model_prior", ["uniform", "beta-binomial", "sparse"])
+def test_the_chain_returns_the_prior_without_a_likelihood(model_prior):
+    exact = select(X[:12], Y.y1[:12], model_prior=model_prior)
+    found = run_mc3(exact.models, Regression.without_data(exact.models), 200_000, 4, np.random.default_rng(0))
+    assert_allclose(found.inclusion, exact.inclusion.prior, atol=0.015)
 
 
 def test_prior_inclusion_has_its_closed_form():
@@ -220,6 +229,8 @@ def test_five_runs_of_eight_inputs_give_wide_intervals():
 def test_aliased_models_are_left_out():
     with pytest.warns(le.DataWarning, match="'x3'.* is aliased"):
         search = select(X.assign(x3=X.x2))
+        chains = select(X.assign(x3=X.x2), method="mc3", iterations=200_000)
+    assert_within_error(chains, search.inclusion.prior, "prior")
     assert not any({"x2", "x3"} <= set(terms) for terms in search.top_models(2000).terms)
     assert search.inclusion.posterior["x2"] == pytest.approx(search.inclusion.posterior["x3"])
 

@@ -113,6 +113,18 @@ class ModelSpace:
             eligible += subsets & need == need
         return sum(ways << power for power, ways in enumerate(np.bincount(eligible).tolist()))
 
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Independent models from a size-penalising prior, by terms. Those too large are left out."""
+        children, parents = self._links
+        included = np.tile(self.forced[:, None], count)
+        for order in np.unique(self.orders[~self.forced]):
+            terms = np.flatnonzero(~self.forced & (self.orders == order))
+            eligible = np.array([included[parents[children == term]].all(axis=0) for term in terms])
+            sparse = self.model_prior == "sparse" and order > 1
+            chance = rng.beta(1, np.maximum(eligible.sum(axis=0), 1) if sparse else 1, count)
+            included[terms] = eligible & (rng.random(eligible.shape) < chance)
+        return included.T[self.widths @ included <= self.most_columns]
+
     def walk(self) -> Walk:
         """A walk that stands at the forced terms."""
         (children, parents), forced, size = self._links, self.forced, len(self)

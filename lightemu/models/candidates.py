@@ -51,13 +51,15 @@ class SearchSettings:
                 raise InputError(f"directions is {self.directions}; give at most {MOST_DIRECTIONS}.")
 
     def enumerates(self, models: ModelSpace, small: int) -> bool:
-        """Unless a method is named, a space of up to `small` models is enumerated."""
+        """Unless a method or a number of iterations is given, a space of up to `small` models is enumerated."""
         if self.method == "enumerate" and not models.at_most(MOST_ENUMERATED):
             raise InputError(
                 f"These {len(models)} terms give over {MOST_ENUMERATED:,} models, too many to enumerate. "
                 "Use method='mc3', or fewer candidate terms."
             )
-        return models.at_most(small) if self.method is None else self.method == "enumerate"
+        if self.method is None:
+            return self.iterations is None and models.at_most(small)
+        return self.method == "enumerate"
 
 
 def candidate_models(runs: Runs, terms: Terms, settings: SearchSettings, spare_runs: int) -> ModelSpace:

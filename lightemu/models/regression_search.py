@@ -7,7 +7,7 @@ import numpy as np
 from lightemu.errors import warn
 from lightemu.inference.enumeration import enumerate_models
 from lightemu.inference.linalg import threads_for
-from lightemu.inference.mc3 import run_mc3
+from lightemu.inference.mc3 import run_mc3, start_at
 from lightemu.inference.model_posterior import ModelPosterior, judge_search
 from lightemu.inference.model_space import ModelSpace
 from lightemu.inference.projection import Regression, output_directions, score
@@ -15,11 +15,13 @@ from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import Terms
 from lightemu.models.candidates import SearchSettings, aliased_terms, candidate_models, term_names
 from lightemu.models.trend import FEWEST_DF
+from lightemu.progress import progress_bar
 
 DEFAULT_DIRECTIONS = 8
 RUNS_PER_DIRECTION = 5
 LEADING_SHARE = 0.05  # of the standardised outputs' variance
 SMALL_SPACE, QUICK_SMALL_SPACE = 2**17, 2**12
+PRIOR_DRAWS = 4000
 QUICK_DRAWS = 200
 QUICK_WORK = 4_000_000  # iterations times the length of a column
 
@@ -91,13 +93,24 @@ def warn_unless_converged(posterior: ModelPosterior, names: tuple[str, ...]) -> 
         )
 
 
-def prior_over_models(runs: Runs, models: ModelSpace, exact: bool, seed: int) -> ModelPosterior:
-    """The same search with the likelihood switched off."""
-    if aliased_terms(runs, models):
+def prior_inclusion(runs: Runs, models: ModelSpace, exact: bool, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each term's probability with the likelihood switched off, and its Monte Carlo error."""
+    rng, aliasing = np.random.default_rng(seed), bool(aliased_terms(runs, models))
+    regression = Regression.without_data(models)
+    if aliasing:
         regression = Regression.of(models, runs.x, np.empty((len(runs), 0)), "n")
-    else:
-        regression = Regression.without_data(models)
+    effort = 1 if aliasing else 5  # Only a check for aliasing makes a model costly.
     if exact:
-        return enumerate_models(models, regression)
-    iterations = _planned_iterations(models) * (1 if regression.columns.size else 5)
-    return run_mc3(models, regression, iterations, 4, np.random.default_rng(seed))
+        found = enumerate_models(models, regression)
+    elif models.model_prior == "uniform":
+        found = run_mc3(models, regression, effort * _planned_iterations(models), 4, rng)
+    else:
+        # A chain would be slow to cross the wide range of sizes that these priors allow.
+        drawn = models.draw(effort * PRIOR_DRAWS, rng)
+        if aliasing:
+            checked = progress_bar("Drawing from the prior", drawn)
+            drawn = drawn[
+                [(start_at(models, regression, each)[0].included == each).all() for each in checked]
+            ]
+        return drawn.mean(axis=0), drawn.std(axis=0) / np.sqrt(len(drawn))
+    return found.inclusion, found.inclusion_error

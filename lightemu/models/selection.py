@@ -38,7 +38,7 @@ def select_terms(
 
     `g` is "hyper-g/n", "n", "hyper-g", "empirical-bayes", "paper" or a number.
     `model_prior` is "beta-binomial", "sparse" or "uniform".
-    `method` is "enumerate" or "mc3"; by default small spaces are enumerated.
+    `method` is "enumerate" or "mc3"; by default small spaces are enumerated, unless `iterations` is given.
     `force` names terms that every model holds, with their parents.
     `iterations` are kept from each chain; by default poor chains run longer.
     `directions` of the outputs that are scored: "all" (if there are few), the "leading" ones, or a number.

@@ -16,7 +16,7 @@ from lightemu.inference.model_space import ModelSpace
 from lightemu.inputs.runs import Runs
 from lightemu.models.base import Fit
 from lightemu.models.candidates import SearchSettings, aliased_terms, term_names
-from lightemu.models.regression_search import prior_over_models
+from lightemu.models.regression_search import prior_inclusion
 
 MOST_COMPONENTS = 200
 MOST_SHOWN_TERMS = 25
@@ -25,9 +25,9 @@ MOST_SHOWN_TERMS = 25
 def inclusion_table(
     runs: Runs, models: ModelSpace, inclusion: np.ndarray, error: np.ndarray, exact: bool, seed: int
 ) -> pd.DataFrame:
-    prior = prior_over_models(runs, models, exact, seed)
-    columns = {"prior": prior.inclusion, "posterior": inclusion}
-    errors = {"prior_mcse": prior.inclusion_error, "posterior_mcse": error}
+    prior, prior_error = prior_inclusion(runs, models, exact, seed)
+    columns = {"prior": prior, "posterior": inclusion}
+    errors = {"prior_mcse": prior_error, "posterior_mcse": error}
     return pd.DataFrame(columns | errors, pd.Index(term_names(models.basis.terms, runs.space), name="term"))
 
 
