@@ -51,7 +51,7 @@ class SearchSettings:
                 raise InputError(f"directions is {self.directions}; give at most {MOST_DIRECTIONS}.")
 
     def enumerates(self, models: ModelSpace, small: int) -> bool:
-        """Unless a method or a number of iterations is given, a space of up to `small` models is enumerated."""
+        """Unless `method` or `iterations` is given, a space of up to `small` models is enumerated."""
         if self.method == "enumerate" and not models.at_most(MOST_ENUMERATED):
             raise InputError(
                 f"These {len(models)} terms give over {MOST_ENUMERATED:,} models, too many to enumerate. "
