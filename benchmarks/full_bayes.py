@@ -12,7 +12,7 @@ from lightemu.inference.convergence import assess
 from lightemu.simulators import Simulator, borehole, friedman, ishigami, otl_circuit, relief
 
 PEER_WARM_UP, PEER_DRAWS = 250, 500
-REPEATS = 8
+REPEATS = 25
 
 
 def _stock_model(x: np.ndarray, y: np.ndarray) -> Any:
@@ -71,11 +71,10 @@ def sampler() -> None:
     show("Full Bayes on DIAMOND: smallest bulk ESS over all parameters", rows)
 
 
-def _table_1(title: str, X: Any, Y: Any, X_test: Any, Y_test: Any, space: Any = None) -> None:
+def _table_1(title: str, X: Any, Y: Any, X_test: Any, Y_test: Any, space: le.Space) -> None:
     paper = {"kernel": "gaussian", "trend": "linear"}
-    quadratic = le.Lightweight("quadratic").fit(X, Y, space=space)
     fits = {
-        "lightweight, quadratic": quadratic,
+        "lightweight, quadratic": le.Lightweight("quadratic").fit(X, Y, space=space),
         "lightweight, linear": le.Lightweight("linear").fit(X, Y, space=space),
     }
     for name, emulator in {
@@ -89,6 +88,9 @@ def _table_1(title: str, X: Any, Y: Any, X_test: Any, Y_test: Any, space: Any = 
     table = comparison.table[["rmse", "rmspe", "coverage", "relative_width", "relative_mse", "seconds"]]
     table.insert(0, "m", [_regressors(fit) for fit in fits.values()])
     table["R-hat"] = [np.nan if fit.trace is None else fit.convergence.r_hat for fit in fits.values()]
+    table["thinning"] = [
+        np.nan if fit.trace is None else fit.trace["posterior"].thinning for fit in fits.values()
+    ]
     show(title, table.reset_index().to_dict("records"))
     show("Plug-in against full Bayes", comparison.plug_in_gap.reset_index(0).to_dict("records"))
 
@@ -100,7 +102,8 @@ def _regressors(fit: le.Fit) -> int:
 def table_1() -> None:
     X, X_test = le.latin_hypercube(relief.space, 64, seed=0), relief.random_inputs(64, seed=1)
     _table_1("Relief stand-in, 64 + 64 runs", X, relief(X), X_test, relief(X_test), relief.space)
-    _table_1("DIAMOND, 120 + 120 runs", *ensemble("diamond"))
+    diamond = ensemble("diamond")
+    _table_1("DIAMOND, 120 + 120 runs", *diamond, le.Space.from_data(diamond[0], categorical=["aid", "loc"]))
 
 
 def _one_repeat(simulator: Simulator, runs: int, seed: int) -> pd.Series:
