@@ -1,4 +1,4 @@
-"""Fast simulators to try emulators on: a stand-in relief mission and the standard test functions."""
+"""Fast simulators to try emulators on: stand-ins for a relief mission and a plume, and test functions."""
 
 from lightemu.simulators.functions import (
     borehole,
@@ -13,6 +13,7 @@ from lightemu.simulators.functions import (
     sobol_g,
     wing_weight,
 )
+from lightemu.simulators.plume import plume
 from lightemu.simulators.relief import relief
 from lightemu.simulators.simulator import Simulator
 
@@ -26,6 +27,7 @@ __all__ = [
     "ishigami",
     "otl_circuit",
     "piston",
+    "plume",
     "relief",
     "robot_arm",
     "sobol_g",

@@ -26,16 +26,19 @@ class Simulator:
 
     def __call__(self, X: Table) -> pd.DataFrame:
         """Columns of a DataFrame are matched by name, those of an array by position."""
-        names = list(self.space)
-        X = select_columns(as_frame(X, "x", names), names)
+        X = as_frame(X, "x", list(self.space))
+        values = self.evaluate(X).reshape(len(X), len(self.outputs))
+        return pd.DataFrame(values, index=X.index, columns=list(self.outputs))
+
+    def evaluate(self, X: pd.DataFrame) -> np.ndarray:
+        X = select_columns(X, list(self.space))
         encoded = self.space.encode(X)
         # Continuous values skip the round trip through [0, 1], which would change their last digits.
         columns = [
             entry.decode(codes) if isinstance(entry, Categorical) else X[name].to_numpy(float)
             for (name, entry), codes in zip(self.space.items(), encoded.T, strict=True)
         ]
-        values = self.function(*columns).reshape(len(X), len(self.outputs))
-        return pd.DataFrame(values, index=X.index, columns=list(self.outputs))
+        return self.function(*columns)
 
     def random_inputs(self, n: int, seed: Seed = None) -> pd.DataFrame:
         """`n` independent runs, uniform over the space."""
