@@ -20,19 +20,11 @@ from lightemu.inference.priors import ConjugatePrior
 from lightemu.inference.r_prior import RPrior
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.space import Categorical, Continuous, Space
+from lightemu.inputs.stored import CLASSES, Stored
 
 FORMAT_VERSION = 1
 
-_CLASSES: dict[str, type] = {
-    kind.__name__: kind for kind in (Runs, Continuous, Categorical, ConjugatePrior, RPrior)
-}
-
-
-class Stored:
-    """A dataclass that is saved field by field."""
-
-    def __init_subclass__(cls) -> None:
-        _CLASSES.setdefault(cls.__name__, cls)
+CLASSES.update({kind.__name__: kind for kind in (Runs, Continuous, Categorical, ConjugatePrior, RPrior)})
 
 
 class _Packer:
@@ -64,7 +56,7 @@ class _Packer:
             pairs = self.pack(list(value.items()), path)
             return {"space": pairs} if isinstance(value, Space) else {"mapping": pairs}
         name = type(value).__name__
-        if _CLASSES.get(name) is not type(value) or not is_dataclass(value):
+        if CLASSES.get(name) is not type(value) or not is_dataclass(value):
             raise InputError(f"A {name} cannot be saved, and {path} is one. Use a standard one in its place.")
         packed = {
             each.name: self.pack(getattr(value, each.name), f"{path}.{each.name}") for each in fields(value)
@@ -84,8 +76,12 @@ def _unpack(value: Any, arrays: dict[str, np.ndarray], traces: dict[str, Any]) -
             return Space(dict(_unpack(pairs, arrays, traces)))
         case {"mapping": pairs}:
             return dict(_unpack(pairs, arrays, traces))
+        case {"class": name} if name not in CLASSES:
+            raise InputError(
+                f"The file holds a {name}, which is not defined here. Import that class, or upgrade lightemu."
+            )
         case {"class": name, "fields": packed}:
-            return _CLASSES[name](**{key: _unpack(item, arrays, traces) for key, item in packed.items()})
+            return CLASSES[name](**{key: _unpack(item, arrays, traces) for key, item in packed.items()})
     return value
 
 
