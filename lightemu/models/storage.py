@@ -114,10 +114,10 @@ def save(fit: Stored, path: str | os.PathLike[str]) -> None:
     }
     tree = xr.DataTree(xr.Dataset(variables, attrs=attributes), children=packer.traces)
     # HDF5 can crash when a disk fills under it, so the file is built in memory and written plainly.
-    _write_atomically(_as_path(path), tree.to_netcdf(engine="h5netcdf"))
+    write_atomically(_as_path(path), tree.to_netcdf(engine="h5netcdf"))
 
 
-def _write_atomically(path: Path, content: memoryview) -> None:
+def write_atomically(path: Path, content: memoryview) -> None:
     target = path.expanduser().resolve()
     if not target.parent.is_dir() or (target.exists() and not target.is_file()):
         raise InputError(f"Cannot save to {str(path)!r}: give a file name in a folder that exists.")
