@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from textbook import problem
 
 import lightemu as le
 from lightemu.simulators import relief
@@ -111,3 +112,16 @@ def test_fits_need_names(unnamed):
 def test_narrow_plug_in_intervals_are_pointed_to_full_bayes(fits):
     advice = {name: " ".join(le.validate(fit, X_TEST, 2 * Y_TEST).advice) for name, fit in fits.items()}
     assert [name for name in fits if "fit.sample() (--full-bayes)" in advice[name]] == ["plug-in"]
+
+
+def test_a_loaded_fit_pairs_with_its_plug_in_whatever_the_priors(tmp_path):
+    import pymc as pm
+
+    def fit(rate):
+        prior = le.ConjugatePrior(covariance=100, scale=0.1, df=3)
+        return le.GaussianProcess(prior=prior, r_prior=pm.Gamma.dist(2, rate), nugget=1e-3).fit(*runs)
+
+    runs = problem(30)
+    fit(1).sample(5, chains=1, seed=0).save(tmp_path / "full.nc")
+    fits = {"same": fit(1), "other": fit(2), "full": le.load(tmp_path / "full.nc")}
+    assert le.compare(fits, *problem(10, seed=1)).pairs == (("same", "full"),)

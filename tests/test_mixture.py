@@ -164,3 +164,8 @@ def test_memory_does_not_grow_with_the_number_of_points(mixture, monkeypatch):
         peaks.append(tracemalloc.get_traced_memory()[1] - result.to_numpy().nbytes)
         tracemalloc.stop()
     assert peaks[2] < 1.2 * peaks[1]
+
+
+def test_the_width_counts_every_value_held(mixture):
+    held = mixture.marginals(textbook.SPACE.encode(NEW))
+    assert mixture.width * len(NEW) == held.location.size + held.scale.size

@@ -78,7 +78,7 @@ def test_repeats_are_found_as_by_comparing_every_pair(points):
         (X, Y.assign(y2=np.nan), "'y2'"),
         (X, Y.astype(object) + 1j, "'y1' has a complex"),
         (X, Y.assign(y2=Y.y2 * 1e200), "'y2' varies"),
-        (X, Y.assign(y2=Y.y2 * 1e-200), "'y2' varies"),
+        (X, Y[["y2"]].assign(flat=1) * 1e-200, "'y2' varies"),
         (X.assign(x1=X.x1.mask(X.index == 3)), Y, "'x1' is missing or infinite in run 3"),
         (X.set_axis(list("aabc"), axis=1), Y, "more than one column named 'a'"),
     ],

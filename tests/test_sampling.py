@@ -101,6 +101,15 @@ def test_diagnostics_equal_arvizs(trace):
     assert_allclose(table[["r_hat", "ess_bulk"]], expected[["r_hat", "ess_bulk"]])
 
 
+def test_a_constant_entry_is_exact_but_a_constant_variable_is_frozen():
+    import arviz as az
+
+    moving = np.random.default_rng(0).standard_normal((2, 500, 2))
+    resting = {"B": moving * [1, 0], "polynomial": np.zeros((2, 500), dtype=int)}
+    assert assess(az.from_dict({"posterior": resting})).ok
+    assert not assess(az.from_dict({"posterior": resting | {"sigma": np.ones((2, 500))}})).ok
+
+
 def test_the_step_samples_a_users_model():
     covariance = np.array([[4.0, 1.8], [1.8, 1.0]])
     precision = np.linalg.inv(covariance)

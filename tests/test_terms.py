@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import lightemu as le
-from lightemu.inputs.terms import Basis, check_terms, resolve_terms, term_name
+from lightemu.inputs.terms import Basis, check_terms, resolve_terms, term_names
 
 MIXED = le.Space(
     {"a": le.Continuous(2, 5), "b": le.Continuous(1, 30, log=True), "c": le.Categorical(list("uvw"))}
@@ -42,10 +42,11 @@ def test_any_list_of_terms_spans_the_columns_that_its_names_say(terms):
 
 
 @given(st.lists(st.text("ab :^/[é", min_size=1, max_size=4), min_size=1, max_size=3, unique=True))
+@example(["a", "b", "a:b", "a^2"])
 def test_names_of_terms_read_back_as_the_same_terms(names):
     space = le.Space(dict.fromkeys(names, le.Continuous(0, 1)))
     terms = resolve_terms(2, space)
-    assert resolve_terms([term_name(term, space) for term in terms], space) == terms
+    assert resolve_terms(term_names(terms, space), space) == terms
 
 
 def test_spellings_of_one_term_count_once():
@@ -60,3 +61,21 @@ def test_spellings_of_one_term_count_once():
 def test_bad_terms_are_refused(terms):
     with pytest.raises(le.InputError):
         resolve_terms(check_terms(terms), MIXED)
+
+
+def test_a_degree_leaves_out_powers_that_the_runs_cannot_support():
+    rng = np.random.default_rng(0)
+    X = {"two": rng.integers(2, size=60), "three": rng.integers(3, size=60), "many": rng.random(60)}
+    y = rng.random(60)
+    terms = set(le.Lightweight("cubic").fit(X, y).terms)
+    assert {"two:three^2", "many^3"} <= terms
+    assert not {"two^2", "two^2:many", "three^3"} & terms
+    with pytest.raises(le.InputError, match="aliased"):
+        le.Lightweight(["two", "two^2"]).fit(X, y)
+
+
+@pytest.mark.filterwarnings("error::lightemu.DataWarning")
+def test_the_quadratic_takes_diamond_as_it_is_read(ensemble):
+    X, Y, *_ = ensemble("diamond")
+    assert len(le.Lightweight("quadratic").fit(X, Y).coefficients()) == 103 * 5
+    assert not le.select_terms(le.Lightweight("quadratic"), X, Y, seed=0).aliased

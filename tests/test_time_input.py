@@ -283,3 +283,13 @@ def test_it_predicts_the_relief_simulator(ensemble):
     lower, upper = prediction.interval(0.95)
     assert np.sqrt(((prediction.mean - truth) ** 2).to_numpy().mean()) < 0.1 * truth.std().mean()
     assert ((lower <= truth) & (truth <= upper)).to_numpy().mean() > 0.9
+
+
+def test_new_times_pass_through_a_transform():
+    inputs = np.random.default_rng(0).random((30, 2))
+    logs = np.sin(2 * inputs[:, :1] + np.array([2, 3, 5]) / 4) + inputs[:, 1:]
+    plain = le.TimeInputGP([2, 3, 5]).fit(inputs, logs).predict(inputs[:4] / 2, times=[2.5, 4])
+    fit = le.TimeInputGP([2, 3, 5], transform="log").fit(inputs, np.exp(logs))
+    for prediction in fit.predict(inputs[:4] / 2, times=[2.5, 4]), fit.predict(inputs[:4] / 2, [2.5, 4]):
+        assert prediction.outputs == plain.outputs
+        assert_allclose(np.log(prediction.quantile(0.9)), plain.quantile(0.9), atol=1e-3)

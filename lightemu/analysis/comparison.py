@@ -1,19 +1,21 @@
 """Several fits scored on the same runs."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from html import escape
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from lightemu.analysis.cross_validation import assign_folds, cross_validate_on
+from lightemu.analysis.cross_validation import cross_validate_on
 from lightemu.analysis.display import format_number, wrap
 from lightemu.analysis.result import MEASURES_KEY, Validation
 from lightemu.analysis.validation import require_fit, validate
 from lightemu.analysis.verdict import takes_kernel_as_known
 from lightemu.errors import InputError, listing, naming
 from lightemu.inputs.columns import Table, as_frame
+from lightemu.inputs.folds import assign_folds
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.models.base import Fit
@@ -167,11 +169,22 @@ def _same_values(one: pd.Series, other: pd.Series) -> bool:
     return np.allclose(numbers[0], numbers[1], atol=1e-9 * np.ptp(numbers))
 
 
+def _same_setting(one: Any, other: Any) -> bool:
+    """By value, since priors hold arrays and a loaded fit has its own copies of them."""
+    if is_dataclass(one) and type(one) is type(other):
+        return all(_same_setting(getattr(one, each.name), getattr(other, each.name)) for each in fields(one))
+    if isinstance(one, tuple) and isinstance(other, tuple):
+        return len(one) == len(other) and all(map(_same_setting, one, other))
+    if isinstance(one, np.ndarray) or isinstance(other, np.ndarray):
+        return np.array_equal(one, other)
+    return bool(one == other)
+
+
 def _is_plug_in_of(plug_in: Fit, full: Fit) -> bool:
     return (
         takes_kernel_as_known(plug_in)
         and full.trace is not None
-        and plug_in.emulator == full.emulator
+        and _same_setting(plug_in.emulator, full.emulator)
         and plug_in.outputs == full.outputs
         and np.array_equal(plug_in.runs.x, full.runs.x)
         and np.array_equal(plug_in.runs.y, full.runs.y)

@@ -61,8 +61,15 @@ class Convergence:
         return figures if self.ok else f"{figures}. Not converged: {'; '.join(self.problems)}"
 
 
-def diagnose(draws: np.ndarray, names: Any) -> pd.DataFrame:
-    """R-hat and effective sample sizes for an array of chains by draws by quantities."""
+def _moves(draws: np.ndarray) -> np.ndarray:
+    return (draws != draws[0, 0]).any(axis=(0, 1))
+
+
+def diagnose(draws: np.ndarray, names: Any, may_rest: np.ndarray | bool = False) -> pd.DataFrame:
+    """R-hat and effective sample sizes for an array of chains by draws by quantities.
+
+    A quantity that never changes is known exactly if it `may_rest`. Otherwise its chains are frozen.
+    """
     from arviz_stats.base import array_stats
 
     table = pd.DataFrame(np.nan, index=names, columns=["r_hat", "ess_bulk", "ess_tail"])
@@ -75,6 +82,10 @@ def diagnose(draws: np.ndarray, names: Any) -> pd.DataFrame:
             table["r_hat"] = np.nan_to_num(array_stats.rhat(halves, **axes), nan=np.inf, posinf=np.inf)
             table["ess_bulk"] = array_stats.ess(draws, method="bulk", **axes)
             table["ess_tail"] = array_stats.ess(draws, method="tail", prob=(0.05, 0.95), **axes)
+        # A quantity with few values may have no tails to speak of.
+        table["ess_tail"] = table["ess_tail"].fillna(table["ess_bulk"])
+        total = draws.shape[0] * draws.shape[1]
+        table.loc[may_rest & ~_moves(draws)] = 1.0, total, total
     return table
 
 
@@ -83,12 +94,14 @@ def assess(trace: Any) -> Convergence:
     chains, draws = posterior.sizes["chain"], posterior.sizes["draw"]
     # Given a kernel, B and Σ are exact draws. Among hundreds of them, some would look poor by chance.
     exact = ("B", "Sigma", "sigma") if "r" in posterior else ()
-    columns, names, judged = [], [], []
+    columns, names, judged, may_rest = [], [], [], []
     for name, variable in posterior.data_vars.items():
         values = variable.values.reshape(chains, draws, -1)
         entries = np.unique(np.linspace(0, values.shape[2] - 1, MOST_ENTRIES).astype(int))
         columns.append(values[:, :, entries])
         judged += [name not in exact] * len(entries)
+        # A rare term's coefficient may be zero throughout, but a whole continuous variable must move.
+        may_rest += [values.dtype.kind != "f" or _moves(values).any()] * len(entries)
         axes = [variable[dim].values for dim in variable.dims[2:]]
         for entry in entries:
             place = np.unravel_index(entry, variable.shape[2:])
@@ -96,5 +109,5 @@ def assess(trace: Any) -> Convergence:
             names.append(f"{name}[{labels}]" if labels else str(name))
     stats = trace.children.get("sample_stats", {})
     divergences = int(stats["diverging"].sum()) if "diverging" in stats else 0
-    table = diagnose(np.concatenate(columns, axis=2), names)
+    table = diagnose(np.concatenate(columns, axis=2), names, np.array(may_rest))
     return Convergence(table, divergences, chains, draws, np.array(judged))

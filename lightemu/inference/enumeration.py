@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from lightemu.inference.compiled import compiled_in_place
 from lightemu.inference.g_priors import GPrior
-from lightemu.inference.in_place import compiled_in_place
 from lightemu.inference.mc3 import start_at
 from lightemu.inference.model_posterior import ModelPosterior
 from lightemu.inference.model_space import ModelSpace, Walk, can_toggle, log_model_prior, toggle

@@ -36,7 +36,12 @@ class Law(ABC):
     @property
     @abstractmethod
     def width(self) -> int:
-        """How many values `marginals` holds for each point, which sets the size of blocks."""
+        """How many values `marginals` holds for each point, which decides whether they can be kept."""
+
+    def point_blocks(self, count: int) -> Iterator[slice]:
+        """The points to give `marginals` at a time."""
+        # The floor on the width gives a progress bar something to count.
+        return blocks(count, max(self.width, 50))
 
     @abstractmethod
     def marginals(self, x: np.ndarray) -> Marginals: ...
@@ -48,6 +53,10 @@ class Law(ABC):
     @abstractmethod
     def combine(self, weights: np.ndarray) -> "Law":
         """The law of Y·weights, for weights of outputs by combinations."""
+
+    def mean(self, x: np.ndarray) -> np.ndarray:
+        """Points by outputs, at any number of points."""
+        return np.concatenate([self.marginals(x[rows]).mean for rows in self.point_blocks(len(x))])
 
     def joint(self, x: np.ndarray) -> JointT | None:
         """The law over points and outputs together, if it is one matrix-t."""

@@ -1,12 +1,12 @@
 """A weighted mixture of predictive laws: over draws of a kernel, or over polynomials."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import cast
 
 import numpy as np
 
-from lightemu.inference.law import Law
+from lightemu.inference.law import Law, blocks
 from lightemu.inference.marginals import StudentT
 from lightemu.inference.t_mixture import TMixture
 from lightemu.progress import progress_bar
@@ -35,8 +35,12 @@ class Mixture(Law):
 
     @property
     def width(self) -> int:
-        # Counted low, since each block pays the overhead of every component, and may rebuild it.
-        return len(self.weights) * self.component(0).width // 6 + 1
+        return len(self.weights) * self.component(0).width
+
+    def point_blocks(self, count: int) -> Iterator[slice]:
+        # Each block pays the overhead of every component, and may rebuild it. So a block may hold six
+        # times the usual values, until it has the few thousand points that make the overhead negligible.
+        return blocks(count, max(self.width // 6, 250))
 
     def mix(self, marginals: Callable[[Law], object]) -> TMixture:
         numbers = progress_bar("Mixing", range(len(self.weights)))

@@ -85,21 +85,13 @@ class ModelPosterior:
         return order[np.r_[:heavy, drawn]], np.r_[weights[:heavy], np.full(len(drawn), quotas[heavy])]
 
 
-def judge_discrete(draws: np.ndarray, names: Sequence[str]) -> Convergence:
-    """Diagnostics for chains by draws by quantities that may be constant, or have no tails to speak of."""
-    chains, count, _ = draws.shape
-    table = diagnose(draws.astype(float), list(names))
-    table["ess_tail"] = table["ess_tail"].fillna(table["ess_bulk"])
-    table.loc[(draws == draws[0, 0]).all(axis=(0, 1))] = 1.0, chains * count, chains * count
-    return Convergence(table, 0, chains, count)
-
-
 def judge_search(draws: Draws, names: Sequence[str]) -> Convergence:
     """Judged on the size of the model and on the terms that are most in doubt."""
     doubt = 0.5 - np.abs(draws.included.mean(axis=(0, 1)) - 0.5)
     terms = np.argsort(-doubt, kind="stable")[: min(MOST_ENTRIES, (doubt > SETTLED).sum())]
     columns = np.dstack([draws.included.sum(axis=2), draws.included[:, :, terms]])
-    return judge_discrete(columns, ["size", *(f"included[{names[term]}]" for term in terms)])
+    labels = ["size", *(f"included[{names[term]}]" for term in terms)]
+    return Convergence(diagnose(columns.astype(float), labels, may_rest=True), 0, *columns.shape[:2])
 
 
 def as_trace(draws: Draws, names: Sequence[str]) -> Any:

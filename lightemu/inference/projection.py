@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import eigh
 
+from lightemu.inference.compiled import compiled_in_place, compiled_in_place_sum
 from lightemu.inference.g_priors import GPrior, g_prior, log_bayes_factor
-from lightemu.inference.in_place import compiled_in_place, compiled_in_place_sum
 from lightemu.inference.linalg import invert_triangle, squared_norms, triangular_factor
 from lightemu.inference.model_space import ModelSpace
 from lightemu.inputs.runs import Runs

@@ -1,6 +1,6 @@
 """Outputs that are modelled on another scale and predicted on their own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -123,6 +123,9 @@ class Transformed(Law):
     @property
     def width(self) -> int:
         return 2 * self.latent.width
+
+    def point_blocks(self, count: int) -> Iterator[slice]:
+        return self.latent.point_blocks(count)
 
     def marginals(self, x: np.ndarray) -> TransformedMarginals:
         return TransformedMarginals(self.latent.marginals(x), self.transform)

@@ -19,6 +19,7 @@ from lightemu.inputs.columns import (
     select_columns,
 )
 from lightemu.inputs.space import Categorical, Input, Level, Space, is_constant
+from lightemu.inputs.terms import Term, Terms, resolve_terms
 
 SAME_POINT = 1e-9  # as a share of each input's range
 SAME_OUTPUT = 1e-7  # as a share of each output's standard deviation
@@ -49,8 +50,8 @@ class Runs:
 
     @cached_property
     def varying(self) -> np.ndarray:
-        """Which outputs are not constant."""
-        return ~is_constant(self.y)
+        """Which outputs are not constant, nor all but constant like the far cells of a field."""
+        return ~(is_constant(self.y) | _vanishing(self.y))
 
     @cached_property
     def centre(self) -> np.ndarray:
@@ -70,6 +71,15 @@ class Runs:
     def groups(self) -> np.ndarray:
         """For each run, the first run at the same point."""
         return first_at_same_point(self.x)
+
+    @cached_property
+    def value_counts(self) -> tuple[int, ...]:
+        """How many distinct values each input takes."""
+        return tuple((1 + (np.diff(np.sort(self.x, axis=0), axis=0) > SAME_POINT).sum(axis=0)).tolist())
+
+    def resolve(self, terms: Terms) -> tuple[Term, ...]:
+        """The terms that a request stands for on these runs."""
+        return resolve_terms(terms, self.space, self.constants, self.value_counts)
 
     def take(self, rows: np.ndarray) -> "Runs":
         rows = np.arange(len(self))[rows]
@@ -172,13 +182,24 @@ def _warn_beyond_bounds(space: Space, x: np.ndarray, labels: pd.Index) -> None:
         )
 
 
+def _vanishing(y: np.ndarray) -> np.ndarray:
+    return ~is_constant(y) & (np.ptp(y, axis=0) < OUTPUT_RANGES[0])
+
+
 def _require_workable_scale(y: np.ndarray, names: pd.Index) -> None:
-    ranges = np.ptp(y, axis=0)
-    extreme = ~is_constant(y) & ((ranges < OUTPUT_RANGES[0]) | (ranges > OUTPUT_RANGES[1]))
+    """Vanishing outputs count as constant beside others, and are refused if nothing else varies."""
+    ranges, vanishing = np.ptp(y, axis=0), _vanishing(y)
+    extreme = vanishing if (vanishing | is_constant(y)).all() else ranges > OUTPUT_RANGES[1]
+    extreme = extreme & ~is_constant(y)
     if extreme.any():
         raise InputError(
             f"Output {listing(names[extreme])} varies over a range of {ranges[extreme][0]:.3g}, too extreme "
             "to compute variances with. Change its units or take its logarithm."
+        )
+    if vanishing.any():
+        warn(
+            f"Output {listing(names[vanishing])} varies by less than {OUTPUT_RANGES[0]:.0e}, and counts as "
+            "constant on this scale. If it matters, change its units or take its logarithm."
         )
 
 

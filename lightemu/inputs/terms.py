@@ -37,10 +37,18 @@ def check_terms(terms: Terms) -> Terms:
     return int(cast(int, terms))
 
 
-def resolve_terms(terms: Terms, space: Space, ignored: Iterable[str] = ()) -> tuple[Term, ...]:
-    """The terms of a degree or of a list of names. Those with an ignored input are dropped."""
+def resolve_terms(
+    terms: Terms, space: Space, ignored: Iterable[str] = (), value_counts: Sequence[int] | None = None
+) -> tuple[Term, ...]:
+    """The terms of a degree or of a list of names. Those with an ignored input are dropped.
+
+    A degree leaves out the powers that an input's count of distinct values cannot support.
+    """
     if isinstance(terms, str | int):
-        return _all_terms(DEGREES[terms] if isinstance(terms, str) else terms, space)
+        every = _all_terms(DEGREES[terms] if isinstance(terms, str) else terms, space)
+        if value_counts is None:
+            return every
+        return tuple(term for term in every if all(term.count(at) < value_counts[at] for at in term))
     names = [*space, *ignored]
     parsed = {text: _parse(text, names) for text in terms if text != INTERCEPT or text in names}
     kept = {text: term for text, term in parsed.items() if max(term) < len(space)}
@@ -100,9 +108,18 @@ def _product_name(factors: Iterable[str]) -> str:
     return ":".join(name if power == 1 else f"{name}^{power}" for name, power in powers) or INTERCEPT
 
 
-def term_name(term: Term, space: Space) -> str:
-    names = list(space)
-    return _product_name(_quote(names[position]) for position in term)
+def term_names(terms: Iterable[Term], space: Space) -> tuple[str, ...]:
+    """Names that parse back, even beside an input whose own name looks like a term."""
+    inputs = list(space)
+    plain = all(name.isidentifier() for name in inputs)
+
+    def name(term: Term) -> str:
+        usual = _product_name(_quote(inputs[position]) for position in term)
+        if plain or not term or _parse(usual, inputs) == term:
+            return usual
+        return _product_name(f"`{inputs[position]}`" for position in term)
+
+    return tuple(map(name, terms))
 
 
 def without(term: Term, position: int) -> Term:

@@ -9,12 +9,11 @@ import pandas as pd
 
 from lightemu.errors import InputError, require_count
 from lightemu.inference.conjugate import Posterior, PriorRows, update
-from lightemu.inference.convergence import MOST_ENTRIES, Convergence
 from lightemu.inference.linalg import threads_for
 from lightemu.inference.marginals import Marginals
 from lightemu.inference.matrix_t import MatrixT
 from lightemu.inference.mixture import Mixture
-from lightemu.inference.model_posterior import ModelPosterior, judge_discrete
+from lightemu.inference.model_posterior import ModelPosterior
 from lightemu.inference.model_space import ModelSpace
 from lightemu.inference.projection import condensed
 from lightemu.inputs.runs import Runs
@@ -181,14 +180,6 @@ class AveragedPolynomialFit(Fit):
         trace = run_chains(model, step, draws, chains, rng, independent=True)
         trace["log_likelihood"] = regression_log_likelihood(trace, self._user_design)
         return replace(self, trace=trace)
-
-    @cached_property
-    def convergence(self) -> Convergence:
-        """Judged on sigma alone: the draws are independent, and a rare term's may all be zero."""
-        if self.trace is None:
-            return super().convergence
-        sigma = self.trace["posterior"]["sigma"][..., :MOST_ENTRIES]
-        return judge_discrete(sigma.values, [f"sigma[{name}]" for name in sigma["output"].values])
 
     def _describe(self) -> list[str]:
         return [

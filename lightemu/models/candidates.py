@@ -11,8 +11,7 @@ from lightemu.inference.linalg import independent_columns, squared_norms
 from lightemu.inference.model_space import MODEL_PRIORS, ModelSpace, with_parents
 from lightemu.inference.projection import MOST_DIRECTIONS, NEARLY_ALIASED
 from lightemu.inputs.runs import Runs
-from lightemu.inputs.space import Space
-from lightemu.inputs.terms import Basis, Term, Terms, check_terms, resolve_terms, term_name
+from lightemu.inputs.terms import Basis, Term, Terms, check_terms, term_names
 from lightemu.models.trend import MOST_REGRESSORS
 
 DEFAULT_MODEL_PRIOR = "beta-binomial"
@@ -64,8 +63,8 @@ class SearchSettings:
 
 def candidate_models(runs: Runs, terms: Terms, settings: SearchSettings, spare_runs: int) -> ModelSpace:
     """Each model leaves `spare_runs` degrees of freedom. Parents of the terms asked for join them."""
-    forced = with_parents(resolve_terms(settings.force, runs.space, runs.constants))
-    basis = Basis(runs.space, with_parents([*resolve_terms(terms, runs.space, runs.constants), *forced]))
+    forced = with_parents(runs.resolve(settings.force))
+    basis = Basis(runs.space, with_parents([*runs.resolve(terms), *forced]))
     if not basis.terms:
         raise InputError("There is no term to select. Give candidates, such as 'linear' or 'quadratic'.")
     if len(basis) > 4 * MOST_REGRESSORS:
@@ -100,17 +99,3 @@ def _aliased(basis: Basis, design: np.ndarray) -> list[Term]:
     kept = independent_columns(design, 2 * NEARLY_ALIASED * np.sqrt(squared_norms(design)))
     lost = np.setdiff1d(np.arange(design.shape[1]), kept)
     return list(dict.fromkeys(tuple(position for position, _ in basis.columns[column]) for column in lost))
-
-
-def term_names(terms: Sequence[Term], space: Space) -> tuple[str, ...]:
-    """Names that parse back, even beside an input whose own name looks like a term."""
-    inputs = list(space)
-    plain = all(name.isidentifier() for name in inputs)
-
-    def name(term: Term) -> str:
-        usual = term_name(term, space)
-        if plain or resolve_terms([usual], space) == (term,):
-            return usual
-        return ":".join(f"`{inputs[position]}`" for position in term)
-
-    return tuple(map(name, terms))

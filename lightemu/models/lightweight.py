@@ -11,7 +11,7 @@ from lightemu.inference.marginals import Marginals
 from lightemu.inference.matrix_t import MatrixT
 from lightemu.inference.priors import Prior, check_prior
 from lightemu.inputs.runs import Runs
-from lightemu.inputs.terms import Terms, check_terms, term_name
+from lightemu.inputs.terms import Terms, check_terms, term_names
 from lightemu.models.base import Emulator, Fit
 from lightemu.models.trend import EXACT, MOST_JOINT_OUTPUTS, Trend
 
@@ -49,7 +49,7 @@ class LightweightFit(Fit):
 
     @property
     def terms(self) -> tuple[str, ...]:
-        return tuple(term_name(term, self.space) for term in self.trend.basis.terms)
+        return term_names(self.trend.basis.terms, self.space)
 
     @property
     def log_evidence(self) -> float:

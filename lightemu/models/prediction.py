@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from lightemu.errors import InputError, listing, require_count
-from lightemu.inference.law import Law, blocks
+from lightemu.inference.law import Law
 from lightemu.inference.marginals import Marginals
 from lightemu.inputs.columns import UNLABELLED, as_frame, as_matrix, require_paired, select_columns
 from lightemu.inputs.seeds import Seed, as_generator
@@ -49,6 +49,29 @@ class Prediction:
     @property
     def sd(self) -> pd.DataFrame:
         return self._moments[1].copy(deep=False)
+
+    @property
+    def censored(self) -> pd.DataFrame:
+        """The chance of the lower limit, which is usually zero."""
+        return self._chance_of_limit(0)
+
+    @property
+    def censored_above(self) -> pd.DataFrame:
+        """The chance of the upper limit."""
+        return self._chance_of_limit(1)
+
+    @property
+    def latent_mean(self) -> pd.DataFrame:
+        """The mean before censoring, on the scale that a censored emulator models."""
+        return self._tables(lambda law, _: [law.latent_mean])[0]
+
+    def _chance_of_limit(self, end: int) -> pd.DataFrame:
+        def chance(law: Marginals, _: slice) -> list[np.ndarray]:
+            if law.censoring is None:
+                raise InputError("This prediction has no limits. Fit a Tobit emulator for censored outputs.")
+            return [law.censoring[end]]
+
+        return self._tables(chance)[0]
 
     def quantile(self, probability: float) -> pd.DataFrame:
         if not (isinstance(probability, Real) and 0 < probability < 1):
@@ -108,8 +131,7 @@ class Prediction:
         return list(self._compute())
 
     def _compute(self) -> Iterator[tuple[slice, Marginals]]:
-        # The floor on the width gives the progress bar something to count.
-        for rows in progress_bar("Predicting", list(blocks(len(self), max(self.law.width, 50)))):
+        for rows in progress_bar("Predicting", list(self.law.point_blocks(len(self)))):
             yield rows, self.law.marginals(self.x[rows])
 
     @cached_property

@@ -12,8 +12,8 @@ from lightemu.inference.model_posterior import ModelPosterior, judge_search
 from lightemu.inference.model_space import ModelSpace
 from lightemu.inference.projection import Regression, output_directions, score
 from lightemu.inputs.runs import Runs
-from lightemu.inputs.terms import Terms
-from lightemu.models.candidates import SearchSettings, aliased_terms, candidate_models, term_names
+from lightemu.inputs.terms import Terms, term_names
+from lightemu.models.candidates import SearchSettings, aliased_terms, candidate_models
 from lightemu.models.trend import FEWEST_DF
 from lightemu.progress import progress_bar
 

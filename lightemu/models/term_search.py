@@ -14,8 +14,9 @@ from lightemu.inference.convergence import Convergence
 from lightemu.inference.model_posterior import Draws, ModelPosterior, as_trace, judge_search
 from lightemu.inference.model_space import ModelSpace
 from lightemu.inputs.runs import Runs
+from lightemu.inputs.terms import term_names
 from lightemu.models.base import Fit
-from lightemu.models.candidates import SearchSettings, aliased_terms, term_names
+from lightemu.models.candidates import SearchSettings, aliased_terms
 from lightemu.models.regression_search import prior_inclusion
 
 MOST_COMPONENTS = 200

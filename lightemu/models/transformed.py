@@ -35,8 +35,8 @@ class TransformedFit(Fit):
     def _around(self, latent: Fit) -> "TransformedFit":
         return replace(self, latent=latent, trace=latent.trace)
 
-    def predict(self, X: Table, **options: Any) -> Prediction:
-        prediction = self.latent.predict(X, **options)
+    def predict(self, X: Table, *given: Any, **options: Any) -> Prediction:
+        prediction = self.latent.predict(X, *given, **options)
         return replace(prediction, law=Transformed(prediction.law, self._transform))
 
     def plug_in(self, estimate: str = "mode") -> Fit:
@@ -48,6 +48,10 @@ class TransformedFit(Fit):
     def _leave_one_out(self) -> Marginals | None:
         latent = self.latent.leave_one_out()
         return latent and TransformedMarginals(latent, self._transform)
+
+    def held_out(self) -> tuple[np.ndarray, Marginals] | None:
+        found = self.latent.held_out()
+        return found and (found[0], TransformedMarginals(found[1], self._transform))
 
     def _law(self) -> Law:
         return Transformed(self.latent.law, self._transform)

@@ -11,7 +11,7 @@ from lightemu.inference.linalg import independent_columns, squared_norms, thread
 from lightemu.inference.matrix_t import MatrixT, Process
 from lightemu.inference.priors import ALIASED, Prior, prior_rows
 from lightemu.inputs.runs import Runs
-from lightemu.inputs.terms import Basis, Terms, resolve_terms
+from lightemu.inputs.terms import Basis, Terms
 
 MOST_REGRESSORS = 5_000
 MOST_JOINT_OUTPUTS = 50  # beyond this, the draws of Σ would dwarf the rest of a trace
@@ -28,7 +28,7 @@ class Trend:
 
     @classmethod
     def checked(cls, runs: Runs, terms: Terms, prior: Prior, joint: bool = True) -> "Trend":
-        trend = cls(runs, Basis(runs.space, resolve_terms(terms, runs.space, runs.constants)), prior, joint)
+        trend = cls(runs, Basis(runs.space, runs.resolve(terms)), prior, joint)
         regressors = len(trend.basis)
         if regressors > MOST_REGRESSORS:
             raise InputError(
