@@ -36,6 +36,24 @@ class Marginals(ABC):
         tiny = np.finfo(float).eps
         return special.ndtri(np.clip(self.cdf(y), tiny, 1 - tiny)), np.inf
 
+    @property
+    def censoring(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The chances of being censored at the lower and at the upper limit, if the law has limits."""
+        return None
+
+    def censored(self, y: np.ndarray) -> np.ndarray:
+        """Which values are at or beyond a limit."""
+        return np.zeros(np.shape(y), dtype=bool)
+
+    def recorded(self, y: np.ndarray) -> np.ndarray:
+        """The values, with each censored one as the law itself would report it."""
+        return y
+
+    @property
+    def latent_mean(self) -> np.ndarray:
+        """The mean before any censoring, on the scale that the censoring is modelled on."""
+        return self.mean
+
 
 @dataclass(frozen=True, eq=False)
 class StudentT(Marginals):

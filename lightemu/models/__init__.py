@@ -8,6 +8,7 @@ from lightemu.models import (
     lightweight,
     principal_components,
     time_input,
+    tobit,
     transformed,
 )
 
@@ -18,5 +19,6 @@ __all__ = [
     "lightweight",
     "principal_components",
     "time_input",
+    "tobit",
     "transformed",
 ]

@@ -1,0 +1,196 @@
+"""The posterior of one censored regression, on plain arrays.
+
+In θ = (β/σ, 1/σ) = (γ, τ) its logarithm is concave (Olsen 1978):
+
+    power·log τ − |Tθ|²/2 + Σ log Φ(rᵢ·θ)
+
+T is the triangular factor of the rows (h, −y) of the uncensored values and of the prior. A censored value
+has rᵢ = ±(h, −limit), with + at an upper limit. A large problem builds those rows block by block.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg, special
+
+from lightemu.errors import InputError
+from lightemu.inference.conjugate import PriorRows
+from lightemu.inference.law import blocks
+from lightemu.inference.linalg import triangular_factor
+from lightemu.progress import progress_bar
+
+type Design = Callable[[np.ndarray], np.ndarray]
+
+MOST_KEPT_VALUES = 10_000_000
+ROW_BLOCK_VALUES = 100_000  # small enough to stay in the processor's cache
+CERTAIN = 8.3  # beyond this many sds, Φ is 1 in double precision
+ROUGH_ROWS = 50_000  # Newton's first steps see about this many censored rows
+MOST_NEWTON_STEPS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class CensoredData:
+    x: np.ndarray
+    design: Design  # from rows of x to their regressors
+    y: np.ndarray  # a censored value is held as its limit
+    side: np.ndarray  # −1 at the lower limit, 1 at the upper, 0 between
+
+    @classmethod
+    def between(
+        cls, x: np.ndarray, design: Design, y: np.ndarray, lower: float, upper: float
+    ) -> "CensoredData":
+        """A value at or beyond a limit is censored there."""
+        return cls(x, design, np.clip(y, lower, upper), (y >= upper).astype(np.int8) - (y <= lower))
+
+    @cached_property
+    def width(self) -> int:
+        """The length of θ."""
+        return self.design(self.x[:1]).shape[1] + 1
+
+    @cached_property
+    def censored(self) -> np.ndarray:
+        return np.flatnonzero(self.side)
+
+    @property
+    def uncensored_count(self) -> int:
+        return len(self.y) - len(self.censored)
+
+    @property
+    def is_small(self) -> bool:
+        return len(self.censored) * self.width <= MOST_KEPT_VALUES
+
+    def rows(self, which: np.ndarray) -> Iterator[np.ndarray]:
+        """The signed rows of these values, block by block."""
+        for block in blocks(len(which), self.width, max(ROW_BLOCK_VALUES, 4 * self.width**2)):
+            chosen = which[block]
+            rows = np.empty((len(chosen), self.width), order="F")
+            signs = np.where(self.side[chosen] < 0, -1.0, 1.0)
+            np.multiply(self.design(self.x[chosen]), signs[:, None], out=rows[:, :-1])
+            rows[:, -1] = -signs * self.y[chosen]
+            yield rows
+
+    def censored_rows(self) -> Iterable[np.ndarray]:
+        return self._kept if self.is_small else self.rows(self.censored)
+
+    @cached_property
+    def _kept(self) -> list[np.ndarray]:
+        return [np.ascontiguousarray(rows) for rows in self.rows(self.censored)]
+
+    @cached_property
+    def uncensored_triangle(self) -> np.ndarray:
+        return grow_triangle(np.zeros((self.width, self.width)), self.rows(np.flatnonzero(self.side == 0)))
+
+
+def grow_triangle(triangle: np.ndarray, more: Iterable[np.ndarray]) -> np.ndarray:
+    """The triangular factor once further blocks of rows are stacked beneath."""
+    for rows in more:
+        triangle = triangular_factor(np.vstack([triangle, rows]))
+    return triangle
+
+
+def mills_ratio(t: np.ndarray) -> np.ndarray:
+    """φ/Φ, which is the slope of log Φ."""
+    return np.sqrt(2 / np.pi) / special.erfcx(-t / np.sqrt(2))
+
+
+@dataclass(frozen=True, eq=False)
+class Peak:
+    theta: np.ndarray
+    root: np.ndarray  # root·root′ is the inverse of the curvature there
+    height: float
+
+
+@dataclass(frozen=True, eq=False)
+class CensoredRegression:
+    data: CensoredData
+    prior: PriorRows  # for one output
+
+    @cached_property
+    def triangle(self) -> np.ndarray:
+        flip = np.r_[np.ones(self.data.width - 1), -1]
+        return grow_triangle(self.data.uncensored_triangle, [self.prior.rows * flip])
+
+    @property
+    def power(self) -> float:
+        """Of τ, in the density of θ."""
+        return self.data.uncensored_count + self.prior.df - self.prior.flat_count - 1
+
+    def uncensored_part(self, theta: np.ndarray, power: float) -> np.ndarray:
+        """The log density without the censored values, at one θ or at rows of them."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            value = power * np.log(theta[..., -1]) - ((theta @ self.triangle.T) ** 2).sum(axis=-1) / 2
+        return np.where(theta[..., -1] > 0, value, -np.inf)
+
+    def log_density(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
+        """With its gradient."""
+        return self._expand(theta, self.power, curved=False)[:2]
+
+    def mode(self, start: np.ndarray | None = None) -> Peak:
+        """The peak of the density of (β, log σ), which under a flat prior is the likelihood's."""
+        return self._climb(self.power + self.data.width, start)
+
+    def laplace(self, start: np.ndarray | None = None) -> Peak:
+        """The normal approximation to θ. Half a power more moves it from the mode of τ to its mean."""
+        return self._climb(max(self.power + 0.5, 0.5), start)
+
+    def _expand(
+        self, theta: np.ndarray, power: float, curved: bool = True, stride: int = 1
+    ) -> tuple[float, np.ndarray, np.ndarray]:
+        """Value, gradient and curvature, with one censored row standing for `stride` of them."""
+        data, triangle = self.data, self.triangle
+        value, gradient = float(self.uncensored_part(theta, power)), -(triangle @ theta) @ triangle
+        curvature = triangle.T @ triangle if curved else triangle
+        if theta[-1] <= 0:
+            return value, gradient, curvature
+        gradient[-1] += power / theta[-1]
+        if curved:
+            curvature[-1, -1] += power / theta[-1] ** 2
+        for rows in data.censored_rows() if stride == 1 else data.rows(data.censored[::stride]):
+            t = rows @ theta
+            ratio = mills_ratio(t)
+            value += stride * special.log_ndtr(t).sum()
+            gradient += stride * (ratio @ rows)
+            if curved:
+                near = t < CERTAIN
+                weighted = rows[near] * np.sqrt(stride * np.clip(ratio * (ratio + t), 0, 1))[near, None]
+                curvature += weighted.T @ weighted
+        return value, gradient, curvature
+
+    def _climb(self, power: float, start: np.ndarray | None) -> Peak:
+        if start is None:
+            start = linalg.solve_triangular(self.triangle, np.eye(self.data.width)[-1])
+            start *= np.sqrt(power) * np.sign(start[-1])
+            if (stride := len(self.data.censored) // ROUGH_ROWS) > 1:
+                start = self._newton(power, start, stride).theta
+        return self._newton(power, start, 1)
+
+    def _newton(self, power: float, theta: np.ndarray, stride: int) -> Peak:
+        value, gradient, curvature = self._expand(theta, power, stride=stride)
+        # In squared standard errors. Where a pass is dear, the last step is taken on trust.
+        tolerance = 1e-8 if self.data.is_small else 1e-2
+        for _ in progress_bar("Finding the mode", iter(range(MOST_NEWTON_STEPS))):
+            try:
+                root = linalg.solve_triangular(linalg.cholesky(curvature), np.eye(len(theta)))
+            except (np.linalg.LinAlgError, ValueError):
+                break
+            step = root @ (gradient @ root)
+            gain = gradient @ step
+            if gain < tolerance:
+                return Peak(theta + step, root, value + gain / 2)
+            for share in 0.5 ** np.arange(40):
+                trial = self._expand(theta + share * step, power, stride=stride)
+                if trial[0] > value:
+                    break
+            else:  # Rounding error now hides any rise.
+                return Peak(theta, root, value)
+            theta, (value, gradient, curvature) = theta + share * step, trial
+        raise InputError(
+            "The posterior's mode could not be found, as these runs barely determine some coefficients. "
+            "Use fewer terms, or give a proper prior."
+        )
+
+
+def to_theta(coefficients: np.ndarray, sigma: float | np.ndarray) -> np.ndarray:
+    return np.append(coefficients, 1.0) / sigma

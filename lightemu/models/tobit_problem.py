@@ -1,0 +1,89 @@
+"""The censored regressions behind a Tobit emulator, one for each output, checked against the runs."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from lightemu.errors import InputError, listing, naming
+from lightemu.inference.censored import CensoredData, CensoredRegression, to_theta
+from lightemu.inference.censored_marginals import Limits
+from lightemu.inference.censored_prior import only_censored_inform, require_proper, weak_prior
+from lightemu.inference.conjugate import PriorRows
+from lightemu.inference.priors import Prior, prior_rows
+from lightemu.inputs.runs import Runs
+from lightemu.inputs.terms import Basis
+from lightemu.models.trend import MOST_REGRESSORS
+
+
+@dataclass(frozen=True, eq=False)
+class TobitProblem:
+    """Each regression is on the scaled basis, with its output centred."""
+
+    runs: Runs  # cut off at the limits, and transformed
+    basis: Basis
+    limits: Limits
+    prior: Prior
+
+    @cached_property
+    def regressions(self) -> list[CensoredRegression]:
+        if len(self.basis) > MOST_REGRESSORS:
+            raise InputError(
+                f"The polynomial has {len(self.basis):,} coefficients, over the limit of "
+                f"{MOST_REGRESSORS:,}. Use fewer terms."
+            )
+        runs, regressions = self.runs, []
+        for k, (lower, upper) in enumerate(zip(*self.limits.latent, strict=True)):
+            data = CensoredData.between(runs.x, self.basis.design, runs.y[:, k], lower, upper)
+            data = replace(data, y=data.y - runs.centre[k])
+            with naming(f"Output {runs.outputs[k]!r}"):
+                regressions.append(CensoredRegression(data, self._prior_of(data, k)))
+                require_proper(regressions[-1], self.basis.names)
+        return regressions
+
+    def _prior_of(self, data: CensoredData, output: int) -> PriorRows:
+        if self.prior == "weak":
+            return weak_prior(data, self.basis.names)
+        prior = prior_rows(self.prior, len(self.basis), len(self.runs.outputs), 1).for_outputs(
+            np.array([output])
+        )
+        root = prior.precision_root
+        target = prior.target - root[:, :1] * self.runs.centre[output]
+        return replace(prior, precision_root=root @ self.basis.to_user_units, target=target)
+
+    @cached_property
+    def loose_terms(self) -> list[list[str]]:
+        """For each output, the regressors that its uncensored values cannot determine."""
+        return [only_censored_inform(each.data, self.basis.names) for each in self.regressions]
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return tuple(
+            f"For output {output!r}, only censored values inform {listing(terms, 5)}, as when a level is "
+            "always censored. A wide proper prior keeps such coefficients finite, so their size means little."
+            for output, terms in zip(self.runs.outputs, self.loose_terms, strict=True)
+            if terms and self.prior == "weak"
+        )
+
+    @property
+    def units(self) -> tuple[np.ndarray, np.ndarray]:
+        """(G, shift), such that G·β + shift are the coefficients in the user's units."""
+        return self.basis.to_user_units, np.outer(np.eye(len(self.basis))[0], self.runs.centre)
+
+    def modes(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each output, the mode of (β, σ) with the centre added back, and the root of its covariance."""
+        estimates, roots = [], []
+        for regression, centre in zip(self.regressions, self.runs.centre, strict=True):
+            peak = regression.mode()
+            estimate = np.append(peak.theta[:-1], 1.0) / peak.theta[-1]
+            slopes = np.eye(len(estimate))
+            slopes[:, -1] = -estimate
+            roots.append(estimate[-1] * slopes @ peak.root)
+            estimate[0] += centre
+            estimates.append(estimate)
+        return np.array(estimates), np.array(roots)
+
+    def thetas(self, estimates: np.ndarray) -> list[np.ndarray]:
+        """The inverse of `modes`."""
+        centred = estimates[:, :-1] - self.units[1].T
+        return [to_theta(*each) for each in zip(centred, estimates[:, -1], strict=True)]

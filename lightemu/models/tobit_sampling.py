@@ -1,0 +1,90 @@
+"""A Tobit emulator's PyMC model, and its three samplers. Importing this imports PyMC."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pymc as pm
+from scipy import linalg
+
+from lightemu.inference.censored_declaration import censored_log_likelihood, declare_censored
+from lightemu.inference.censored_laplace import LaplaceSampler
+from lightemu.inference.censored_steps import ChibStep, LaplaceStep
+from lightemu.inference.sampling import require_room, run_chains
+from lightemu.models.tobit_problem import TobitProblem
+
+if TYPE_CHECKING:
+    from lightemu.models.tobit import TobitFit
+
+MOST_LIKELIHOOD_VALUES = 10_000_000
+WARM_UP = {"proposals": 10, "hamiltonian": 150, "gibbs": 500, "nuts": 300}
+
+
+def declare(problem: TobitProblem, estimates: np.ndarray) -> pm.Model:
+    runs, basis = problem.runs, problem.basis
+    return declare_censored(
+        runs.x,
+        basis.design,
+        problem.units,
+        runs.y,
+        problem.limits.latent,
+        [regression.prior for regression in problem.regressions],
+        (basis.to_user_units @ estimates[:, :-1].T, estimates[:, -1]),
+        terms=basis.names,
+        outputs=runs.outputs,
+        runs=runs.labels,
+    )
+
+
+def sample(fit: "TobitFit", draws: int, chains: int, rng: np.random.Generator) -> Any:
+    problem, model = fit.problem, fit.model
+    require_room(draws * chains, fit.estimates.size)
+    step, tune = _step(fit, rng)
+    starts = [_start(fit, rng) for _ in range(chains)]
+    trace = run_chains(model, step, draws, chains, rng, tune, starts)
+    if draws * chains * len(fit.runs) <= MOST_LIKELIHOOD_VALUES and "run" in model.coords:
+        design = problem.basis.design(fit.runs.x) @ np.linalg.inv(problem.basis.to_user_units)
+        side = np.column_stack([regression.data.side for regression in problem.regressions])
+        trace["log_likelihood"] = censored_log_likelihood(trace, design, side)
+    return trace
+
+
+def _start(fit: "TobitFit", rng: np.random.Generator) -> dict[str, np.ndarray]:
+    """Scattered about the mode as its standard errors say, so that R-hat has something to detect."""
+    offsets = np.einsum("kij,kj->ki", fit.roots, rng.standard_normal(fit.estimates.shape))
+    sigmas = fit.estimates[:, -1]
+    return {
+        "B": fit.basis.to_user_units @ (fit.estimates + offsets)[:, :-1].T,
+        "sigma": sigmas * np.exp(offsets[:, -1] / sigmas),
+    }
+
+
+def _step(fit: "TobitFit", rng: np.random.Generator) -> tuple[Any, int]:
+    """The step, and the length of its warm-up."""
+    problem, model = fit.problem, fit.model
+    variables = [model["B"], model["sigma"]]
+    if fit.emulator.sampler == "gibbs":
+        return ChibStep.of(variables, problem.regressions, problem.units, model), WARM_UP["gibbs"]
+    if fit.emulator.sampler == "nuts":
+        step = pm.NUTS(variables, scaling=_covariance(fit), is_cov=True, target_accept=0.95, model=model)
+        return step, WARM_UP["nuts"]
+    samplers = [
+        LaplaceSampler.planned(regression, regression.laplace(theta), rng, skewed=bool(loose))
+        for regression, theta, loose in zip(
+            problem.regressions, problem.thetas(fit.estimates), problem.loose_terms, strict=True
+        )
+    ]
+    moves = "hamiltonian" if any(sampler.hamiltonian for sampler in samplers) else "proposals"
+    return LaplaceStep(variables, samplers, problem.units, model=model), WARM_UP[moves]
+
+
+def _covariance(fit: "TobitFit") -> np.ndarray:
+    """Of B and then log sigma, in PyMC's order. In the user's units NUTS needs a dense metric."""
+    to_user = fit.basis.to_user_units
+    root = linalg.block_diag(
+        *(
+            np.vstack([to_user @ root[:-1], root[-1] / sigma])
+            for root, sigma in zip(fit.roots, fit.estimates[:, -1], strict=True)
+        )
+    )
+    root = root[np.arange(len(root)).reshape(fit.estimates.shape).T.ravel()]
+    return root @ root.T
