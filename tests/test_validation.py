@@ -6,8 +6,8 @@ import pytest
 from scipy import integrate, special
 
 import lightemu as le
-from lightemu.analysis.cross_validation import assign_folds
 from lightemu.analysis.joint_test import beta_product_tails, joint_test
+from lightemu.inputs.folds import assign_folds
 from lightemu.models.lightweight import LightweightFit
 
 LINEAR = le.Lightweight("linear")

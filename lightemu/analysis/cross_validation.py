@@ -9,46 +9,42 @@ from lightemu.analysis.result import Validation
 from lightemu.analysis.scores import Scores
 from lightemu.analysis.validation import require_fit
 from lightemu.analysis.verdict import judge
-from lightemu.errors import InputError, require_count
+from lightemu.errors import InputError
 from lightemu.inference.law import blocks
 from lightemu.inference.marginals import Marginals
 from lightemu.inputs.columns import name_runs
-from lightemu.inputs.runs import Runs
+from lightemu.inputs.folds import assign_folds, can_hold_out
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.models.base import Fit
 from lightemu.progress import progress_bar
 
 DEFAULT_FOLDS = 10
+FLATTERY = "these figures flatter a little. Test runs, or folds=10 (--folds 10), give a fairer check."
 
 
 def cross_validate(fit: Fit, folds: int | None = None, seed: Seed = 0) -> Validation:
     """Leave one run out in closed form, or with `folds` refit that many times.
 
+    The default emulator reports the folds that it was chosen on.
     Runs at the same inputs are always left out together.
     """
     require_fit(fit)
     runs, rng = fit.runs, as_generator(seed)
+    if folds is None and (found := fit.held_out()) is not None:
+        held = runs.take(found[0])
+        scores = Scores.collect(runs, pd.Index(held.labels), held.y, [(slice(None), found[1])])
+        caution = f"The weights and the width were chosen on these same runs, so {FLATTERY}"
+        return _result(fit, scores.take(np.argsort(found[0])), "The fit's own", [caution])
     if folds is None and (law := fit.leave_one_out()) is not None:
         scores = Scores.collect(runs, pd.Index(runs.labels), runs.y, [(slice(None), law)])
-        caution = (
-            "The kernel was fitted on all the runs, so these figures flatter a little. "
-            "Test runs, or folds=10 (--folds 10), give a fairer check."
+        learnt = "kernel was fitted" if hasattr(fit.emulator, "kernel") else "terms were chosen"
+        flatters = hasattr(fit.emulator, "kernel") or hasattr(fit, "inclusion")
+        return _result(
+            fit, scores, "Leave-one-out", [f"The {learnt} on all the runs, so {FLATTERY}"] * flatters
         )
-        return _result(fit, scores, "Leave-one-out", [caution] if hasattr(fit.emulator, "kernel") else [])
     if folds is None:
         folds = min(DEFAULT_FOLDS, len(np.unique(runs.groups)))
     return cross_validate_on(fit, assign_folds(runs, folds, rng), rng)
-
-
-def assign_folds(runs: Runs, folds: int, rng: np.random.Generator) -> np.ndarray:
-    """Each run's fold. It depends on the distinct points alone, so fits to one table can share it."""
-    require_count("folds", folds, least=2)
-    points, point_of_run = np.unique(runs.groups, return_inverse=True)
-    if folds > len(points):
-        raise InputError(
-            f"folds is {folds}, but there are only {len(points)} distinct runs. Use fewer folds."
-        )
-    return (rng.permutation(len(points)) % folds)[point_of_run]
 
 
 def cross_validate_on(
@@ -66,10 +62,7 @@ def _held_out_laws(
 ) -> Iterator[tuple[np.ndarray, Marginals]]:
     runs = fit.runs
     for fold in progress_bar("Cross-validating", np.unique(fold_of_run)):
-        held = fold_of_run == fold
-        # No emulator predicts a level that it has not seen, so the last runs at a level stay in training.
-        for column in np.flatnonzero(runs.space.level_counts):
-            held &= np.isin(runs.x[:, column], runs.x[~held, column])
+        held = can_hold_out(runs, fold_of_run == fold)
         rows = np.flatnonzero(held)
         if not len(rows):
             continue

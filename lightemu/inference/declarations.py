@@ -11,10 +11,11 @@ from pymc.distributions.transforms import CholeskyCovTransform
 from pytensor.graph import Apply, Op
 
 from lightemu.inference.conjugate import Posterior, PriorRows
-from lightemu.inference.evidence import Evidence
+from lightemu.inference.evidence import KernelEvidence
 from lightemu.inference.law import blocks
 from lightemu.inference.linalg import squared_norms
 from lightemu.inference.r_prior import r_distribution, r_transform
+from lightemu.inference.warping import WARP_SD
 
 
 def run_coordinate(labels: Sequence[Any]) -> np.ndarray:
@@ -120,7 +121,7 @@ def regression_log_likelihood(trace: xr.DataTree, design: np.ndarray) -> xr.Data
 class EvidenceOp(Op):
     """θ ↦ (log evidence, its gradient), by the same code that the plug-in fit optimises."""
 
-    def __init__(self, evidence: Evidence) -> None:
+    def __init__(self, evidence: KernelEvidence) -> None:
         self.evidence = evidence
 
     def make_node(self, theta: Any) -> Apply:
@@ -134,14 +135,16 @@ class EvidenceOp(Op):
         return [cotangents[0] * outputs[1]]
 
 
-def declare_process(evidence: Evidence, r_prior: Any) -> pm.Model:
+def declare_process(evidence: KernelEvidence, r_prior: Any) -> pm.Model:
     """The prior on r and the nugget, times the evidence with B and Σ integrated out."""
     with pm.Model(coords={"parameter": evidence.form.names}) as model:
         pm.Potential("evidence", EvidenceOp(evidence)(_declare_theta(model, evidence, r_prior))[0])
     return model
 
 
-def declare_processes(evidences: Mapping[int, Evidence], kernels: Sequence[str], r_prior: Any) -> pm.Model:
+def declare_processes(
+    evidences: Mapping[int, KernelEvidence], kernels: Sequence[str], r_prior: Any
+) -> pm.Model:
     """Independent processes, with `evidences` by position in `kernels`. One with none keeps its prior."""
     first = next(iter(evidences.values()))
     with pm.Model(coords={"kernel": kernels, "parameter": first.form.names}) as model:
@@ -151,11 +154,16 @@ def declare_processes(evidences: Mapping[int, Evidence], kernels: Sequence[str],
     return model
 
 
-def _declare_theta(model: pm.Model, evidence: Evidence, r_prior: Any, dims: tuple[str, ...] = ()) -> Any:
+def _declare_theta(
+    model: pm.Model, evidence: KernelEvidence, r_prior: Any, dims: tuple[str, ...] = ()
+) -> Any:
     """θ, from the priors on r and the nugget. `dims` are those before the parameters'."""
     r_dims = (*dims, "parameter")
     r = r_distribution(r_prior, tuple(len(model.coords[dim]) for dim in r_dims))
-    parameters = [model.register_rv(r, "r", dims=r_dims, default_transform=r_transform(r))]
+    parameters = [pt.log(model.register_rv(r, "r", dims=r_dims, default_transform=r_transform(r)))]
+    if warped := getattr(evidence.form, "warped", ()):
+        model.add_coord("input", warped)
+        parameters.append(pm.Normal("warp", 0, WARP_SD, dims=(*dims, "input")))
     if evidence.nugget is None:
-        parameters.append(pm.HalfCauchy("nugget", 1, dims=dims or None)[..., None])
-    return pt.log(pt.concatenate(parameters, axis=-1))
+        parameters.append(pt.log(pm.HalfCauchy("nugget", 1, dims=dims or None))[..., None])
+    return pt.concatenate(parameters, axis=-1)

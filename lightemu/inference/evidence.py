@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from scipy.linalg import blas, lapack
@@ -48,6 +48,20 @@ class KernelEvidence(Protocol):
     def value_and_gradient(self, theta: np.ndarray) -> tuple[float, np.ndarray]: ...
 
 
+def warp_part(evidence: KernelEvidence) -> slice:
+    """Where θ holds the warps."""
+    return slice(len(evidence.form.names), evidence.size - (evidence.nugget is None))
+
+
+def theta_draws(trace: Any) -> np.ndarray:
+    """Chains by draws by the shape of θ."""
+    posterior = trace["posterior"]
+    parts = [np.log(posterior["r"].values)]
+    parts += [posterior["warp"].values] if "warp" in posterior else []
+    parts += [np.log(posterior["nugget"].values)[..., None]] if "nugget" in posterior else []
+    return np.concatenate(parts, axis=-1)
+
+
 @dataclass(frozen=True, eq=False)
 class Whitened:
     """The runs under one kernel, multiplied by L⁻¹ where A = LL′."""
@@ -62,7 +76,7 @@ class Whitened:
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """log p(Y | θ), where θ holds each log r and then, if it is estimated, the log nugget."""
+    """log p(Y | θ), where θ holds each log r, any warps, and the log nugget if it is estimated."""
 
     form: KernelForm
     x: np.ndarray
@@ -74,7 +88,7 @@ class Evidence:
 
     @property
     def size(self) -> int:
-        return len(self.form.names) + (self.nugget is None)
+        return len(self.form.names) + len(self.form.warped) + (self.nugget is None)
 
     @cached_property
     def points(self) -> Points:
@@ -100,7 +114,7 @@ class Evidence:
 
     def whiten(self, theta: np.ndarray) -> Whitened:
         values = np.exp(theta)
-        kernel = Kernel(self.form, values[: len(self.form.names)])
+        kernel = Kernel(self.form, values[: len(self.form.names)], theta[warp_part(self)])
         nugget = values[-1] if self.nugget is None else self.nugget
         factor = cholesky_in_place(kernel.among(self.points, nugget + JITTER_PER_RUN * len(self.x)))
         data = solve_lower(factor, self._data)

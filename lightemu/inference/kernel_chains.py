@@ -7,7 +7,7 @@ import numpy as np
 import pymc as pm
 from scipy.optimize import minimize
 
-from lightemu.inference.evidence import KernelEvidence
+from lightemu.inference.evidence import KernelEvidence, theta_draws, warp_part
 from lightemu.inference.kernel_step import KernelStep
 from lightemu.inference.linalg import threads_for
 from lightemu.inference.mode import curvature, off_plateaus
@@ -61,9 +61,13 @@ def sample_kernel(
         thetas = [
             log_prior.constrain(free if np.isfinite(density(free)[0]) else centre)[0] for free in spread
         ]
-    parts = {"r": np.s_[:count]} | ({"nugget": np.s_[count]} if evidence.nugget is None else {})
-    starts = [{name: np.exp(theta[part]) for name, part in parts.items()} for theta in thetas]
+    warps = warp_part(evidence)
+    parts: dict[str, Any] = {"r": np.s_[:count], "warp": warps, "nugget": -1}
+    parts = {name: part for name, part in parts.items() if name in model}
+    starts = [
+        {name: theta[part] if name == "warp" else np.exp(theta[part]) for name, part in parts.items()}
+        for theta in thetas
+    ]
     step = KernelStep([model[name] for name in parts], density, covariance, model=model)
     trace = run_chains(model, step, draws, chains, rng, WARM_UP, starts, matrix_size=len(evidence.x))
-    drawn = [trace["posterior"][name].values.reshape(chains, draws, -1) for name in parts]
-    return trace, np.log(np.concatenate(drawn, axis=-1))
+    return trace, theta_draws(trace)

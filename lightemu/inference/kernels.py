@@ -2,6 +2,7 @@
 
 A continuous input has one parameter r, an inverse squared range on its [0, 1] scale:
 the Gaussian kernel is exp(−r·d²), and a Matérn kernel of smoothness ν has u = √(2ν·r)·|d|.
+A warped input has a second parameter a, and its distances are stretched by exp(a·(x − ½)).
 """
 
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ import numpy as np
 
 from lightemu.inference import pairs
 from lightemu.inference.levels import LevelCorrelation
+from lightemu.inference.warping import warp, warp_motion
 from lightemu.inputs.space import Space
 
 # Each family's code in the compiled loops, and the 2ν that multiplies r.
@@ -42,10 +44,15 @@ class KernelForm:
     family: str
     power: float  # of the distance in the power-exponential family; 2 in the others
     factors: Mapping[str, LevelCorrelation]  # in the order of the space
+    warp: bool = False
 
     @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(name + label for name in self.space for label in self._labels(name))
+
+    @cached_property
+    def warped(self) -> tuple[str, ...]:
+        return self.space.continuous if self.warp else ()
 
     @cached_property
     def owners(self) -> np.ndarray:
@@ -76,10 +83,11 @@ class KernelForm:
 
 
 class Kernel:
-    """A kernel at given values of r."""
+    """A kernel at given values of r, and of a for each warped input."""
 
-    def __init__(self, form: KernelForm, r: np.ndarray) -> None:
+    def __init__(self, form: KernelForm, r: np.ndarray, warps: np.ndarray | None = None) -> None:
         self.form, self.r = form, r
+        self.warps = warps if form.warped else None
         self._family, smoothness = FAMILIES[form.family]
         self._stretch = ((smoothness * r[form.continuous_parameters]) ** (1 / form.power))[:, None]
         tables = [factor.exponents(r[parameters]) for factor, parameters in form.factor_parameters]
@@ -99,31 +107,38 @@ class Kernel:
         return matrix.T
 
     def gradient(self, points: Points, weights: np.ndarray) -> np.ndarray:
-        """The gradient in log r of ∑ weights[i, j]·A[i, j] over i > j, for column-major weights."""
+        """The gradient in log r, then in a, of ∑ weights[i, j]·A[i, j] over i > j. Column-major weights."""
+        placed = self._place(points)
+        motions = placed / self.form.power
+        if self.warps is not None:
+            motions = np.vstack(
+                [motions, warp_motion(points.coordinates, self.warps[:, None]) * self._stretch]
+            )
         by_input, by_entry = pairs.weighted_slopes(
-            self._family,
-            self.form.power,
-            points.coordinates * self._stretch,
-            points.codes,
-            self._tables,
-            weights.T,
+            self._family, self.form.power, placed, motions, points.codes, self._tables, weights.T
         )
-        gradient = np.empty(len(self.r))
-        gradient[self.form.continuous_parameters] = by_input
+        gradient = np.concatenate([np.empty(len(self.r)), by_input[len(placed) :]])
+        gradient[self.form.continuous_parameters] = by_input[: len(placed)]
         for (factor, parameters), entries in zip(self.form.factor_parameters, by_entry, strict=True):
             slopes = factor.slopes(self.r[parameters])
             levels = slopes.shape[1]
             gradient[parameters] = slopes.reshape(len(slopes), -1) @ entries[:levels, :levels].ravel()
         return gradient
 
+    def _place(self, points: Points) -> np.ndarray:
+        if self.warps is None:
+            return points.coordinates * self._stretch
+        return warp(points.coordinates, self.warps[:, None]) * self._stretch
+
     def _correlate(self, points: Points, others: Points, upper_only: bool) -> np.ndarray:
         out = np.empty((len(points), len(others)))
+        placed = self._place(points)
         pairs.correlate(
             self._family,
             self.form.power,
-            points.coordinates * self._stretch,
+            placed,
             points.codes,
-            others.coordinates * self._stretch,
+            placed if others is points else self._place(others),
             others.codes,
             self._tables,
             upper_only,

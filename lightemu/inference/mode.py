@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from lightemu.inference.evidence import JITTER_PER_RUN, KernelEvidence
+from lightemu.inference.evidence import JITTER_PER_RUN, KernelEvidence, warp_part
 from lightemu.inference.linalg import threads_for
 from lightemu.inference.r_prior import LogPrior
+from lightemu.inference.warping import LARGEST_WARP
 from lightemu.progress import progress_bar
 
 LOG_R_RANGE = (-25.0, 10.0)
@@ -20,10 +21,13 @@ PILOT_RUNS_PER_UNKNOWN = 10
 
 def starting_points(evidence: KernelEvidence, log_prior: LogPrior) -> list[np.ndarray]:
     count = len(evidence.form.names)
-    starts = [np.log([*[total / count] * count, nugget]) for total, nugget in STARTS]
+    starts = [(np.full(count, np.log(total / count)), nugget) for total, nugget in STARTS]
     if log_prior.typical is not None:
-        starts += [np.r_[log_prior.typical, np.log(nugget)] for _, nugget in STARTS]
-    return [log_prior.keep_inside(start[: evidence.size]) for start in starts]
+        starts += [(log_prior.typical, nugget) for _, nugget in STARTS]
+    unwarped = np.zeros(warp_part(evidence).stop - count)
+    return [
+        log_prior.keep_inside(np.r_[r, unwarped, np.log(nugget)][: evidence.size]) for r, nugget in starts
+    ]
 
 
 def find_mode(evidence: KernelEvidence, log_prior: LogPrior) -> np.ndarray:
@@ -45,6 +49,11 @@ def find_mode(evidence: KernelEvidence, log_prior: LogPrior) -> np.ndarray:
         climb(evidence, log_prior, start, tolerance=0.3) for start in starting_points(evidence, log_prior)
     ]
     return climb(evidence, log_prior, max(rough, key=lambda found: found[0])[1])[1]
+
+
+def refine(evidence: KernelEvidence, log_prior: LogPrior, start: np.ndarray) -> np.ndarray:
+    """The mode near that of a similar problem, as closely as prediction needs it."""
+    return climb(evidence, log_prior, off_plateaus(evidence, start), max(0.3, len(evidence.x) / 1000))[1]
 
 
 def curvature(
@@ -80,9 +89,11 @@ def climb(
         # Polishing is free on a small problem. On a large one it costs seconds and moves no prediction.
         tolerance = min(0.5, 1e-4 * max(1, runs / 120) ** 4)
     bounds = np.array([LOG_R_RANGE] * evidence.size)
+    bounds[warp_part(evidence)] = -LARGEST_WARP, LARGEST_WARP
     if evidence.nugget is None:
         bounds[-1] = np.log(JITTER_PER_RUN * runs), LARGEST_LOG_NUGGET
     bounds = np.column_stack([log_prior.keep_inside(end) for end in bounds.T])
+    start = np.clip(start, *bounds.T)
     heights: list[float] = []
     best = (-np.inf, start)
 

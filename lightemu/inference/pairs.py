@@ -120,41 +120,56 @@ def correlate(
 
 
 @compiled_sum
-def _slope_sum(family: int, power: float, here: float, there: np.ndarray, weights: np.ndarray) -> float:
-    """The weighted sum of −∂log c/∂log r along one input."""
-    total = 0.0
+def _slope_sum(
+    family: int, power: float, place: np.ndarray, motion: np.ndarray, weights: np.ndarray
+) -> float:
+    """The weighted sum of −∂log c between the first point and the rest, as one coordinate moves."""
+    total, here, there, own, other = 0.0, place[0], place[1:], motion[0], motion[1:]
     if family == MATERN52:
         for j in range(len(weights)):
-            u = abs(there[j] - here)
-            total += weights[j] * u * u * (1.0 + u) / (6.0 + u * (6.0 + 2.0 * u))
+            gap = there[j] - here
+            u = abs(gap)
+            total += weights[j] * (other[j] - own) * gap * (1.0 + u) / (3.0 + u * (3.0 + u))
     elif family == MATERN32:
         for j in range(len(weights)):
-            u = abs(there[j] - here)
-            total += weights[j] * u * u / (2.0 + 2.0 * u)
+            gap = there[j] - here
+            total += weights[j] * (other[j] - own) * gap / (1.0 + abs(gap))
     elif family == GAUSSIAN:
         for j in range(len(weights)):
-            total += weights[j] * (there[j] - here) ** 2
+            total += weights[j] * (other[j] - own) * 2.0 * (there[j] - here)
     else:
         for j in range(len(weights)):
-            total += weights[j] * abs(there[j] - here) ** power
+            gap = there[j] - here
+            if gap != 0.0:
+                total += weights[j] * (other[j] - own) * power * abs(gap) ** power / gap
     return total
 
 
 @compiled
 def weighted_slopes(
-    family: int, power: float, points: np.ndarray, codes: np.ndarray, tables: np.ndarray, weights: np.ndarray
+    family: int,
+    power: float,
+    points: np.ndarray,
+    motions: np.ndarray,
+    codes: np.ndarray,
+    tables: np.ndarray,
+    weights: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The gradient of ∑ weights[i, j]·c(i, j) over i < j: in each log r, and in each table entry."""
+    """The gradient of ∑ weights[i, j]·c(i, j) over i < j: along each motion, and in each table entry.
+
+    A motion is the derivative of one input's coordinates in a parameter. They cycle through the inputs.
+    """
     count = len(weights)
-    by_input, by_entry = np.zeros(len(points)), np.zeros_like(tables)
+    by_input, by_entry = np.zeros(len(motions)), np.zeros_like(tables)
     buffer, scratch = np.empty(count), np.empty(count)
     for i in range(count - 1):
         row, row_weights = buffer[: count - i - 1], weights[i, i + 1 :]
         _correlate_row(family, power, points[:, i], codes[:, i], points, codes, tables, i + 1, row, scratch)
         for j in range(len(row)):
             row[j] *= row_weights[j]
-        for axis in range(len(points)):
-            by_input[axis] -= _slope_sum(family, power, points[axis, i], points[axis, i + 1 :], row)
+        for number in range(len(motions)):
+            place = points[number % len(points), i:]
+            by_input[number] -= _slope_sum(family, power, place, motions[number, i:], row)
         for factor in range(len(codes)):
             entries, other_codes = by_entry[factor, codes[factor, i]], codes[factor, i + 1 :]
             for j in range(len(row)):

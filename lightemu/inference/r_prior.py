@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from lightemu.errors import InputError
+from lightemu.inference.warping import WARP_SD
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,10 +100,12 @@ def half_cauchy(theta: np.ndarray) -> tuple[float, np.ndarray]:
 
 
 class LogPrior:
-    """The log density of r and the nugget, and its gradient, as functions of θ = their logarithms."""
+    """The log density of r, any warps and the nugget, and its gradient, as functions of θ."""
 
-    def __init__(self, prior: Any, count: int) -> None:
-        self._count, self._own = count, None
+    def __init__(self, prior: Any, count: int, warps: int = 0) -> None:
+        self._warps = slice(count, count + warps)
+        self._count = count
+        self._own: Any = None
         self.lower, self.upper = np.zeros(count), np.full(count, np.inf)
         self.typical: np.ndarray | None = None  # a value of log r that the user's prior supports
         if prior is not None:
@@ -120,16 +123,16 @@ class LogPrior:
         self.lower, self.upper = r_support(distribution)
         typical = support_point(distribution).eval(mode="FAST_COMPILE")
         self.typical = np.log(np.where(typical > self.lower, typical, np.clip(self.upper / 2, 1e-9, 1)))
-        if not np.isfinite(self(self.typical)[0]):
+        if not np.isfinite(self._own(self.typical)[0]):
             raise InputError("r_prior must put its weight on positive values of r.")
 
     def __call__(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
-        if self._own is None:
-            return half_cauchy(theta)
         with np.errstate(all="ignore"):
-            density, gradient = self._own(theta[: self._count])
-        nugget_density, nugget_gradient = half_cauchy(theta[self._count :])
-        return float(density + nugget_density), np.concatenate([gradient, nugget_gradient])
+            density, gradient = (self._own or half_cauchy)(theta[: self._count])
+        nugget_density, nugget_gradient = half_cauchy(theta[self._warps.stop :])
+        warps = theta[self._warps] / WARP_SD
+        total = density - warps @ warps / 2 + nugget_density
+        return float(total), np.concatenate([gradient, -warps / WARP_SD, nugget_gradient])
 
     def keep_inside(self, theta: np.ndarray) -> np.ndarray:
         """θ, moved just inside any bounds that the prior has."""
@@ -159,4 +162,5 @@ class LogPrior:
             growth, jacobian_slope[own] = excess * special.expit(-free[own]), 1 - 2 * share
         r = self.lower + excess
         theta[own], slope[own], log_jacobian[own] = np.log(r), growth / r, np.log(growth)
+        log_jacobian[self._warps] = jacobian_slope[self._warps] = 0
         return theta, slope, log_jacobian.sum(), jacobian_slope

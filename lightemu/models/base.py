@@ -166,6 +166,10 @@ class Fit(Stored, ABC):
     def _leave_one_out(self) -> Marginals | None:
         return None
 
+    def held_out(self) -> tuple[np.ndarray, Marginals] | None:
+        """Runs that fitting itself predicted from the others, and those predictions."""
+        return None
+
     def coefficients(self, level: float = 0.95) -> pd.DataFrame:
         """The polynomial's coefficients in the user's units, one row for each output and term."""
         names, law = self.law.coefficients()

@@ -1,6 +1,6 @@
 """What all Gaussian-process emulators share: their options, and a fit that is a plug-in or a mixture.
 
-θ holds each log r and then, if it is estimated, the log nugget. With several kernels it has a row for each.
+θ holds each log r, any warps, and the log nugget if it is estimated. Several kernels have a row each.
 """
 
 from abc import ABC, abstractmethod
@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from lightemu.errors import InputError, require_choice, warn
+from lightemu.inference.evidence import theta_draws
 from lightemu.inference.kernels import FAMILIES
 from lightemu.inference.law import Law
 from lightemu.inference.levels import check_level_form
@@ -43,6 +44,7 @@ class KernelEmulator(Emulator):
     `nugget` is "estimate", or the noise variance as a share of the process's; 0 interpolates.
     `levels` is "exchangeable", "multiplicative" or "ordinal", or a mapping from categorical inputs
     to one of those or to groups of levels. `r_prior` is a PyMC distribution such as `pm.Gamma.dist(2, 1)`.
+    `warp` lets each continuous input matter more at one end of its range than at the other.
     """
 
     kernel: str = "matern52"
@@ -52,6 +54,7 @@ class KernelEmulator(Emulator):
     power: float = 1.9
     levels: Any = "exchangeable"
     r_prior: Any = None
+    warp: bool = False
 
     def __post_init__(self) -> None:
         require_choice("The kernel", self.kernel, FAMILIES)
@@ -172,9 +175,7 @@ class KernelFit(Fit):
     @cached_property
     def theta_draws(self) -> np.ndarray:
         """Chains by draws by the shape of θ."""
-        posterior = self.trace["posterior"]
-        nugget = [posterior["nugget"].values[..., None]] if "nugget" in posterior else []
-        return np.log(np.concatenate([posterior["r"].values, *nugget], axis=-1))
+        return theta_draws(self.trace)
 
     def plug_in(self, estimate: str = "mode") -> "KernelFit":
         super().plug_in(estimate)

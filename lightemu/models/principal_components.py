@@ -103,6 +103,11 @@ class Components:
         signs = np.sign(left[np.abs(left).argmax(axis=0), np.arange(rank)])
         return np.sqrt(count) * left * signs, sizes[:rank] / sizes[0]
 
+    def count_explaining(self, share: float) -> int:
+        """How many components hold that share of the scaled outputs' variance."""
+        variances = np.cumsum(self._decomposition[1] ** 2)
+        return int(np.searchsorted(variances, share * variances[-1])) + 1
+
     def _parts(self, start: int, stop: int) -> tuple[SharedKernel, ...]:
         scores = self._decomposition[0]
         if stop > scores.shape[1]:

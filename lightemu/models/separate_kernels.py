@@ -14,6 +14,7 @@ from lightemu.inference.parallel import run_tasks
 from lightemu.inference.priors import ConjugatePrior, Prior
 from lightemu.inference.r_prior import r_distribution
 from lightemu.inference.superposition import Superposition
+from lightemu.inference.warping import WARP_SD
 from lightemu.inputs.runs import Runs
 from lightemu.models.kernel_fit import KernelEmulator, Problem
 from lightemu.models.shared_kernel import SharedKernel
@@ -147,7 +148,10 @@ class SeparateKernels(Problem):
                 r_distribution(priors[name], like[name].shape), random_seed=rng, mode="FAST_COMPILE"
             )
             for name in like.data_vars
+            if name != "warp"
         }
+        if "warp" in like:
+            drawn["warp"] = rng.normal(0, WARP_SD, like["warp"].shape)
         return like.copy(data=drawn)
 
 

@@ -13,7 +13,7 @@ from lightemu.inference.levels import level_correlation
 from lightemu.inference.linalg import threads_for
 from lightemu.inference.marginals import Marginals
 from lightemu.inference.matrix_t import MatrixT, Process
-from lightemu.inference.mode import find_mode, starting_points
+from lightemu.inference.mode import find_mode, refine, starting_points
 from lightemu.inference.r_prior import LogPrior
 from lightemu.inputs.columns import name_runs
 from lightemu.inputs.space import Categorical
@@ -67,11 +67,11 @@ class SharedKernel(Problem):
             if isinstance(kind, Categorical)
         }
         power = emulator.power if emulator.kernel == "power-exponential" else 2.0
-        return KernelForm(space, emulator.kernel, float(power), factors)
+        return KernelForm(space, emulator.kernel, float(power), factors, bool(emulator.warp))
 
     @cached_property
     def log_prior(self) -> LogPrior:
-        return LogPrior(self.emulator.r_prior, len(self.parameter_names))
+        return LogPrior(self.emulator.r_prior, len(self.parameter_names), len(self.form.warped))
 
     @cached_property
     def all_outputs(self) -> Evidence:
@@ -124,8 +124,14 @@ class SharedKernel(Problem):
 
     def find_mode(self) -> np.ndarray:
         self.check()
+        return self.search()
+
+    def search(self, start: np.ndarray | None = None) -> np.ndarray:
+        """The mode, unchecked. A `start` from a similar problem saves most of the work."""
         if not self.learning.outputs.size:
             return starting_points(self.learning, self.log_prior)[0]
+        if start is not None:
+            return refine(self.learning, self.log_prior, start)
         return find_mode(self.learning, self.log_prior)
 
     def _evidence(self) -> Evidence:

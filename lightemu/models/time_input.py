@@ -47,6 +47,8 @@ class TimeInputGP(KernelEmulator):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.warp:
+            raise InputError("TimeInputGP does not warp its inputs. Drop warp=True, or use GaussianProcess.")
         if self.times is not None:
             object.__setattr__(self, "times", check_times(self.times))
 
@@ -107,7 +109,8 @@ class TimeInput(Problem):
         space, constants = Space({**runs.space, self.time_name: self.time_axis}), runs.constants
         if len(times) == 1:
             space, constants = runs.space, constants | {self.time_name: 0.0}
-        self._require_runs_for(Basis(space, resolve_terms(self.emulator.trend, space, constants)))
+        terms = resolve_terms(self.emulator.trend, space, constants, (*runs.value_counts, len(times)))
+        self._require_runs_for(Basis(space, terms))
         x = np.column_stack([np.repeat(runs.x, len(times), axis=0), np.tile(times, len(runs))])
         y = runs.y[:, self.fitted].reshape(-1, 1)
         stacked = replace(runs, space=space, x=x[:, : len(space)], y=y, outputs=("y",), constants=constants)
@@ -194,7 +197,7 @@ class TimeInput(Problem):
         from lightemu.inference.declarations import declare_process
 
         self.trend.require_residuals()
-        return declare_process(cast(Any, self.evidence), self.emulator.r_prior)
+        return declare_process(self.evidence, self.emulator.r_prior)
 
     def sample(self, mode: np.ndarray, draws: int, chains: int, rng: np.random.Generator) -> Any:
         from lightemu.inference.kernel_chains import sample_kernel
