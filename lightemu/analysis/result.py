@@ -13,6 +13,11 @@ from lightemu.errors import listing
 
 MOST_SHOWN_OUTPUTS = 12
 MEASURES_KEY = "error is rmse over the output's sd in training. The targets are rmspe 1 and coverage 0.95."
+CENSORING_KEY = (
+    "Censored values inflate coverage, so it is also given for those that were censored, those that were "
+    "not, and those expected not to be; only the last has a target, of 0.95 to 0.975. censored is their "
+    "share, chance the share predicted, and brier the mean squared error of each value's chance."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -86,6 +91,11 @@ class Validation:
         return self.scores.qq()[1]
 
     @property
+    def reliability(self) -> pd.DataFrame:
+        """For bands of the chance of censoring: its mean, the share observed, and the count of values."""
+        return self.scores.reliability.copy()
+
+    @property
     def notes(self) -> tuple[str, ...]:
         scores, notes = self.scores, list(self.run_notes)
         varying = scores.training.varying
@@ -111,6 +121,7 @@ class Validation:
         return [
             *([cut] if count > MOST_SHOWN_OUTPUTS else []),
             MEASURES_KEY,
+            *([] if self.scores.chance is None else [CENSORING_KEY]),
             str(self.joint) if self.joint else f"No joint test: {self.joint_reason}.",
             *self.notes,
         ]

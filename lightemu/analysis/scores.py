@@ -3,11 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
+from lightemu.errors import InputError
 from lightemu.inference.marginals import Marginals
 from lightemu.inference.t_mixture import TMixture
 from lightemu.inference.transforms import TransformedMarginals
@@ -17,6 +19,8 @@ LEVEL = 0.95
 ROUNDING_OF_SPREAD = 1e-9
 ROUNDING_OF_CENTRE = 1e-14
 _TABLES = ("observed", "mean", "sd", "lower", "upper", "crps", "share_between", "residuals")
+_CENSORING_TABLES = ("chance", "censored")
+CHANCE_EDGES = np.array([0, 0.025, 0.1, 0.3, 0.5, 0.7, 0.9, 0.975, 1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +38,15 @@ class Scores:
     share_between: np.ndarray  # of the variance, from a mixture's components disagreeing
     residuals: np.ndarray  # these follow Student's t if the emulator is right
     df: np.ndarray  # that t's degrees of freedom, for each run
+    chance: np.ndarray | None = None  # of being censored at either limit, if the emulator has limits
+    censored: np.ndarray | None = None
+
+    @property
+    def _arrays(self) -> tuple[str, ...]:
+        return (*_TABLES, "df", *(() if self.chance is None else _CENSORING_TABLES))
 
     def __post_init__(self) -> None:
-        for name in (*_TABLES, "df"):
+        for name in self._arrays:
             getattr(self, name).flags.writeable = False
 
     @classmethod
@@ -49,19 +59,28 @@ class Scores:
     ) -> "Scores":
         """Score each block's law at its rows of `observed`. Rows in no block are NaN."""
         tables, df = np.full((7, *observed.shape), np.nan), np.full(len(observed), np.nan)
+        observed, chance, censored = observed.copy(), None, None
         for rows, law in blocks:
+            if law.censoring is not None:
+                if chance is None or censored is None:
+                    chance, censored = np.full(observed.shape, np.nan), np.zeros(observed.shape, dtype=bool)
+                    training = replace(training, y=law.recorded(training.y))
+                observed[rows] = law.recorded(observed[rows])
+                chance[rows], censored[rows] = np.add(*law.censoring), law.censored(observed[rows])
             lower, upper = law.quantile((1 - LEVEL) / 2), law.quantile((1 + LEVEL) / 2)
             residuals, df[rows] = law.qq_residuals(observed[rows])
             between = _share_between(law)
             tables[:, rows] = law.mean, law.sd, lower, upper, law.crps(observed[rows]), between, residuals
         mean, sd, lower, upper, crps, between, residuals = tables
-        return cls(training, labels, observed.copy(), mean, sd, lower, upper, crps, between, residuals, df)
+        return cls(
+            training, labels, observed, mean, sd, lower, upper, crps, between, residuals, df, chance, censored
+        )
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, rows: np.ndarray) -> "Scores":
-        return replace(self, **{name: getattr(self, name)[rows] for name in (*_TABLES, "labels", "df")})
+        return replace(self, **{name: getattr(self, name)[rows] for name in (*self._arrays, "labels")})
 
     def frame(self, values: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(values, index=self.labels, columns=self.training.outputs, copy=True)
@@ -99,9 +118,43 @@ class Scores:
 
     @cached_property
     def standardised(self) -> np.ndarray:
-        """Errors over their predicted sd; zero where both are rounding error."""
+        """Errors over their predicted sd; zero where both are rounding error.
+
+        Beside a point mass that ratio is nearly always tiny and now and then huge, so normal scores stand in.
+        """
+        if self.chance is not None:
+            return self.residuals
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.where(self._matched & (self.sd <= self._rounding), 0.0, self.errors / self.sd)
+
+    @cached_property
+    def contested(self) -> np.ndarray:
+        """The values whose interval is more than a limit. The rest would flatter any measure of spread."""
+        if self.chance is None:
+            return np.ones(self.observed.shape, dtype=bool)
+        return ~np.isnan(self.chance) & ((self.upper > self.lower) | (self.chance < LEVEL))
+
+    @cached_property
+    def reliability(self) -> pd.DataFrame:
+        """The values in bands of their chance of being censored, and the share of each band that was."""
+        if self.chance is None or self.censored is None:
+            raise InputError("This emulator has no limits, so it gives no chance of censoring. Fit a Tobit.")
+        values = pd.DataFrame({"predicted": self.chance.ravel(), "observed": self.censored.ravel()})
+        names = [f"{low:g} to {high:g}" for low, high in pairwise(CHANCE_EDGES)]
+        bands = values.groupby(np.digitize(values["predicted"], CHANCE_EDGES[1:-1]))
+        return bands.mean().assign(count=bands.size()).rename(index=names.__getitem__).rename_axis("chance")
+
+    def _censoring_measures(self, axis: int | None) -> dict[str, np.ndarray]:
+        if self.chance is None or self.censored is None:
+            return {}
+        return {
+            "coverage_censored": _mean_where(self.covered, self.censored, axis),
+            "coverage_uncensored": _mean_where(self.covered, ~self.censored, axis),
+            "coverage_expected": _mean_where(self.covered, self.chance < 0.5, axis),
+            "censored": self.censored.mean(axis=axis),
+            "chance": self.chance.mean(axis=axis),
+            "brier": ((self.chance - self.censored) ** 2).mean(axis=axis),
+        }
 
     def qq(self) -> tuple[pd.DataFrame, float]:
         """Sorted residuals, indexed by the quantiles expected of them, and the degrees of freedom."""
@@ -128,15 +181,17 @@ class Scores:
     def per_output(self) -> pd.DataFrame:
         runs, width = self.training, self.upper - self.lower
         rmse = _root_mean_square(self.errors)
+        rmspe = np.sqrt(_mean_where(self.standardised**2, self.contested, 0))
         measures = {
             "rmse": rmse,
             "error": np.where(runs.varying, rmse / runs.spread, np.nan),
-            "rmspe": np.where(self.uncertain, _root_mean_square(self.standardised), np.nan),
+            "rmspe": np.where(self.uncertain, rmspe, np.nan),
             "coverage": self.covered.mean(axis=0),
             "width": width.mean(axis=0),
             "relative_width": self._relative_mean(width, 1),
             "relative_mse": self._relative_mean(self.errors, 2),
             "crps": self.crps.mean(axis=0),
+            **self._censoring_measures(0),
         }
         return pd.DataFrame(measures, index=pd.Index(runs.outputs, name="output"))
 
@@ -154,6 +209,8 @@ class Scores:
         if counts.any():
             for name in ("relative_width", "relative_mse"):
                 overall[name] = (table[name] * counts).sum() / counts.sum()
+        for name, value in self._censoring_measures(None).items():
+            overall[name] = value
         return overall.rename("overall")
 
 
@@ -163,6 +220,11 @@ def _share_between(law: Marginals) -> np.ndarray:
     if not isinstance(law, TMixture):
         return np.zeros_like(law.mean)
     return law.variance_between / np.maximum(law.sd**2, np.finfo(float).tiny)
+
+
+def _mean_where(values: np.ndarray, chosen: np.ndarray, axis: int | None) -> np.ndarray:
+    counts = chosen.sum(axis=axis)
+    return values.sum(axis=axis, where=chosen) / np.where(counts > 0, counts, np.nan)
 
 
 def _root_mean_square(values: np.ndarray) -> np.ndarray:

@@ -21,6 +21,7 @@ SMALL_RMSPE = 0.6
 LARGE_RMSPE = 2.0
 FEWEST_RUNS = 10
 FEWEST_TRIALS = 15
+LARGE_CHANCE_ERROR = 0.02  # between the predicted and observed shares censored, averaged over the bands
 # A variance estimated from n runs moves the coverage as much as the luck of n/0.55 test runs does.
 ESTIMATED_VARIANCE_NOISE = 0.55
 
@@ -50,6 +51,11 @@ def judge(fit: Fit, scores: Scores, joint: JointTest | None = None, mostly_seen:
     if overconfident:
         sentences.append(f"The intervals of {listing(overconfident, 5)} are too narrow.")
         advice.append(f"Fit {listing(overconfident, 5)} apart from the other outputs.")
+    if scores.chance is not None:
+        trusted, chance_text = _chance_of_censoring(scores)
+        sentences.append(chance_text)
+        if not trusted:
+            advice.append("See where the chances are off in .reliability, and try more terms or a transform.")
     if contradicted:
         sentences.append(
             f"Output {listing(contradicted, 5)} was constant in training, but the test runs contradict that."
@@ -80,7 +86,7 @@ def _accuracy(scores: Scores) -> tuple[str, str]:
 def _trials_per_output(scores: Scores) -> float:
     """How many independent trials one output's coverage is worth."""
     df = min(len(scores.training), scores.df.min())
-    return 1 / (1 / len(scores) + ESTIMATED_VARIANCE_NOISE / df)
+    return scores.contested.mean() / (1 / len(scores) + ESTIMATED_VARIANCE_NOISE / df)
 
 
 def _independent_outputs(scores: Scores) -> float:
@@ -102,6 +108,11 @@ def _calibration(scores: Scores) -> tuple[str, str]:
     coverage, rmspe = scores.overall[["coverage", "rmspe"]]
     trials = _trials_per_output(scores) * _independent_outputs(scores)
     held = f"The {LEVEL:.0%} intervals hold {coverage:.1%} of the values"
+    if scores.chance is not None:
+        if not scores.contested.any():
+            return "untested", "Every value is predicted to be censored, so there are no intervals to judge."
+        coverage = scores.covered[scores.contested].mean()
+        held = f"Where censoring is in doubt or unlikely, the {LEVEL:.0%} intervals hold {coverage:.1%}"
     if coverage < SLIGHTLY_LOW_COVERAGE and _chance_of_coverage(coverage, trials) < SIGNIFICANCE:
         if coverage < LOW_COVERAGE:
             return "too narrow", f"{held}: they are too narrow."
@@ -117,13 +128,27 @@ def _calibration(scores: Scores) -> tuple[str, str]:
     return "good", f"{held}: they are well calibrated."
 
 
+def _chance_of_censoring(scores: Scores) -> tuple[bool, str]:
+    """Whether the chances can be trusted, by a chi-squared test over their bands."""
+    bands = scores.reliability
+    predicted, observed, count = (bands[name].to_numpy() for name in ("predicted", "observed", "count"))
+    gap = np.average(np.abs(observed - predicted), weights=count)
+    # The chances were themselves estimated, and outputs that move together repeat their evidence.
+    trials = count * _independent_outputs(scores) / len(scores.training.outputs)
+    trials /= 1 + len(scores) / len(scores.training)
+    statistic = ((trials * (observed - predicted)) ** 2 / (trials * predicted * (1 - predicted) + 0.5)).sum()
+    if gap > LARGE_CHANCE_ERROR and special.chdtrc(len(bands), statistic) < SIGNIFICANCE:
+        return False, f"The chance of censoring is off by {100 * gap:.0f} percentage points on average."
+    return True, "The chance of censoring agrees with how often it happened."
+
+
 def _inaccurate_outputs(scores: Scores) -> list[str]:
     error = scores.per_output["error"].sort_values(ascending=False)
     return error.index[error > ACCURACY_LIMITS["moderate"]].tolist()
 
 
 def _overconfident_outputs(scores: Scores) -> list[str]:
-    coverage = scores.covered.mean(axis=0)
+    coverage = 1 - (scores.contested & ~scores.covered).sum(axis=0) / scores.contested.sum(axis=0).clip(1)
     # Among many outputs some cover badly by luck, so the threshold is shared between them.
     chance = _chance_of_coverage(coverage, _trials_per_output(scores)) * scores.uncertain.sum()
     return scores.names(scores.uncertain & (coverage < LOW_COVERAGE) & (chance < SIGNIFICANCE))
@@ -162,6 +187,8 @@ def _other_models(fit: Fit, inaccurate: bool) -> list[str]:
     """Changes to whichever options this emulator has, in Python and then on the command line."""
     options = vars(fit.emulator)
     advice = []
+    if "lower" in options:
+        return ["Try more terms, or transform='log' with a detection limit as lower."]
     if "terms" in options:
         advice.append("Try GaussianProcess() (--model gp), which follows shapes that a polynomial misses.")
     if options.get("nugget", "estimate") != "estimate":

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 from scipy import linalg, special
@@ -19,6 +20,8 @@ from lightemu.inference.law import blocks
 
 PILOT_PROPOSALS = 128
 LOWEST_ACCEPTANCE = 0.3  # below this, proposals alone mix too slowly
+LOWEST_LARGE_ACCEPTANCE = 0.05  # a gradient of a large problem costs as much as a hundred proposals
+MOST_PER_DRAW = 32
 CHEAP_VALUES = 5_000  # with no more in the censored rows, extra moves cost next to nothing
 FEWEST_PER_PARAMETER = 10  # with fewer uncensored values, the posterior's tails are far from normal
 MOST_PROPOSALS = 2048  # in one batch
@@ -104,7 +107,7 @@ class Proposal:
         regression, data, peak = self.regression, self.regression.data, self.peak
         within_reach = self._distances(thetas).max() <= self._reach
         # Shifts from the peak are tiny in a large problem, so single precision holds them to about 1e-9.
-        precision = np.float64 if data.is_small else np.float32
+        precision: Any = np.float64 if data.is_small else np.float32
         shifts = np.ascontiguousarray((thetas - peak.theta).T, dtype=precision)
         totals = regression.uncensored_part(thetas, regression.power) - self.log_density(thetas)
         for rows in data.rows(self._in_doubt if within_reach else data.censored):
@@ -129,10 +132,11 @@ class LaplaceSampler:
         weights = special.softmax(proposal.log_weights(proposal.draw(PILOT_PROPOSALS, rng)))
         acceptance = np.minimum.outer(weights, weights).sum() / PILOT_PROPOSALS
         few = data.uncensored_count < FEWEST_PER_PARAMETER * data.width
-        if acceptance < LOWEST_ACCEPTANCE or (data.is_small and (skewed or few)):
+        lowest = LOWEST_ACCEPTANCE if data.is_small else LOWEST_LARGE_ACCEPTANCE
+        if acceptance < lowest or (data.is_small and (skewed or few)):
             return cls(proposal, 1, True)
         cheap = len(data.censored) * data.width <= CHEAP_VALUES
-        return cls(proposal, 4 if cheap else math.ceil((0.75 / acceptance) ** 2), False)
+        return cls(proposal, 4 if cheap else min(MOST_PER_DRAW, math.ceil((0.75 / acceptance) ** 2)), False)
 
     def tuner(self, length: int) -> Tuner:
         return Tuner(self.proposal.peak.root, 0.5, length)

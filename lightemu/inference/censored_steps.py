@@ -104,7 +104,7 @@ class ChibStep(_CensoredStep):
         cls, vars: Sequence[Any], regressions: Sequence[CensoredRegression], units: Units, model: pm.Model
     ) -> "ChibStep":
         """For regressions that are already checked, and whose design need not be in memory."""
-        step = cls.__new__(cls, vars, model=model)
+        step = BlockedStep.__new__(cls, vars, model=model)
         step._sweeps = [ChibSweep(regression) for regression in regressions]
         step._bind(vars, model, units, None)
         return step

@@ -65,7 +65,8 @@ def _step(fit: "TobitFit", rng: np.random.Generator) -> tuple[Any, int]:
     if fit.emulator.sampler == "gibbs":
         return ChibStep.of(variables, problem.regressions, problem.units, model), WARM_UP["gibbs"]
     if fit.emulator.sampler == "nuts":
-        step = pm.NUTS(variables, scaling=_covariance(fit), is_cov=True, target_accept=0.95, model=model)
+        # NUTS silently mixes up variables that it is given in another order than the model's.
+        step = pm.NUTS(model.free_RVs, scaling=_covariance(fit), is_cov=True, target_accept=0.95, model=model)
         return step, WARM_UP["nuts"]
     samplers = [
         LaplaceSampler.planned(regression, regression.laplace(theta), rng, skewed=bool(loose))
@@ -78,11 +79,11 @@ def _step(fit: "TobitFit", rng: np.random.Generator) -> tuple[Any, int]:
 
 
 def _covariance(fit: "TobitFit") -> np.ndarray:
-    """Of B and then log sigma, in PyMC's order. In the user's units NUTS needs a dense metric."""
+    """Of log sigma and then B, in the model's order. In the user's units NUTS needs a dense metric."""
     to_user = fit.basis.to_user_units
     root = linalg.block_diag(
         *(
-            np.vstack([to_user @ root[:-1], root[-1] / sigma])
+            np.vstack([root[-1] / sigma, to_user @ root[:-1]])
             for root, sigma in zip(fit.roots, fit.estimates[:, -1], strict=True)
         )
     )
