@@ -15,7 +15,7 @@ MOST_SHOWN_OUTPUTS = 12
 MEASURES_KEY = "error is rmse over the output's sd in training. The targets are rmspe 1 and coverage 0.95."
 CENSORING_KEY = (
     "Censored values inflate coverage, so it is also given for those that were censored, those that were "
-    "not, and those expected not to be; only the last has a target, of 0.95 to 0.975. censored is their "
+    "not, and those expected not to be; only the last has a target, of 0.95 or more. censored is their "
     "share, chance the share predicted, and brier the mean squared error of each value's chance."
 )
 
