@@ -1,0 +1,141 @@
+"""The Tobit emulator on the stand-in plume, beside MCMCtobit (R's MCMCpack) and `pm.Censored` with nutpie."""
+
+import resource
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from harness import run, show, smallest_ess
+
+import lightemu as le
+from lightemu.inputs.runs import Runs, prepare_runs
+from lightemu.simulators.plume import CELLS, REPORTING_LIMIT, plume
+
+RUNS, CELLS_PER_RUN = 237, 50
+OPTIONS = {"lower": REPORTING_LIMIT, "transform": "log"}
+KEPT = ["cloud_cover", "temperature", "wind_speed", "mass", "material"]
+SPACE = le.Space(
+    {name: plume.space[name] for name in KEPT}
+    | {"distance": le.Continuous(0, 182), "angle": le.Continuous(-np.pi / 2, np.pi / 2)}
+)
+MCMCTOBIT = """
+suppressMessages(library(MCMCpack)); folder <- commandArgs(TRUE)[1]
+d <- as.matrix(read.table(file.path(folder, "data"))); y <- d[, 1]; H <- d[, -1]
+t <- system.time(fit <- MCMCtobit(y ~ H - 1, below = 0, burnin = 5000, mcmc = 10000, seed = 1))
+write.table(fit, file.path(folder, "draws"), row.names = FALSE, col.names = FALSE); cat(t[1] + t[2])
+"""
+
+
+def _downwind_cells(runs: int, per_run: int | None) -> Runs:
+    """One row for each downwind cell, or for `per_run` of them from each run."""
+    X, rng = le.latin_hypercube(plume.space, runs, seed=0), np.random.default_rng(0)
+    xs, ys = [], []
+    for (_, inputs), doses in zip(X.iterrows(), plume(X).values, strict=True):
+        offsets = ((CELLS[:, None] - inputs.release_x) + 1j * (CELLS - inputs.release_y)).ravel()
+        angles = np.angle(-offsets * np.exp(-1j * inputs.wind_direction))
+        cells = np.flatnonzero(np.abs(angles) <= np.pi / 2)
+        cells = rng.choice(cells, per_run, replace=len(cells) < per_run) if per_run else cells
+        table = pd.DataFrame({**inputs[KEPT], "distance": np.abs(offsets[cells]), "angle": angles[cells]})
+        xs.append(table if per_run else SPACE.encode(table))
+        ys.append(doses.ravel()[cells])
+    y = np.concatenate(ys)[:, None]
+    if per_run:
+        return prepare_runs(pd.concat(xs, ignore_index=True), pd.DataFrame(y, columns=["dose"]), SPACE)
+    return Runs(SPACE, np.concatenate(xs), y, ("dose",), (), tuple(SPACE), {}, np.empty((0, len(SPACE))), ())
+
+
+def _cpu(work: Callable[[], Any]) -> tuple[Any, float]:
+    start = time.process_time()
+    return work(), time.process_time() - start
+
+
+def _fit(runs: Runs, terms: Any = "quadratic", draws: int = 1000, **options: Any) -> Any:
+    rng = np.random.default_rng(0)
+    return le.Tobit(terms, **OPTIONS | options).fit_prepared(runs, rng).sample(draws, 4, rng)
+
+
+def _row(name: str, ess: float, seconds: float) -> dict[str, Any]:
+    return {"": name, "CPU seconds": seconds, "ESS": ess, "ESS/s": ess / seconds}
+
+
+def _peer_data() -> tuple[np.ndarray, np.ndarray]:
+    """Peers get the centred and scaled regressors, and the log dose measured from its limit."""
+    runs = _downwind_cells(RUNS, CELLS_PER_RUN)
+    y = np.log(np.maximum(runs.y[:, 0] / REPORTING_LIMIT, 1))
+    return le.Tobit("quadratic").basis(runs).design(runs.x), y
+
+
+def ours() -> None:
+    import pymc as pm
+
+    runs, rows = _downwind_cells(RUNS, CELLS_PER_RUN), []
+    for name, options in (("first call", {}), ("again", {}), ("raw doses", {"transform": None})):
+        fit, seconds = _cpu(lambda options=options: _fit(runs, **options))
+        accepted = float(fit.trace["sample_stats"]["acceptance_rate"].mean())
+        rows.append(_row(name, smallest_ess(fit.trace, ["B", "sigma"]), seconds) | {"accepted": accepted})
+    show(f"{len(runs):,} x {len(fit.basis)}, {(runs.y == 0).mean():.0%} censored", rows)
+
+    design, y = _peer_data()
+    with pm.Model():
+        variables = [pm.Flat("B", shape=design.shape[1]), pm.HalfFlat("sigma")]
+        options = {"tune": 5000, "chains": 1, "quiet": True, "compute_convergence_checks": False}
+        _, seconds = _cpu(lambda: pm.sample(10_000, step=le.ChibStep(variables, design, y), **options))
+    show("ChibStep through pm.sample", [{"CPU seconds": seconds, "sweeps/s": 15_000 / seconds}])
+
+
+def mcmctobit() -> None:
+    import arviz as az
+
+    design, y = _peer_data()
+    with tempfile.TemporaryDirectory() as folder:
+        np.savetxt(Path(folder) / "data", np.c_[y, design])
+        (Path(folder) / "fit.R").write_text(MCMCTOBIT)
+        seconds = float(subprocess.check_output(["Rscript", Path(folder) / "fit.R", folder], text=True))
+        trace = az.from_dict({"posterior": {"all": np.loadtxt(Path(folder) / "draws")[None]}})
+    show("MCMCtobit", [_row("", smallest_ess(trace, ["all"]), seconds) | {"sweeps/s": 15_000 / seconds}])
+
+
+def nutpie() -> None:
+    import nutpie
+    import pymc as pm
+
+    design, y = _peer_data()
+    with pm.Model() as model:
+        mean, sigma = design @ pm.Flat("B", shape=design.shape[1]), pm.HalfFlat("sigma")
+        pm.Censored("y", pm.Normal.dist(mean, sigma), 0, None, observed=y)
+    compiled, compiling = _cpu(lambda: nutpie.compile_pymc_model(model))
+    for adaptation, tune, draws in (("low_rank", 300, 1000), ("diag", 200, 200)):
+        options = {"tune": tune, "draws": draws, "adaptation": adaptation, "chains": 1, "progress_bar": False}
+        trace, seconds = _cpu(lambda options=options: nutpie.sample(compiled, seed=0, **options))
+        ess = smallest_ess(trace, ["B", "sigma"])
+        rows = [_row("with compiling", ess, seconds + compiling), _row("without", ess, seconds)]
+        show(f"nutpie, {adaptation}, {tune} + {draws} draws", rows)
+
+
+def _scale(terms: Any) -> None:
+    runs = _downwind_cells(340, None)
+    fit, seconds = _cpu(lambda: _fit(runs, terms, draws=250))
+    _, predicting = _cpu(lambda: le.Prediction(fit.law, runs.x, fit.outputs, pd.Series(runs.y[:, 0])).mean)
+    row = _row("", smallest_ess(fit.trace, ["B", "sigma"]), seconds) | {
+        "accepted": float(fit.trace["sample_stats"]["acceptance_rate"].mean()),
+        "seconds to predict all": predicting,
+        "peak MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+    }
+    show(f"{len(runs):,} x {len(fit.basis)}, {(runs.y == 0).mean():.0%} censored", [row])
+
+
+def all_cells() -> None:
+    _scale("quadratic")
+
+
+def all_cells_cubic() -> None:
+    _scale("cubic")
+
+
+if __name__ == "__main__":
+    run(ours, mcmctobit, nutpie, all_cells, all_cells_cubic)
