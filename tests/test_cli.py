@@ -5,10 +5,11 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 import lightemu as le
 from lightemu.cli import main
-from lightemu.simulators import relief
+from lightemu.simulators import plume, relief
 
 FIT = ["fit", "train.csv", "--model", "linear"]
 DAYS = ["--outputs", "day*"]
@@ -78,7 +79,7 @@ def test_each_model_is_the_library_s(run, runs, options, expected):
 
 def test_a_fully_bayesian_fit_reports_convergence_then_saves_and_predicts(run):
     status, out, _ = run(
-        "fit", "train.csv", *DAYS, "--inputs", "plan*,base", "--full-bayes", "--save", "e.nc"
+        "fit", "train.csv", *DAYS, "--inputs", "plan*,base", "--model", "gp", "--full-bayes", "--save", "e.nc"
     )
     assert status == 0 and "R-hat" in out
     fit = le.load("e.nc")
@@ -198,3 +199,48 @@ def test_the_real_relief_runs(run, data_folder):
     predicted = pd.read_csv(io.StringIO(run("predict", "e.nc", test)[1])).filter(like="_mean")
     errors = predicted.to_numpy() - pd.read_csv(test).filter(like="day").to_numpy()
     assert np.sqrt(np.mean(errors**2)) <= 305
+
+
+@pytest.mark.parametrize(
+    ("options", "emulator"),
+    [
+        (
+            "--model tobit --terms linear --lower 1 --transform log",
+            le.Tobit("linear", lower=1, transform="log"),
+        ),
+        ("--model averaged --terms linear", le.AveragedPolynomial("linear")),
+        ("--model linear --transform sqrt", le.Lightweight("linear", transform="sqrt")),
+    ],
+)
+def test_options_reach_the_emulator(run, options, emulator):
+    assert (
+        run(
+            "fit", "train.csv", "--outputs", "day6", *options.split(), "--test", "test.csv", "--save", "e.nc"
+        )[0]
+        == 0
+    )
+    assert le.load("e.nc").emulator == emulator
+
+
+def test_fields_go_in_and_come_out_as_netcdf(run):
+    for name, seed in (("train", 0), ("test", 1)):
+        X = plume.random_inputs(40, seed)
+        X.to_csv(f"{name}.csv", index=False)
+        plume(X)[:, ::8, ::8].to_netcdf(f"{name}.nc")
+    fit = "fit train.csv --field train.nc --release release_x release_y --wind wind_direction --log mass"
+    status, out, _ = run(*f"{fit} --terms linear --test test.csv --test-field test.nc --save e.nc".split())
+    assert status == 0 and "coverage_expected" in out
+    assert run("predict", "e.nc", "test.csv", "--exceed", "1", "5", "--output", "maps.nc")[0] == 0
+    maps, expected = xr.load_dataset("maps.nc"), le.load("e.nc").predict(X)
+    np.testing.assert_allclose(maps["mean"], expected.mean, atol=1e-9)
+    np.testing.assert_allclose(maps["exceedance"].sel(threshold=5), expected.exceedance(5), atol=1e-9)
+    for command, message in {
+        "predict e.nc test.csv": "--output",
+        f"{fit} --test test.csv": "--test-field",
+        f"{fit} --kernel gaussian": "does nothing",
+        f"{fit} --variable depth": "'dose'",
+        "fit train.csv --field test.csv": "not netCDF",
+        "fit train.csv --outputs mass --wind 3": "is for fields",
+    }.items():
+        status, _, err = run(*command.split())
+        assert status == 2 and message in err

@@ -1,33 +1,43 @@
 """Validation without test runs: each run is predicted from the others."""
 
 from collections.abc import Iterator
+from typing import overload
 
 import numpy as np
 import pandas as pd
 
+from lightemu.analysis.field_validation import FieldValidation, cross_validate_field
 from lightemu.analysis.result import Validation
 from lightemu.analysis.scores import Scores
 from lightemu.analysis.validation import require_fit
 from lightemu.analysis.verdict import judge
 from lightemu.errors import InputError
-from lightemu.inference.law import blocks
 from lightemu.inference.marginals import Marginals
 from lightemu.inputs.columns import name_runs
 from lightemu.inputs.folds import assign_folds, can_hold_out
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.models.base import Fit
+from lightemu.models.field import FieldFit
 from lightemu.progress import progress_bar
 
 DEFAULT_FOLDS = 10
 FLATTERY = "these figures flatter a little. Test runs, or folds=10 (--folds 10), give a fairer check."
 
 
-def cross_validate(fit: Fit, folds: int | None = None, seed: Seed = 0) -> Validation:
+@overload
+def cross_validate(fit: Fit, folds: int | None = None, seed: Seed = 0) -> Validation: ...
+@overload
+def cross_validate(fit: FieldFit, folds: int | None = None, seed: Seed = 0) -> FieldValidation: ...
+def cross_validate(
+    fit: Fit | FieldFit, folds: int | None = None, seed: Seed = 0
+) -> Validation | FieldValidation:
     """Leave one run out in closed form, or with `folds` refit that many times.
 
     The default emulator reports the folds that it was chosen on.
     Runs at the same inputs are always left out together.
     """
+    if isinstance(fit, FieldFit):
+        return cross_validate_field(fit, folds, as_generator(seed))
     require_fit(fit)
     runs, rng = fit.runs, as_generator(seed)
     if folds is None and (found := fit.held_out()) is not None:
@@ -73,7 +83,7 @@ def _held_out_laws(
                 f"The emulator cannot be refitted without {name_runs(runs.take(held).labels, 5)}. "
                 f"More folds leave more runs to fit. {error}"
             ) from error
-        for block in blocks(len(rows), law.width):
+        for block in law.point_blocks(len(rows)):
             yield rows[block], law.marginals(runs.x[rows[block]])
 
 

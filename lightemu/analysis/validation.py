@@ -1,7 +1,10 @@
 """Validation on test runs."""
 
+from typing import overload
+
 import numpy as np
 
+from lightemu.analysis.field_validation import FieldValidation, validate_field
 from lightemu.analysis.joint_test import joint_test
 from lightemu.analysis.result import Validation
 from lightemu.analysis.scores import Scores
@@ -10,10 +13,17 @@ from lightemu.errors import InputError, warn
 from lightemu.inputs.columns import Table, as_frame, name_runs, select_columns
 from lightemu.inputs.runs import first_at_same_point, read_outcomes
 from lightemu.models.base import Fit
+from lightemu.models.field import FieldFit
 
 
-def validate(fit: Fit, X_test: Table, Y_test: Table) -> Validation:
+@overload
+def validate(fit: Fit, X_test: Table, Y_test: Table) -> Validation: ...
+@overload
+def validate(fit: FieldFit, X_test: Table, Y_test: Table) -> FieldValidation: ...
+def validate(fit: Fit | FieldFit, X_test: Table, Y_test: Table) -> Validation | FieldValidation:
     """Score the fit on test runs. Columns are matched by name, and extra ones are ignored."""
+    if isinstance(fit, FieldFit):
+        return validate_field(fit, X_test, Y_test)
     require_fit(fit)
     runs = fit.runs
     inputs = as_frame(X_test, "x", runs.columns)
@@ -59,5 +69,7 @@ def validate(fit: Fit, X_test: Table, Y_test: Table) -> Validation:
 
 
 def require_fit(fit: object) -> None:
+    if isinstance(fit, FieldFit):
+        raise InputError("This takes single outputs, not a whole field. Choose some with fit.at(locations).")
     if not isinstance(fit, Fit):
         raise InputError(f"Give a fitted emulator, as .fit(X, Y) returns, not a {type(fit).__name__}.")

@@ -10,15 +10,19 @@ from lightemu.errors import InputError, listing
 def inputs_and_outputs(columns: list[str], args: argparse.Namespace) -> tuple[list[str], list[str]]:
     ignored = select(args.ignore, columns, "--ignore")
     outputs = [name for name in select(args.outputs, columns, "--outputs") if name not in ignored]
-    chosen = [name for name in select(args.inputs or ["*"], columns, "--inputs") if name not in ignored]
     if both := [name for name in _listed(args.inputs, columns) if name in outputs]:
         raise InputError(f"{both[0]!r} is in both --inputs and --outputs. Take it out of one.")
-    inputs = [name for name in chosen if name not in outputs]
+    inputs = [name for name in input_columns(columns, args) if name not in outputs]
     if not outputs:
         raise InputError("--ignore leaves out every column of --outputs.")
     if not inputs:
         raise InputError("No column is left to be an input. Narrow --outputs or --ignore.")
     return inputs, outputs
+
+
+def input_columns(columns: list[str], args: argparse.Namespace) -> list[str]:
+    ignored = select(args.ignore, columns, "--ignore")
+    return [name for name in select(args.inputs or ["*"], columns, "--inputs") if name not in ignored]
 
 
 def _listed(arguments: list[str], columns: list[str]) -> Iterator[str]:

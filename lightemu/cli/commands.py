@@ -6,10 +6,11 @@ import argparse
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import lightemu as le
-from lightemu.cli.columns import inputs_and_outputs, select
+from lightemu.cli.columns import input_columns, inputs_and_outputs, select
+from lightemu.cli.fields import field_emulator, open_field, refuse_field_options, write_maps
 from lightemu.cli.models import chosen_model
 from lightemu.errors import InputError, naming
 
@@ -32,14 +33,23 @@ def run_demo(args: argparse.Namespace) -> None:
 
 
 def run_fit(args: argparse.Namespace) -> None:
+    _check_destination(args.save, "--save", sources=[args.table, args.test, args.field, args.test_field])
+    if args.field:
+        _fit_field(args)
+    else:
+        _fit_table(args)
+    if args.save:
+        print(f"\nSaved to {args.save}")
+
+
+def _fit_table(args: argparse.Namespace) -> None:
+    if not args.outputs:
+        raise InputError("Say what to emulate, with --outputs COLUMNS or --field FILE.")
+    refuse_field_options(args)
     fit_model = chosen_model(args)
-    _check_destination(args.save, "--save", sources=[args.table, args.test])
     runs = _read_runs(args.table, args.encoding)
     inputs, outputs = inputs_and_outputs(list(runs.columns), args)
-    categorical = select(args.categorical, inputs, "--categorical", "input")
-    log = select(args.log, inputs, "--log", "input")
-    with naming(args.table):
-        space = le.Space.from_data(_successful(runs, outputs)[inputs], categorical=categorical, log=log)
+    space = _read_space(_successful(runs, outputs)[inputs], args)
     test = _read_runs(args.test, args.encoding) if args.test else None
     if test is not None:
         with naming(args.test):
@@ -47,14 +57,43 @@ def run_fit(args: argparse.Namespace) -> None:
 
     with naming(args.table):
         fit = fit_model(runs[list(space)], runs[outputs], space=space, seed=args.seed)
-        fit = fit.sample(seed=args.seed) if args.full_bayes else fit
-    if args.save:  # First, so that a long fit is not lost to a failure further down.
-        fit.save(args.save)
-    print(fit, end="\n\n", flush=True)
+    fit = _finish(fit, args)
     with naming(args.test or args.table):
         print(le.cross_validate(fit, args.folds, args.seed) if test is None else le.validate(fit, test, test))
+
+
+def _fit_field(args: argparse.Namespace) -> None:
+    emulator = field_emulator(args)
+    runs, field = _read_runs(args.table, args.encoding), open_field(args.field, args.variable)
+    space = _read_space(runs[input_columns(list(runs.columns), args)], args)
+    test = (
+        (_read_runs(args.test, args.encoding), open_field(args.test_field, args.variable))
+        if args.test
+        else ()
+    )
+    with naming(f"{args.table} and {args.field}"):
+        fit = emulator.fit(runs, field, space=space, seed=args.seed)
+    fit = _finish(fit, args)
+    with naming(args.test_field or args.field):
+        print(le.validate(fit, *test) if test else le.cross_validate(fit, args.folds, args.seed))
+
+
+def _read_space(inputs: pd.DataFrame, args: argparse.Namespace) -> le.Space:
+    categorical = select(args.categorical, list(inputs.columns), "--categorical", "input")
+    log = select(args.log, list(inputs.columns), "--log", "input")
+    with naming(args.table):
+        return le.Space.from_data(inputs, categorical=categorical, log=log)
+
+
+def _finish(fit: Any, args: argparse.Namespace) -> Any:
+    """Saves before anything else is tried, so that a long fit is not lost to a failure further down."""
+    if args.full_bayes and fit.trace is None:
+        with naming(args.table):
+            fit = fit.sample(seed=args.seed)
     if args.save:
-        print(f"\nSaved to {args.save}")
+        fit.save(args.save)
+    print(fit, end="\n\n", flush=True)
+    return fit
 
 
 def run_predict(args: argparse.Namespace) -> None:
@@ -65,6 +104,11 @@ def run_predict(args: argparse.Namespace) -> None:
     points = read_table(args.table, args.encoding)
     with naming(args.table):
         prediction = fit.predict(points)
+    if isinstance(prediction, le.FieldPrediction):
+        write_maps(prediction, args)
+        return
+    if args.exceed:
+        raise InputError(f"--exceed is for field emulators, and {args.emulator} is not one.")
     table = prediction.to_frame(args.level)
     if args.output:
         with open(args.output, "w", encoding="utf-8", newline="") as stream:

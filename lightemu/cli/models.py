@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import lightemu as le
@@ -22,18 +23,30 @@ MODELS = {
     "principal-components": Model(
         lambda **given: le.PrincipalComponentGP(**given), (*KERNEL_OPTIONS, "components")
     ),
-    "linear": Model(lambda: le.Lightweight("linear")),
-    "quadratic": Model(lambda: le.Lightweight("quadratic")),
+    "linear": Model(lambda **given: le.Lightweight("linear", **given)),
+    "quadratic": Model(lambda **given: le.Lightweight("quadratic", **given)),
+    "averaged": Model(lambda **given: le.AveragedPolynomial(**given), ("terms",)),
+    "tobit": Model(lambda **given: le.Tobit(**given), ("terms", "lower", "upper")),
 }
+MODEL_OPTIONS = tuple(dict.fromkeys(option for model in MODELS.values() for option in model.options))
+
+
+def given_options(args: argparse.Namespace, options: tuple[str, ...]) -> dict[str, Any]:
+    values = {option: getattr(args, option) for option in options}
+    return {option: value for option, value in values.items() if value is not None and value is not False}
 
 
 def chosen_model(args: argparse.Namespace) -> Callable[..., Any]:
     """The function that fits the model asked for."""
-    known = {option for model in MODELS.values() for option in model.options}
-    given = {option: value for option, value in vars(args).items() if option in known and value is not None}
+    given = given_options(args, MODEL_OPTIONS)
     name = args.model or "gp"
     for option in given:
         if option not in MODELS[name].options:
             takers = ", ".join(other for other, model in MODELS.items() if option in model.options)
-            raise InputError(f"--{option} is for --model {takers}, and does nothing for {name}.")
-    return MODELS[name].build(**given).fit if args.model or given else le.fit
+            raise InputError(
+                f"--{option} is for --model {takers}, and does nothing for {args.model or 'the default'}."
+            )
+    transform = {} if args.transform in (None, "none") else {"transform": args.transform}
+    if args.model or given:
+        return MODELS[name].build(**given, **transform).fit
+    return partial(le.fit, **transform)

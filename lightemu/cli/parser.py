@@ -28,15 +28,20 @@ examples:
   pass exactly through the runs:
     lightemu fit runs.csv --outputs cost --model gp --nugget 0
   allow for uncertainty in the kernel, with time as an input:
-    lightemu fit train.csv --outputs 'day*' --model time-input --full-bayes"""
+    lightemu fit train.csv --outputs 'day*' --model time-input --full-bayes
+  an output that is often exactly zero:
+    lightemu fit runs.csv --outputs damage --model tobit
+  a map for each run, here a plume that turns with the wind:
+    lightemu fit runs.csv --field dose.nc --release east north --wind direction --save emulator.nc"""
 
 PREDICT_EXAMPLES = """There is one row for each row of TABLE. An output y has the columns y_mean, y_sd,
 y_lower and y_upper. The last column, extrapolated, marks rows outside the
-range of the training runs.
+range of the training runs. A field emulator writes maps to --output, as netCDF.
 
 examples:
   lightemu predict emulator.nc new.csv
-  lightemu predict emulator.nc new.csv --level 0.9 --output predictions.csv"""
+  lightemu predict emulator.nc new.csv --level 0.9 --output predictions.csv
+  lightemu predict plume.nc new.csv --exceed 1 10 --output maps.nc"""
 
 
 def tell(kind: str, message: object) -> None:
@@ -75,7 +80,15 @@ def _count(least: int) -> Callable[[str], int]:
 def _add_model_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("the emulator")
     group.add_argument(
-        "--model", choices=MODELS, metavar="NAME", help=f"{', '.join(MODELS)} (default: a Gaussian process)"
+        "--model",
+        choices=MODELS,
+        metavar="NAME",
+        help=f"{', '.join(MODELS)} (default: chosen by cross-validation)",
+    )
+    group.add_argument(
+        "--transform",
+        choices=("log", "log1p", "sqrt", "none"),
+        help="model the outputs on this scale; predictions stay on their own",
     )
     group.add_argument("--kernel", help="matern52 (default), matern32, gaussian or power-exponential")
     nugget = _number(float, lambda value: 0 <= value < float("inf"), "'estimate' or a number, 0 or more")
@@ -101,9 +114,43 @@ def _add_model_options(parser: argparse.ArgumentParser) -> None:
         help="for principal-components: how many to emulate (default: chosen from the runs)",
     )
     group.add_argument(
+        "--terms", choices=(*trends, "cubic"), help="for tobit, averaged and fields: the polynomial"
+    )
+    limit = _number(float, math.isfinite, "a number")
+    group.add_argument(
+        "--lower",
+        type=limit,
+        help="for tobit and fields: where values are cut off below (default: 0); "
+        "with --transform log, the detection limit",
+    )
+    group.add_argument("--upper", type=limit, help="for tobit: where values are cut off above")
+    group.add_argument(
         "--full-bayes",
         action="store_true",
-        help="sample the kernel instead of fixing it: slower, with better intervals when runs are few",
+        help="sample the posterior, not just its mode: slower, with better intervals when runs are few",
+    )
+
+
+def _add_field_options(fit: argparse.ArgumentParser, predict: argparse.ArgumentParser) -> None:
+    group = fit.add_argument_group("fields")
+    group.add_argument("--field", metavar="FILE", help="in place of --outputs: netCDF, runs by a grid")
+    group.add_argument("--test-field", metavar="FILE", help="the fields of the runs of --test")
+    group.add_argument("--variable", metavar="NAME", help="which to read, if those files hold several")
+    group.add_argument("--release", nargs=2, metavar=("X", "Y"), help="of a plume: two columns or numbers")
+    group.add_argument(
+        "--wind", metavar="FROM", help="a column or a number: radians anticlockwise from the first axis"
+    )
+    group.add_argument("--compass", action="store_true", help="--wind is in degrees clockwise from north")
+    group.add_argument("--upwind", choices=("zero", "model"), help="what upwind cells are (default: zero)")
+    group.add_argument("--cells", type=_count(1), metavar="N", help="to use from each run (default: all)")
+    predict.add_argument(
+        "--exceed",
+        nargs="+",
+        action="extend",
+        default=[],
+        type=_number(float, math.isfinite, "a number"),
+        metavar="VALUE",
+        help="for a field: also map the chance of exceeding each value",
     )
 
 
@@ -129,22 +176,20 @@ def build_parser() -> argparse.ArgumentParser:
         "--categorical": "inputs whose numbers are labels (text is always categorical)",
         "--log": "inputs to put on a log scale",
     }.items():
-        required = option == "--outputs"
-        fit.add_argument(
-            option, nargs="+", action="extend", default=[], required=required, metavar="COLUMNS", help=text
-        )
+        fit.add_argument(option, nargs="+", action="extend", default=[], metavar="COLUMNS", help=text)
     _add_model_options(fit)
     validation = fit.add_mutually_exclusive_group()
     validation.add_argument("--test", metavar="TABLE", help="runs to validate on (default: leave one out)")
     validation.add_argument("--folds", type=_count(2), metavar="N", help="validate by refitting N times")
     fit.add_argument("--save", metavar="FILE", help="where to keep the emulator, such as emulator.nc")
 
-    predict = command("predict", run_predict, "predict at new inputs, as CSV", PREDICT_EXAMPLES)
+    predict = command("predict", run_predict, "predict at new inputs, as CSV or maps", PREDICT_EXAMPLES)
     predict.add_argument("emulator", metavar="EMULATOR", help="a file written by 'lightemu fit --save'")
     predict.add_argument("table", metavar="TABLE", help="the inputs, matched by column name")
     level = _number(float, lambda value: 0 < value < 1, "a probability between 0 and 1, such as 0.95")
     predict.add_argument("--level", type=level, default=0.95, help="of the intervals (default: 0.95)")
     predict.add_argument("--output", metavar="FILE", help="where to write (default: standard output)")
+    _add_field_options(fit, predict)
 
     for child in (demo, fit):
         child.add_argument("--seed", type=_count(0), default=0, help="of the random numbers (default: 0)")

@@ -4,6 +4,7 @@
 from lightemu.models import (
     averaged,
     default,
+    field,
     gaussian_process,
     lightweight,
     principal_components,
@@ -15,6 +16,7 @@ from lightemu.models import (
 __all__ = [
     "averaged",
     "default",
+    "field",
     "gaussian_process",
     "lightweight",
     "principal_components",

@@ -1,0 +1,223 @@
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from scipy import stats
+
+import lightemu as le
+from lightemu.simulators import plume
+
+POLAR = le.WindPolar(release=("release_x", "release_y"), wind="wind_direction")
+PAPER = {"terms": "quadratic", "transform": None, "log_distance": False, "cells": 50}
+AXIS = np.linspace(-1, 1, 12)
+
+
+def coarse_plume(count, seed):
+    X = plume.random_inputs(count, seed)
+    return X, plume(X)[:, ::4, ::4]
+
+
+def ponds(count, seed):
+    """Depths that follow the Tobit model exactly, with sigma = 0.1."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({"rain": rng.random(count), "shift": rng.uniform(-0.5, 0.5, count)})
+    depth = np.maximum(pond_level(X) + 0.1 * rng.standard_normal((count, 12, 12)), 0)
+    return X, xr.DataArray(depth, {"run": X.index, "east": AXIS, "north": AXIS}, name="depth")
+
+
+def pond_level(X):
+    rain, shift = X.to_numpy().T[:, :, None, None]
+    return rain - (AXIS[:, None] - shift) ** 2 - 0.5 * AXIS**2
+
+
+@pytest.fixture(scope="module")
+def plume_fit():
+    return le.FieldEmulator(POLAR).fit(*coarse_plume(100, 0), space=plume.space, seed=0)
+
+
+@pytest.fixture(scope="module")
+def pond_fit():
+    return le.FieldEmulator(terms="quadratic", transform=None).fit(*ponds(60, 0), seed=0)
+
+
+def test_the_plume_is_mostly_zero_downwind_and_wholly_zero_upwind():
+    X = plume.random_inputs(60, 0)
+    dose = plume(X)
+    run = X.rename_axis("run").to_xarray()
+    wind = run.wind_direction
+    downwind = (dose.x - run.release_x) * np.cos(wind) + (dose.y - run.release_y) * np.sin(wind) < 0
+    assert dose.shape == (60, 128, 128) and "stand-in" in plume.name
+    assert 0.6 < (dose == 0).where(downwind).mean() < 0.8
+    assert dose.where(~downwind).max() == 0
+    xr.testing.assert_identical(plume(X[3:5]), dose[3:5])
+
+
+@pytest.mark.parametrize(("wind", "compass"), [(np.pi, False), (270, True)])
+def test_a_west_wind_points_the_angle_east(wind, compass):
+    polar = le.WindPolar((1, 1), wind, compass=compass)
+    position = {"x": np.array([4.0, 4, 0, 1]), "y": np.array([1.0, 4, 0, 1])}
+    found = polar.from_grid(position, {})
+    np.testing.assert_allclose(found["distance"], [3, 18**0.5, 2**0.5, 0])
+    np.testing.assert_allclose(found["angle"], [0, np.pi / 4, -3 * np.pi / 4, 0], atol=1e-12)
+    np.testing.assert_allclose(polar.to_grid(found, {}), list(position.values()), atol=1e-12)
+    assert polar.reaches(found).tolist() == [True, True, False, True]
+
+
+def test_maps_match_the_law_that_made_the_data(pond_fit):
+    X = ponds(5, 1)[0]
+    prediction, truth = pond_fit.predict(X), stats.norm(pond_level(X), 0.1)
+    score = truth.mean() / 0.1
+    assert prediction.mean.dims == ("run", "east", "north") and pond_fit.cell_count == 60 * 144
+    np.testing.assert_allclose(
+        prediction.mean, 0.1 * (score * stats.norm.cdf(score) + stats.norm.pdf(score)), atol=0.03
+    )
+    np.testing.assert_allclose(prediction.quantile(0.9), np.maximum(truth.ppf(0.9), 0), atol=0.04)
+    np.testing.assert_allclose(prediction.exceedance(0.3), truth.sf(0.3), atol=0.1)
+    np.testing.assert_allclose(prediction.probability_zero, truth.cdf(0), atol=0.1)
+
+
+def test_the_default_picks_the_scale_that_suits_the_field(plume_fit):
+    assert plume_fit.tobit().emulator.transform == "log"
+    fit = le.FieldEmulator().fit(*ponds(60, 0), seed=0)
+    assert fit.tobit().emulator.transform is None
+    assert le.validate(fit, *ponds(60, 1)).overall["coverage_expected"] == pytest.approx(0.95, abs=0.02)
+
+
+def test_the_default_beats_the_papers_set_up_and_covers(plume_fit):
+    paper = le.FieldEmulator(POLAR, **PAPER).fit(*coarse_plume(100, 0), space=plume.space, seed=0)
+    X, dose = coarse_plume(80, 1)
+    ours, theirs = (le.validate(fit, X, dose) for fit in (plume_fit, paper))
+    assert len(paper.coefficients()) == 56 and paper.cell_count <= 5000
+    assert ours.overall["crps"] < theirs.overall["crps"] / 2
+    assert 0.88 < ours.overall["coverage_expected"] < 0.99
+    prediction = plume_fit.predict(X)
+    lower, upper = prediction.interval()
+    covered = ((dose >= lower) & (dose <= upper)).where(prediction.probability_zero < 0.5)
+    assert ours.overall["coverage_expected"] == pytest.approx(float(covered.mean()), abs=1e-3)
+    assert lower.min() == 0 and "coverage_uncensored" in repr(ours) and len(ours.per_run) > 70
+
+
+def test_an_uncertain_wind_averages_the_maps(plume_fit):
+    X = coarse_plume(1, 2)[0].assign(release_x=60, release_y=70)
+    wind = stats.norm(1, 0.4)
+    mixed = plume_fit.predict(
+        X.drop(columns="wind_direction"), uncertain={"wind_direction": wind}, scenarios=8
+    )
+    each = plume_fit.predict(X.loc[[0] * 8].assign(wind_direction=wind.ppf(np.arange(0.5, 8) / 8)))
+    np.testing.assert_allclose(mixed.mean[0], each.mean.mean("run"))
+    np.testing.assert_allclose(mixed.sd[0] ** 2, (each.sd**2).mean("run") + each.mean.var("run"))
+    high = mixed.quantile(0.8)[0]
+    np.testing.assert_array_equal(high == 0, mixed.probability_zero[0] >= 0.8)
+    peak = high.argmax(...)
+    assert float(each.exceedance(float(high[peak])).mean("run")[peak]) == pytest.approx(0.2, abs=1e-6)
+
+
+def test_a_wind_that_never_varied_can_be_turned():
+    X = plume.random_inputs(40, 0).assign(release_x=64.5, release_y=64.5, wind_direction=0.3)
+    fit = le.FieldEmulator(POLAR, **PAPER).fit(X, plume(X), seed=0)
+    usual = fit.predict(X[:1].drop(columns="wind_direction")).mean[0].values
+    turned = fit.predict(X[:1].assign(wind_direction=0.3 + np.pi / 2)).mean[0].values
+    np.testing.assert_allclose(turned, np.rot90(usual), rtol=1e-6, atol=1e-9)
+
+
+def test_locations_are_an_ordinary_fit_that_agrees_with_the_maps(plume_fit, tmp_path):
+    X, dose = coarse_plume(40, 3)
+    plume_fit.at({"school": {"x": 61, "y": 65}, "farm": {"x": 9, "y": 101}}).save(tmp_path / "at.nc")
+    sites = le.load(tmp_path / "at.nc")
+    assert isinstance(sites, le.Fit) and sites.outputs == ("school", "farm")
+    np.testing.assert_allclose(sites.predict(X).mean["farm"], plume_fit.predict(X).mean.sel(x=9, y=101))
+    observed = {"school": dose.sel(x=61, y=65).values, "farm": dose.sel(x=9, y=101).values}
+    assert le.validate(sites, X, observed).overall["coverage"] > 0.85
+
+    downwind = plume_fit.at({"distance": [20], "angle": [0]})
+    X = X.assign(release_x=41, release_y=65, wind_direction=np.pi)
+    prediction = downwind.predict(X[list(downwind.space)])
+    assert "wind_direction" not in downwind.space
+    np.testing.assert_allclose(prediction.mean.iloc[:, 0], sites.predict(X).mean["school"])
+    np.testing.assert_allclose(prediction.sample(4000, seed=0).mean(axis=0), prediction.mean, rtol=0.1)
+
+
+def test_no_median_soars_above_the_runs(plume_fit):
+    X = coarse_plume(200, 4)[0].assign(release_x=61.01, release_y=65)
+    largest = float(coarse_plume(100, 0)[1].max())
+    free = plume_fit.tobit().predict(X.assign(distance=0.01 + 4, angle=1.5)).quantile(0.5)
+    guarded = plume_fit.at({"distance": [0.01], "angle": [1.5]}).predict(X).quantile(0.5)
+    assert (guarded.to_numpy() <= free.to_numpy() * (1 + 1e-9)).all()
+    assert plume_fit.predict(X).quantile(0.5).max() < 100 * largest
+
+
+def test_a_sampled_fit_is_saved_whole(pond_fit, tmp_path):
+    X = ponds(3, 1)[0]
+    full = pond_fit.sample(draws=300, chains=2, seed=0)
+    full.save(tmp_path / "field.nc")
+    loaded = le.load(tmp_path / "field.nc")
+    xr.testing.assert_identical(loaded.predict(X).to_dataset(), full.predict(X).to_dataset())
+    np.testing.assert_allclose(loaded.predict(X).mean, pond_fit.predict(X).mean, atol=0.005)
+    assert "Fully Bayesian" in repr(loaded)
+
+
+def test_failed_runs_and_masked_cells_are_left_out():
+    X, depth = ponds(30, 0)
+    emulator = le.FieldEmulator(terms="quadratic", transform=None)
+    depth[:, 0, 0] = np.nan
+    clean = emulator.fit(X.drop(index=4), depth.drop_sel(run=4), seed=0)
+    depth[4, 3, 3] = np.inf
+    with pytest.warns(le.DataWarning, match="failed: run 4"):
+        fit = emulator.fit(X, depth.values, seed=0)
+    mean = fit.predict(X[:2]).mean
+    assert fit.failed_runs == (4,) and int(mean.isnull().sum()) == 2
+    np.testing.assert_allclose(mean, clean.predict(X[:2]).mean, atol=1e-6)
+
+
+def test_upwind_doses_are_never_lost_silently():
+    X, dose = coarse_plume(40, 0)
+    with pytest.raises(le.InputError, match="where it blows from"):
+        le.FieldEmulator(POLAR, **PAPER).fit(X.assign(wind_direction=X.wind_direction + np.pi), dose)
+    with pytest.warns(le.DataWarning, match="upwind"):
+        le.FieldEmulator(POLAR, **PAPER).fit(X, dose + 0.01, seed=0)
+    everywhere = le.WindPolar(POLAR.release, POLAR.wind, upwind="model")
+    assert le.FieldEmulator(everywhere, terms=1, transform=None).fit(X, dose + 0.01).cell_count == dose.size
+
+
+@dataclass(frozen=True)
+class Shifted(le.Coordinates):
+    @property
+    def inputs(self):
+        return ("shift",)
+
+    def from_grid(self, position, run):
+        return {"along": position["east"] - run["shift"], "north": position["north"]}
+
+
+def test_coordinates_of_ones_own_fit_save_and_cross_validate(tmp_path):
+    emulator = le.FieldEmulator(Shifted(), terms=["rain", "along^2", "north^2"], transform=None)
+    emulator.fit(*ponds(40, 0), seed=0).save(tmp_path / "own.nc")
+    fit = le.load(tmp_path / "own.nc")
+    np.testing.assert_allclose(fit.coefficients()["mean"], [0, 1, -1, -0.5], atol=0.03)
+    assert le.cross_validate(fit).overall["coverage_expected"] == pytest.approx(0.95, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda fit, X, depth: le.FieldEmulator().fit(X, depth - 1), "negative"),
+        (lambda fit, X, depth: le.FieldEmulator().fit(X, 0 * depth), "zero everywhere"),
+        (lambda fit, X, depth: le.FieldEmulator().fit(X[:5], depth), "5 rows"),
+        (lambda fit, X, depth: le.FieldEmulator().fit(X, depth[:, 0, 0]), "shape"),
+        (lambda fit, X, depth: le.FieldEmulator().fit(X.assign(east=X.rain**2), depth), "Rename"),
+        (lambda fit, X, depth: le.FieldEmulator(POLAR).fit(X, depth), "no column 'release_x'"),
+        (lambda fit, X, depth: le.FieldEmulator("polar"), "WindPolar"),
+        (lambda fit, X, depth: le.WindPolar("xy", "wind"), "names or numbers"),
+        (lambda fit, X, depth: le.validate(fit, X, depth[:, 1:]), "shape"),
+        (lambda fit, X, depth: le.validate(fit, X, depth.assign_coords(east=AXIS + 1)), "Regrid"),
+        (lambda fit, X, depth: fit.predict(X, uncertain={"wind": stats.norm()}), "Choose from"),
+        (lambda fit, X, depth: fit.predict(X, uncertain={"rain": 3}), "scipy"),
+        (lambda fit, X, depth: fit.at({"east": [5], "north": [0]}), "units"),
+        (lambda fit, X, depth: fit.at({"x": [0], "y": [0]}), "'east', 'north'"),
+    ],
+)
+def test_mistakes_name_the_way_out(pond_fit, mistake, message):
+    with pytest.raises(le.InputError, match=message):
+        mistake(pond_fit, *ponds(20, 1))
