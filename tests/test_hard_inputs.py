@@ -18,6 +18,7 @@ import lightemu as le
 SEPARATE = le.GaussianProcess(covariance="separate")
 COMPONENTS = le.PrincipalComponentGP()
 TIME_INPUT = le.TimeInputGP()  # It reads the times off y1, y2 and y3.
+DEFAULT = le.DefaultEmulator()
 EMULATORS = [
     le.Lightweight("quadratic"),
     le.GaussianProcess(),
@@ -25,6 +26,7 @@ EMULATORS = [
     COMPONENTS,
     TIME_INPUT,
     le.AveragedPolynomial(),
+    DEFAULT,
 ]
 
 pytestmark = pytest.mark.filterwarnings("error::lightemu.DataWarning", "error::RuntimeWarning")
@@ -221,7 +223,7 @@ def test_draws_keep_a_constraint_among_outputs(emulator):
     prediction = fit.predict(NEW)
     draws = prediction.sample(20, seed=0)
     assert_allclose(draws[:, :, :3].sum(axis=2), draws[:, :, 3], atol=1e-9)
-    if emulator is COMPONENTS:  # An added output changes the principal components.
+    if emulator in (COMPONENTS, DEFAULT):  # An added output changes the principal components.
         assert error(fit) < 1.5 * error(base_fit(emulator))
     else:
         assert_unchanged(prediction, emulator, tolerance=1e-2)

@@ -1,5 +1,6 @@
 """A weighted average of predictive laws, with a spread that held-out errors have set."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,6 +8,10 @@ import numpy as np
 
 from lightemu.inference.law import Law
 from lightemu.inference.marginals import StudentT
+
+# Held-out runs say little about points beyond them, where errors outgrow the members' own variances.
+# There the sd is multiplied by 1 + WIDENING·(distance outside the runs, in ranges).
+WIDENING = 6.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,10 +27,21 @@ class Blend(Law):
     shares: np.ndarray
     factors: np.ndarray  # one for each output
     df: float
+    box: np.ndarray  # the least and the greatest value of each encoded input in the runs
 
     @property
     def width(self) -> int:
         return max(law.width for law in self.members) + 4 * len(self.factors)
+
+    def point_blocks(self, count: int) -> Iterator[slice]:
+        return max(self.members, key=lambda law: law.width).point_blocks(count)
+
+    def _widths(self, x: np.ndarray) -> np.ndarray:
+        lower, upper = self.box
+        outside = np.linalg.norm(
+            (x - np.clip(x, lower, upper)) / np.where(upper > lower, upper - lower, 1), axis=1
+        )
+        return np.outer(1 + WIDENING * outside, self.factors)
 
     def marginals(self, x: np.ndarray) -> StudentT:
         mean, variance = np.zeros((2, len(x), len(self.factors)))
@@ -39,7 +55,7 @@ class Blend(Law):
             mean += weight * (own.mean - first)
             if share:
                 variance += share * (own if spread is member else spread.marginals(x)).sd ** 2
-        return StudentT(first + mean, self.factors * np.sqrt(variance * (1 - 2 / self.df)), self.df)
+        return StudentT(first + mean, self._widths(x) * np.sqrt(variance * (1 - 2 / self.df)), self.df)
 
     def sample(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
         result = np.zeros((draws, len(x), len(self.factors)))
@@ -50,7 +66,8 @@ class Blend(Law):
                 drawn *= np.sqrt(share)
                 result += drawn
         # A common scale with mean square 1 gives the heavier tails and leaves the covariance as it is.
-        result *= self.factors * np.sqrt((self.df - 2) / rng.chisquare(self.df, (draws, 1, 1)))
+        result *= self._widths(x)
+        result *= np.sqrt((self.df - 2) / rng.chisquare(self.df, (draws, 1, 1)))
         result += self.mean(x)
         return result
 

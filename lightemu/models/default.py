@@ -212,7 +212,8 @@ class DefaultFit(Fit):
     def _law(self) -> Blend:
         used = np.flatnonzero(self.weights + self.shares)
         laws = tuple(self.members[self.names[number]].law for number in used)
-        return Blend(laws, self.weights[used], laws, self.shares[used], self.factors, self.df)
+        box = np.array([self.runs.x.min(axis=0), self.runs.x.max(axis=0)])
+        return Blend(laws, self.weights[used], laws, self.shares[used], self.factors, self.df, box)
 
     def _declare(self) -> "pm.Model":
         return self.members[self.lead].model

@@ -1,7 +1,7 @@
 """The emulators that the default one weighs, each started from one that is already fitted."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from lightemu.inference.mode import off_plateaus, refine
 from lightemu.inference.parallel import run_tasks
 from lightemu.inference.r_prior import LogPrior
 from lightemu.inputs.runs import Runs
+from lightemu.inputs.terms import term_names
 from lightemu.models.averaged import AveragedPolynomial
 from lightemu.models.base import Fit
 from lightemu.models.gaussian_process import GaussianProcess
@@ -21,6 +22,7 @@ from lightemu.models.trend import Trend
 
 FIRST = "GP, Matérn 5/2, warped"
 POLYNOMIAL = "averaged polynomial"
+SELECTED = "GP, warped, selected trend"
 SEPARATE = "GP for each output"
 COMPONENTS = "GP for each principal component"
 ONE_KERNEL = {
@@ -28,13 +30,15 @@ ONE_KERNEL = {
     "GP, Matérn 3/2, warped": GaussianProcess("matern32", warp=True),
     "GP, Gaussian, warped": GaussianProcess("gaussian", warp=True),
     "GP, Gaussian": GaussianProcess("gaussian"),
-    "GP, Matérn 5/2, linear trend": GaussianProcess(trend="linear"),
+    SELECTED: GaussianProcess(warp=True),
 }
-ALL = (*ONE_KERNEL, COMPONENTS, SEPARATE, POLYNOMIAL)
+ALL = (POLYNOMIAL, *ONE_KERNEL, COMPONENTS, SEPARATE)
 
 MANY_RUNS = 600  # from here on, a fit from a part of the runs is a better start than another kernel's
 MOST_KERNELS = 32  # for one member at MANY_RUNS; with more runs, fewer
 MOST_COMPONENTS = 8
+MOST_TREND_TERMS = 60
+RUNS_PER_TREND_TERM = 3
 EXPLAINED = 0.9999
 POOLING_SD = 2.0  # how far an output's own log r is expected to lie from the shared one
 
@@ -93,6 +97,8 @@ class Members:
 
     def _one_kernel(self, name: str) -> KernelFit:
         emulator = ONE_KERNEL[name]
+        if name == SELECTED and POLYNOMIAL in self.fits:
+            emulator = replace(emulator, trend=self._selected_terms())
         problem = SharedKernel(emulator, self.runs)
         if name in self.earlier and len(self.runs) > MANY_RUNS:
             # A few runs more or less barely move the kernel of so many.
@@ -106,6 +112,13 @@ class Members:
             theta = self.fits[FIRST].theta
             start = theta if emulator.warp else np.r_[theta[: len(problem.form.names)], theta[-1]]
         return _solved(problem, problem.search(start))
+
+    def _selected_terms(self) -> tuple[str, ...]:
+        """Those of the likeliest polynomial. They come in order of degree, so the first few stand alone."""
+        average = self.fits[POLYNOMIAL]
+        terms = average.component(int(average.weights.argmax())).basis.terms
+        most = min(MOST_TREND_TERMS, len(self.runs) // RUNS_PER_TREND_TERM)
+        return tuple(term_names(terms[:most], self.runs.space))
 
     @property
     def _most_kernels(self) -> int:

@@ -1,0 +1,141 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import optimize, stats
+from textbook import SPACE, problem
+
+import lightemu as le
+from lightemu import simulators
+from lightemu.inference.stacking import RIDGE_RUNS, calibrate_width, stacking_weights
+from lightemu.inputs.runs import prepare_runs
+from lightemu.models import default, members
+
+X, Y = problem(50, noise=0.02)
+NEW, TRUTH = problem(300, seed=1, noise=0.02)
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return le.fit(X, Y)
+
+
+def test_weights_solve_the_penalised_least_squares_on_the_simplex():
+    rng = np.random.default_rng(0)
+    errors = rng.standard_normal((4, 80, 2)) * np.array([1, 1.3, 1.6, 1])[:, None, None]
+    errors[3] = 2 * errors[0]
+    best = (errors**2).mean(axis=(1, 2)).min()
+    found = optimize.minimize(
+        lambda w: (np.tensordot(w, errors, 1) ** 2).mean() / best + RIDGE_RUNS / 80 * w @ w,
+        np.full(4, 0.25),
+        bounds=[(0, 1)] * 4,
+        constraints={"type": "eq", "fun": lambda w: w.sum() - 1},
+    )
+    assert_allclose(stacking_weights(errors), found.x, atol=1e-3)
+
+
+@pytest.mark.parametrize("df", [4, 50])
+def test_calibration_recovers_the_width_and_the_tails(df):
+    scores = stats.t(df).rvs((5000, 2), random_state=0) * [1, 3]
+    factors, found = calibrate_width(scores, by_output=True)
+    assert_allclose(factors, stats.t(df).std() * np.array([1, 3]), rtol=0.05)
+    assert found == pytest.approx(df, rel=0.61)
+
+
+def test_the_mean_is_the_weighted_mean_of_the_members(fit):
+    weights = fit.choice["weight"]
+    expected = sum(weights[name] * member.predict(NEW).mean for name, member in fit.members.items())
+    assert weights.sum() == pytest.approx(1)
+    assert_allclose(fit.predict(NEW).mean, expected, atol=1e-9)
+
+
+def test_draws_and_totals_agree_with_the_marginals(fit):
+    prediction = fit.predict(NEW[:3].assign(x1=[0.5, 0.9, 1.3]))
+    draws, total = prediction.sample(60_000, seed=0), prediction.combine({"total": 1})
+    assert_allclose(
+        np.quantile(draws - prediction.mean.values, 0.9, axis=0),
+        prediction.quantile(0.9) - prediction.mean,
+        rtol=0.05,
+    )
+    assert_allclose(total.mean["total"], prediction.mean.sum(axis=1))
+    assert_allclose(total.sd["total"], draws.sum(axis=2).std(axis=0), rtol=0.06)
+
+
+def test_it_says_whether_a_polynomial_is_enough():
+    noise = np.random.default_rng(0).normal(0, 0.1, len(X))
+    plain, wavy = le.fit(X, X.x1 + 2 * X.x2 + noise), le.fit(X, np.sin(9 * X.x1) + X.x2)
+    assert plain.lightweight_is_enough and "would have been enough" in str(plain)
+    assert not wavy.lightweight_is_enough and "would not have been enough" in str(wavy)
+
+
+def test_intervals_cover_with_few_runs_where_a_plug_in_does_not():
+    simulator, covered = simulators.borehole, []
+    X_test = simulator.random_inputs(200, 0)
+    for seed in range(1, 13):
+        inputs = simulator.random_inputs(33, seed)
+        fits = le.fit(inputs, simulator(inputs)), le.GaussianProcess().fit(inputs, simulator(inputs))
+        covered.append([le.validate(each, X_test, simulator(X_test)).overall["coverage"] for each in fits])
+    ours, plug_in = np.mean(covered, axis=0)
+    assert ours > 0.9 > plug_in
+
+
+def test_it_samples_saves_and_cross_validates(fit, tmp_path):
+    full = fit.sample(100, chains=2, seed=0)
+    assert full.trace["posterior"].sizes["draw"] == 100 and full.model.free_RVs
+    full.save(tmp_path / "fit.nc")
+    loaded = le.load(tmp_path / "fit.nc")
+    assert_array_equal(loaded.predict(NEW).sd, full.predict(NEW).sd)
+    assert str(loaded) == str(full)
+    assert_array_equal(full.plug_in().predict(NEW).mean, fit.predict(NEW).mean)
+    assert le.cross_validate(fit).overall["error"] == pytest.approx(fit.error, rel=0.02)
+    assert le.cross_validate(fit, folds=3).overall["error"] > fit.error
+
+
+def test_many_runs_go_to_the_members_that_a_pilot_favours(monkeypatch):
+    for module in (default, members):
+        monkeypatch.setattr(module, "MANY_RUNS", 90)
+    monkeypatch.setattr(default, "PILOT_RUNS", 60)
+    large = le.fit(*problem(150, noise=0.02))
+    assert len(large.choice) < len(members.ALL) and len(large.runs) == 150
+    assert 0.88 < le.validate(large, NEW, TRUTH).overall["coverage"] < 0.995
+
+
+@pytest.mark.parametrize("kernel", ["matern52", "matern32", "gaussian", "power-exponential"])
+def test_a_warped_kernel_is_a_plain_one_on_warped_inputs_with_the_right_gradient(kernel):
+    runs = prepare_runs(X, Y, SPACE)
+    warped = le.GaussianProcess(kernel, warp=True).problem(runs).learning
+    a = np.array([1.2, -2.0, 0.3])
+    theta = np.r_[0.5, -1, 0, -1, a, -4]
+    moved = np.column_stack([np.exp(a * (runs.x[:, :3] - 0.5)) / a, runs.x[:, 3]])
+    plain = le.GaussianProcess(kernel).problem(replace(runs, x=moved)).learning
+    value, gradient = warped.value_and_gradient(theta)
+    assert value == pytest.approx(plain.value(np.delete(theta, [4, 5, 6])))
+    steps = 1e-5 * np.eye(len(theta))
+    assert_allclose(
+        gradient, [(warped.value(theta + h) - warped.value(theta - h)) / 2e-5 for h in steps], atol=1e-4
+    )
+
+
+def test_warps_are_declared_and_sampled():
+    from lightemu.inference.kernel_chains import LogPosterior
+
+    y = np.sqrt(X.x1 + 0.02) + X.x2 + np.random.default_rng(0).normal(0, 0.003, len(X))
+    warped = le.GaussianProcess(warp=True).fit(X, y.rename("y"))
+    logp = warped.model.compile_logp(mode="FAST_COMPILE")
+    ours = LogPosterior(warped.problem.learning, warped.problem.log_prior)
+    points = np.random.default_rng(1).normal(-1, 1, (4, 8))
+    gaps = [logp({"r_log__": t[:4], "warp": t[4:7], "nugget_log__": t[7]}) - ours(t)[0] for t in points]
+    assert np.ptp(gaps) < 1e-8
+    drawn = warped.sample(150, chains=2, seed=0).trace["posterior"]["warp"].sel(input="x1")
+    assert drawn.quantile(0.95) < 0
+
+
+def test_it_beats_one_gaussian_process_on_diamond(ensemble):
+    inputs, outputs, *test, _ = ensemble("diamond")
+    ours, plain = (
+        le.validate(each, *test).overall
+        for each in (le.fit(inputs, outputs), le.GaussianProcess().fit(inputs, outputs))
+    )
+    assert ours["rmse"] < plain["rmse"] <= 305
+    assert 0.93 <= ours["coverage"] <= 0.97 and 0.93 <= plain["coverage"] <= 0.98
