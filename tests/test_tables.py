@@ -118,11 +118,16 @@ def test_small_tables(read):
     assert read("0,1\n0.5,2\n").to_dict("list") == {"0": [0.5], "1": [2]}
 
 
+@pytest.mark.parametrize("saved_as", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
+def test_the_usual_encodings_need_not_be_named(read, saved_as):
+    assert list(read("débit €,y\r\n1,2\r\n", saved_as=saved_as)) == ["débit €", "y"]
+
+
 def test_another_encoding_has_to_be_named(read):
-    with pytest.raises(InputError, match="CSV UTF-8"):
-        read("débit,y\n1,2\n", saved_as="cp1252")
-    assert list(read("débit,y\n1,2\n", saved_as="cp1252", encoding="cp1252")) == ["débit", "y"]
-    with pytest.raises(InputError, match="Unknown encoding"):
+    assert list(read("масса,y\n1,2\n", saved_as="cp1251", encoding="cp1251")) == ["масса", "y"]
+    with pytest.raises(InputError, match="not a text table"):
+        read(CLEAN, saved_as="utf-16-le")
+    with pytest.raises(InputError, match="klingon"):
         read(CLEAN, encoding="klingon")
 
 

@@ -1,4 +1,4 @@
-"""Reading text tables as people save them, and writing CSV that is safe to open in a spreadsheet."""
+"""Reading tables as people save them, and writing CSV that is safe to open in a spreadsheet."""
 
 import csv
 import re
@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from lightemu.errors import InputError
+from lightemu.inputs.files import PARQUET_SUFFIXES, WORKBOOK_SUFFIXES, read_lines, read_parquet, read_sheet
 
 # Ties go to the first: commas and spaces also turn up inside cells.
 _SEPARATORS = "\t;|, "
@@ -37,23 +38,24 @@ class _Row(NamedTuple):
     cells: list[str]
 
 
-def read_table(path: str | PathLike[str], encoding: str = "utf-8-sig") -> pd.DataFrame:
-    """Read a table with a row of column names and then one row for each run. Runs are numbered from 1.
+def read_table(
+    path: str | PathLike[str], encoding: str | None = None, sheet: str | None = None
+) -> pd.DataFrame:
+    """Read text, a workbook or a Parquet file with one row for each run. Runs are numbered from 1.
 
     The separator and the decimal mark are read off the file. Title rows, blank rows, empty unnamed
     columns and an unnamed index column are left out. What could be read in two ways is an `InputError`.
     """
+    file = Path(path).expanduser()
     try:
-        text = Path(path).read_text(encoding=encoding)
-    except UnicodeError:
-        raise InputError(
-            f"{path} is not {encoding.removesuffix('-sig')} text. Save it as 'CSV UTF-8', or name its "
-            "encoding (--encoding or encoding=), such as cp1252 or utf-16."
-        ) from None
-    except LookupError:
-        raise InputError(f"Unknown encoding {encoding!r}. Try utf-8, cp1252 or utf-16.") from None
-    try:
-        return _parse([("" if _MARKDOWN.fullmatch(line) else line) for line in text.split("\n")])
+        if file.suffix.lower() in PARQUET_SUFFIXES:
+            return read_parquet(file)
+        if file.suffix.lower() in WORKBOOK_SUFFIXES:
+            rows = [_Row(line, cells) for line, cells in enumerate(read_sheet(file, sheet), start=1)]
+            return _tabulate([row for row in rows if any(row.cells)], expect_commas=False)
+        lines = [("" if _MARKDOWN.fullmatch(line) else line) for line in read_lines(file, encoding)]
+        separator = _find_separator(lines[:200])
+        return _tabulate(_split(lines, separator), expect_commas=separator == ";")
     except (InputError, csv.Error) as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -74,11 +76,12 @@ def _unescape(text: str) -> str:
     return text.removeprefix("'") if _FORMULA.match(text) else text
 
 
-def _parse(lines: list[str]) -> pd.DataFrame:
-    separator = max(_SEPARATORS, key=lambda candidate: _rows_that_agree(lines[:200], candidate))
-    if not _rows_that_agree(lines[:200], separator):
-        separator = ","  # A single column.
-    rows = _split(lines, separator)
+def _find_separator(lines: list[str]) -> str:
+    separator = max(_SEPARATORS, key=lambda candidate: _rows_that_agree(lines, candidate))
+    return separator if _rows_that_agree(lines, separator) else ","  # A single column has none.
+
+
+def _tabulate(rows: list[_Row], expect_commas: bool) -> pd.DataFrame:
     if not rows:
         raise InputError("the file is empty. It needs a row of column names, then one row for each run.")
     start = _find_header(rows)
@@ -86,10 +89,10 @@ def _parse(lines: list[str]) -> pd.DataFrame:
     columns = _named_columns(header, runs)
 
     # A cell such as 1,234 cannot tell which mark is the decimal one, but its neighbours may.
-    only_points = separator != ";" and not any("," in "".join(cells) for cells in columns.values())
+    only_points = not expect_commas and not any("," in "".join(cells) for cells in columns.values())
     marks = {name: {"."} if only_points else _decimal_marks(cells) for name, cells in columns.items()}
     file_marks = set().union(*marks.values())
-    if not file_marks and separator != ";":
+    if not file_marks and not expect_commas:
         marks = {name: set() if "," in "".join(cells) else {"."} for name, cells in columns.items()}
     values = {
         name: _convert(cells, _settle_mark(name, cells, marks[name], file_marks, runs))
@@ -130,7 +133,7 @@ def _find_header(rows: list[_Row]) -> int:
     """The first row with something above every well-filled column, except perhaps an index."""
     sample = rows[:200]
     filled = Counter(i for _, cells in sample for i, cell in enumerate(cells) if cell)
-    needed = {i for i, count in filled.items() if 2 * count >= max(filled.values()) + 1} - {0}
+    needed = sorted(i for i, count in filled.items() if 2 * count >= max(filled.values()) + 1)[1:]
     for position, (_, cells) in enumerate(sample):
         if all(i < len(cells) and cells[i] for i in needed):
             return position

@@ -1,0 +1,40 @@
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+
+from lightemu import InputError, read_table
+
+RUNS = pd.DataFrame(
+    {"code": [1, 2, 3], "mass": [1.234, 2.5, 1e-9], "base": ["near", "NA", "far"], "y": [0.1, None, 2.0]},
+    index=range(1, 4),
+)
+
+
+def test_a_workbook_with_a_title_and_an_index_reads_as_the_plain_table(tmp_path):
+    with pd.ExcelWriter(tmp_path / "runs.XLSX", engine="openpyxl") as writer:
+        RUNS.to_excel(writer, startrow=3, startcol=1)
+        writer.sheets["Sheet1"]["A1"] = "Runs of the spring campaign"
+        writer.book.create_sheet("empty")
+    assert_frame_equal(read_table(tmp_path / "runs.XLSX"), RUNS, check_exact=True)
+
+
+def test_one_of_several_sheets_has_to_be_named(tmp_path):
+    with pd.ExcelWriter(tmp_path / "runs.xlsx") as writer:
+        RUNS[:2].to_excel(writer, sheet_name="old", index=False)
+        RUNS.to_excel(writer, sheet_name="new", index=False)
+    with pytest.raises(InputError, match="'old', 'new'"):
+        read_table(tmp_path / "runs.xlsx")
+    assert_frame_equal(read_table(tmp_path / "runs.xlsx", sheet="new"), RUNS)
+
+
+def test_parquet_keeps_a_named_index_and_drops_an_unnamed_one(tmp_path):
+    for frame in (RUNS.set_index("code"), RUNS.set_axis([7, 3, 9])):
+        frame.to_parquet(tmp_path / "runs.parquet")
+        assert_frame_equal(read_table(tmp_path / "runs.parquet"), RUNS, check_exact=True)
+
+
+@pytest.mark.parametrize(("name", "kind"), [("runs.xlsx", "workbook"), ("runs.parquet", "Parquet")])
+def test_a_file_that_is_not_what_its_name_says_is_named(tmp_path, name, kind):
+    RUNS.to_csv(tmp_path / name)
+    with pytest.raises(InputError, match=f"{name}.*{kind}"):
+        read_table(tmp_path / name)
