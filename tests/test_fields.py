@@ -148,6 +148,23 @@ def test_no_median_soars_above_the_runs(plume_fit):
     assert plume_fit.predict(X).quantile(0.5).max() < 100 * largest
 
 
+def test_values_below_a_given_limit_are_zero_on_the_plain_scale():
+    fit = le.FieldEmulator(terms="quadratic", transform=None, lower=0.2).fit(*ponds(60, 0), seed=0)
+    X = ponds(5, 1)[0]
+    level, prediction = pond_level(X), fit.predict(X)
+    score = (level - 0.2) / 0.1
+    np.testing.assert_allclose(
+        prediction.mean, level * stats.norm.cdf(score) + 0.1 * stats.norm.pdf(score), atol=0.03
+    )
+    median = prediction.quantile(0.5)
+    assert ((median == 0) | (median > 0.2)).all() and median.min() == 0
+
+
+def test_only_a_release_beyond_the_runs_reach_is_extrapolated(plume_fit):
+    X = coarse_plume(1, 0)[0].loc[[0, 0]].assign(release_x=[60, -500], wind_direction=3 * np.pi)
+    assert plume_fit.predict(X).extrapolated.tolist() == [False, True]
+
+
 def test_a_sampled_fit_is_saved_whole(pond_fit, tmp_path):
     X = ponds(3, 1)[0]
     full = pond_fit.sample(draws=300, chains=2, seed=0)

@@ -7,7 +7,7 @@ from lightemu import simulators
 from lightemu.errors import InputError
 from lightemu.simulators import Simulator, borehole, environmental, ishigami, relief, sobol_g
 
-ALL = [entry for entry in vars(simulators).values() if isinstance(entry, Simulator)]
+ALL = [entry for entry in vars(simulators).values() if type(entry) is Simulator]
 
 
 @pytest.mark.parametrize(

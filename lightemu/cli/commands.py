@@ -33,7 +33,7 @@ def run_demo(args: argparse.Namespace) -> None:
 
 
 def run_fit(args: argparse.Namespace) -> None:
-    _check_destination(args.save, "--save", sources=[args.table, args.test, args.field, args.test_field])
+    check_destination(args.save, "--save", sources=[args.table, args.test, args.field, args.test_field])
     if args.field:
         _fit_field(args)
     else:
@@ -99,7 +99,7 @@ def _finish(fit: Any, args: argparse.Namespace) -> Any:
 def run_predict(args: argparse.Namespace) -> None:
     from lightemu.inputs.tables import read_table, write_table
 
-    _check_destination(args.output, "--output", sources=[args.emulator, args.table])
+    check_destination(args.output, "--output", sources=[args.emulator, args.table])
     fit = le.load(args.emulator)
     points = read_table(args.table, args.encoding)
     with naming(args.table):
@@ -142,7 +142,7 @@ def _check_test_runs(test: pd.DataFrame, space: le.Space, outputs: list[str]) ->
     le.Space(needed or space).encode(_successful(select_columns(test, [*needed, *outputs]), outputs))
 
 
-def _check_destination(path: str | None, option: str, sources: list[str | None]) -> None:
+def check_destination(path: str | None, option: str, sources: list[str | None]) -> None:
     if path is None:
         return
     target = Path(path)

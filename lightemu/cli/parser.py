@@ -8,11 +8,13 @@ from typing import Any, NoReturn
 
 from lightemu.cli.commands import run_demo, run_fit, run_predict
 from lightemu.cli.models import MODELS
+from lightemu.cli.sensitivity import run_sensitivity
 
 EXAMPLES = """examples:
   lightemu demo
   lightemu fit train.csv --outputs 'day*' --test test.csv --save emulator.nc
   lightemu predict emulator.nc new.csv > predictions.csv
+  lightemu sensitivity emulator.nc --output indices.csv
 
 'lightemu fit --help' and 'lightemu predict --help' say more."""
 
@@ -191,7 +193,16 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("--output", metavar="FILE", help="where to write (default: standard output)")
     _add_field_options(fit, predict)
 
-    for child in (demo, fit):
+    sensitivity = command("sensitivity", run_sensitivity, "say which inputs matter, by their Sobol indices")
+    sensitivity.add_argument("emulator", metavar="EMULATOR", help="a file written by 'lightemu fit --save'")
+    sensitivity.add_argument("--level", type=level, default=0.95, help="of the intervals (default: 0.95)")
+    sensitivity.add_argument("--output", metavar="FILE", help="every index as CSV; - for standard output")
+    sensitivity.add_argument("--at", metavar="TABLE", help="for a field: the locations to analyse")
+    sensitivity.add_argument(
+        "--group", nargs="+", action="append", default=[], metavar=("NAME", "INPUT"), help="count as one"
+    )
+
+    for child in (demo, fit, sensitivity):
         child.add_argument("--seed", type=_count(0), default=0, help="of the random numbers (default: 0)")
     for child in (fit, predict):
         child.add_argument("--encoding", default="utf-8-sig", help="of the tables (default: UTF-8)")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -38,6 +39,13 @@ class Grid(Stored):
     def position(self) -> Named:
         indices = np.unravel_index(self.cells, self.shape)
         return {name: axis[index] for (name, axis), index in zip(self.axes.items(), indices, strict=True)}
+
+    @cached_property
+    def corners(self) -> Named:
+        """The cells that lie furthest along each diagonal."""
+        diagonals = np.array(list(product((-1, 1), repeat=len(self.axes))))
+        cells = (diagonals @ np.array(list(self.position.values()))).argmax(axis=1)
+        return {name: values[cells] for name, values in self.position.items()}
 
     @property
     def spacing(self) -> float:

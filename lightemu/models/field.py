@@ -12,14 +12,15 @@ import numpy as np
 import pandas as pd
 
 from lightemu.errors import InputError, listing, require_choice, require_count
-from lightemu.inference.ceiling import under_ceiling
 from lightemu.inference.censored_law import CensoredLaw
 from lightemu.inference.convergence import Convergence
+from lightemu.inference.field_law import field_law
 from lightemu.inference.law import Law
 from lightemu.inference.placed import Placed
 from lightemu.inputs.columns import Table, as_frame, find_column, name_runs
 from lightemu.inputs.coordinates import Coordinates, Named, PlainGrid
 from lightemu.inputs.fields import Field, FieldRuns, Grid, locate, prepare_field, read_numbers
+from lightemu.inputs.runs import BEYOND_BOUNDS
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.inputs.space import Space
 from lightemu.inputs.stored import Stored
@@ -139,8 +140,7 @@ class FieldFit(Stored):
     @cached_property
     def law(self) -> Law:
         """Of one cell."""
-        law = cast(CensoredLaw, self.cells.law)
-        return under_ceiling(replace(law, sigma_draws=self.widening * law.sigma_draws), self.envelope)
+        return field_law(cast(CensoredLaw, self.cells.law), self.envelope, self.widening)
 
     @property
     def trace(self) -> Any:
@@ -185,6 +185,9 @@ class FieldFit(Stored):
         known = list(dict.fromkeys([*runs.space.continuous, *data.placement]))
         if unknown := [name for name in drawn if name not in known]:
             raise InputError(f"uncertain names {listing(unknown)}. Choose from {listing(known, 20)}.")
+        for name, values in drawn.items():
+            if getattr(runs.space.get(name), "log", False) and values.min() <= 0:
+                raise InputError(f"Input {name!r} is log-scaled. Give it a distribution that stays positive.")
         given, count = as_frame(X, "x", runs.columns), scenarios if drawn else 1
         frame = given.iloc[np.repeat(np.arange(len(given)), count)]
         frame = frame.assign(
@@ -195,15 +198,22 @@ class FieldFit(Stored):
             }
         ).assign(**{name: np.tile(values, len(given)) for name, values in drawn.items()})
         placement = read_numbers(frame, list(data.placement))
-        # A new release point or wind only moves the field, so it is no extrapolation.
+        # A new release point or wind only moves the field, so it extrapolates only if the coordinates do.
         usual = {name: values[0] for name, values in data.placement.items()}
         x, outside = runs.encode(frame.assign(**usual))
-        shape = (len(given), count)
+        x, shape = x[:, data.shaping], (len(given), count)
+        rows, inside = self.grid_rows(x, placement, self.grid.corners)
+        beyond = np.zeros_like(inside)
+        beyond[inside] = (np.abs(rows[:, x.shape[1] :] - 0.5) > 0.5 + BEYOND_BOUNDS).any(axis=1)
         return FieldPrediction(
             self,
-            x[:, data.shaping].reshape(*shape, len(self.layout.shaping)),
+            x.reshape(*shape, x.shape[1]),
             {name: values.reshape(shape) for name, values in placement.items()},
-            pd.Series(outside.to_numpy().reshape(shape).any(axis=1), given.index, name=outside.name),
+            pd.Series(
+                (outside.to_numpy() | beyond.any(axis=1)).reshape(shape).any(axis=1),
+                given.index,
+                name=outside.name,
+            ),
         )
 
     def at(self, locations: Table) -> Fit:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from lightemu.errors import DataWarning, InputError, naming
-from lightemu.inference.ceiling import under_ceiling
 from lightemu.inference.censored_law import CensoredLaw
+from lightemu.inference.field_law import field_law
 from lightemu.inputs.fields import FieldRuns
 from lightemu.inputs.folds import assign_folds, can_hold_out
 from lightemu.inputs.runs import Runs
@@ -46,7 +46,8 @@ class Trial:
 def detection_limit(values: np.ndarray) -> float:
     """The smallest value reported, unless a tail runs on so far that it would dominate a log scale."""
     positive = values[values > 0]
-    return float(max(positive.min(), np.quantile(positive, 0.99) * 10.0**-DECADES))
+    # Just below the smallest, so that it does not count as zero itself.
+    return float(max(positive.min() * (1 - 1e-9), np.quantile(positive, 0.99) * 10.0**-DECADES))
 
 
 def choose(
@@ -84,9 +85,7 @@ def choose(
                 else:
                     with naming(f"Choosing transform and log_distance on {len(kept)} of the runs"):
                         fit = tobit(emulator.terms, transform).fit_runs(train, rng)
-            crps = (
-                under_ceiling(cast(CensoredLaw, fit.law), envelope).marginals(judged.x).crps(judged.y).mean()
-            )
+            crps = field_law(cast(CensoredLaw, fit.law), envelope).marginals(judged.x).crps(judged.y).mean()
             trials.append(Trial(each, fit.emulator, float(crps)))
     best = min(trials, key=lambda trial: np.nan_to_num(trial.crps, nan=np.inf))
     return best.layout, best.tobit

@@ -44,7 +44,9 @@ class FieldPrediction:
     fit: "FieldFit"
     x: np.ndarray  # runs by scenarios by the encoded shaping inputs
     placement: dict[str, np.ndarray]  # each is runs by scenarios
-    extrapolated: pd.Series  # for each run, whether a shaping input lies outside the range of the runs
+    extrapolated: (
+        pd.Series
+    )  # for each run, whether an input or a coordinate lies outside the range of the runs
 
     def __len__(self) -> int:
         return len(self.x)

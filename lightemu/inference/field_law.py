@@ -1,20 +1,30 @@
-"""A ceiling on a censored regression's latent mean.
+"""The law of a field's cell: a censored regression's, with a ceiling on its latent mean.
 
 A polynomial can climb steeply where data are thin, and on a log scale that gives absurd values.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from lightemu.inference.censored_law import CensoredLaw
-from lightemu.inference.censored_marginals import CensoredNormals
+from lightemu.inference.censored_marginals import CensoredNormals, Limits
 from lightemu.inference.law import Law
 from lightemu.inference.simulated import SimulatedSum
 
 
-def under_ceiling(law: CensoredLaw, ceiling: Callable[[np.ndarray], np.ndarray]) -> Law:
+class _DetectionLimits(Limits):
+    @cached_property
+    def floor(self) -> np.ndarray:
+        return np.zeros_like(self.lower)
+
+
+def field_law(law: CensoredLaw, ceiling: Callable[[np.ndarray], np.ndarray], widening: float = 1.0) -> Law:
+    """A censored value is zero on any scale, and only the log scale needs the ceiling."""
+    limits = _DetectionLimits(law.limits.lower, law.limits.upper, law.limits.transform)
+    law = replace(law, limits=limits, sigma_draws=widening * law.sigma_draws)
     return law if law.limits.transform is None else UnderCeiling(law, ceiling)
 
 
