@@ -33,11 +33,18 @@ _HOMES = {
     "WindPolar": "inputs.coordinates",
     "select_terms": "models.selection",
     "load": "models.storage",
+    "main_effects": "sensitivity.effects",
+    "joint_effect": "sensitivity.effects",
+    "interaction": "sensitivity.effects",
+    "sobol": "sensitivity.indices",
+    "compare_sobol": "sensitivity.comparison",
+    "uncertainty": "sensitivity.uncertainty",
+    "SklearnRegressor": "analysis.scikit_learn",
     "validate": "analysis.validation",
     "cross_validate": "analysis.cross_validation",
     "compare": "analysis.comparison",
 }
-__all__ = sorted(_HOMES)
+__all__ = sorted(set(_HOMES) - {"SklearnRegressor"})  # which needs scikit-learn installed
 
 
 def __getattr__(name: str) -> Any:

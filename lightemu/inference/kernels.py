@@ -81,6 +81,12 @@ class KernelForm:
             np.ascontiguousarray(x.T[self.is_factor], dtype=np.uint32),
         )
 
+    def encoded(self, points: Points) -> np.ndarray:
+        """The inverse of `points`."""
+        x = np.empty((len(points), len(self.space)))
+        x[:, ~self.is_factor], x[:, self.is_factor] = points.coordinates.T, points.codes.T
+        return x
+
 
 class Kernel:
     """A kernel at given values of r, and of a for each warped input."""
@@ -99,6 +105,22 @@ class Kernel:
     def between(self, points: Points, others: Points) -> np.ndarray:
         """Correlations, points by others."""
         return self._correlate(points, others, upper_only=False)
+
+    def along(self, position: int, values: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """One input's factor of the product, between two lists of its encoded values."""
+        is_factor = self.form.is_factor
+        axis = int((is_factor[:position] == is_factor[position]).sum())
+        if is_factor[position]:
+            return np.exp(-self._tables[axis][np.ix_(values.astype(int), others.astype(int))])
+        left, right = (
+            (x if self.warps is None else warp(x, self.warps[axis]))[None] * self._stretch[axis]
+            for x in (values, others)
+        )
+        out, codes = np.empty((len(values), len(others))), np.empty((0, 1), dtype=np.uint32)
+        pairs.correlate(
+            self._family, self.form.power, left, codes, right, codes, self._tables[:0], False, out
+        )
+        return out
 
     def among(self, points: Points, diagonal: float) -> np.ndarray:
         """A, column-major with `diagonal` added; only its lower triangle is filled."""

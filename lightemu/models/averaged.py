@@ -93,6 +93,13 @@ class AveragedPolynomialFit(Fit):
         """Each term's prior and posterior probability, with their Monte Carlo standard errors."""
         return self._inclusion.copy()
 
+    @property
+    def input_inclusion(self) -> pd.Series:
+        """For each input, the posterior probability of its likeliest term."""
+        pairs = list(zip(self._models.basis.terms, self.probabilities, strict=True))
+        best = [max((p for term, p in pairs if at in term), default=0.0) for at in range(len(self.space))]
+        return pd.Series(best, list(self.space), name="inclusion")
+
     @cached_property
     def _inclusion(self) -> pd.DataFrame:
         return inclusion_table(self.runs, self._models, self.probabilities, self.errors, self.enumerated, 0)

@@ -1,0 +1,105 @@
+"""Sobol indices: speed beside SALib, and how often the intervals hold the truth. Times are CPU seconds."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from harness import ensemble, run, show
+from peers import sklearn_gp
+from SALib.analyze import sobol as analyze
+from SALib.sample import sobol as sample
+
+import lightemu as le
+from lightemu.simulators import ishigami, sobol_g
+
+DESIGNS, SAMPLED_DESIGNS = 20, 6
+
+
+def _cpu(work: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
+    start = time.process_time()
+    result = work(*arguments)
+    return time.process_time() - start, result
+
+
+def _salib(space: le.Space, predict: Callable[[np.ndarray], np.ndarray]) -> Any:
+    problem = {"num_vars": len(space), "names": list(space), "bounds": [[0, 1]] * len(space)}
+    unit, levels = sample.sample(problem, 2**14, seed=0), space.level_counts
+    x = np.where(levels > 0, np.floor(unit * levels), unit)
+    y = np.concatenate([predict(part) for part in np.array_split(x, 400)])
+    return analyze.analyze(problem, y, seed=0)
+
+
+def diamond() -> None:
+    X, Y, _, _ = ensemble("diamond")
+    fit = le.GaussianProcess().fit(X, Y)
+    le.sobol(fit, draws=2)
+    ours, s = _cpu(le.sobol, fit)
+    theirs, _ = _cpu(_salib, fit.space, sklearn_gp(fit.runs.x, fit.runs.y[:, -1]).predict)
+    check = _salib(fit.space, lambda x: fit.law.mean(x)[:, -1])
+    found = np.r_[check["S1"], check["ST"], check["S2"][np.triu_indices(len(fit.space), 1)]]
+    row = {"ours, 5 outputs": ours, "SALib, 1 output": theirs, "ratio": theirs / ours}
+    show("DIAMOND", [row | {"largest gap to SALib on our mean": np.abs(found - s.values[:, -1]).max()}])
+
+
+def ensembles() -> None:
+    rows = []
+    for name in ("diamond", "sicopolis", "jules"):
+        fitting, fit = _cpu(le.fit, *ensemble(name)[:2])
+        seconds, s = _cpu(le.sobol, fit)
+        rows.append({"": name, "le.fit": fitting, "le.sobol": seconds, "error": np.nanmax(s.errors)})
+    show("The default emulator", rows)
+
+
+def _truths() -> dict[str, np.ndarray]:
+    """First-order, then total indices."""
+    one, two, both = (1 + 0.1 * np.pi**4 / 5) ** 2 / 2, 49 / 8, 0.01 * np.pi**8 * 8 / 225
+    parts = 1 / (3 * (1 + np.array([0, 1, 4.5, 9, 99, 99, 99, 99])) ** 2)
+    product = np.prod(1 + parts)
+    return {
+        "ishigami": np.array([one, two, 0, one + both, two, both]) / (one + two + both),
+        "sobol_g": np.r_[parts, parts * product / (1 + parts)] / (product - 1),
+    }
+
+
+def _coverage(fitters: dict[str, Callable[..., le.Fit]], designs: int) -> None:
+    rows = []
+    for simulator, size in ((ishigami, 50), (ishigami, 100), (sobol_g, 80), (sobol_g, 160)):
+        truth = _truths()[simulator.name]
+        for name, fitter in fitters.items():
+            found = []
+            for seed in range(designs):
+                X = le.latin_hypercube(simulator.space, size, seed=seed)
+                s = le.sobol(fitter(X, simulator(X), space=simulator.space, seed=seed), draws=400)
+                ends = [pd.concat(end) for end in zip(s.interval(), s.interval(order="total"), strict=True)]
+                found.append(np.hstack([*ends, s.values[: len(truth)]]).T)
+            lower, upper, value = np.swapaxes(found, 0, 1)
+            misses = np.maximum(lower - truth, truth - upper)
+            rows.append(
+                {
+                    "function": simulator.name,
+                    "runs": size,
+                    "emulator": name,
+                    "indices over 0.001": (misses <= 0)[:, truth > 0.001].mean(),
+                    "all, to 0.005": (misses <= 0.005).mean(),
+                    "all": (misses <= 0).mean(),
+                    "RMSE": np.sqrt(((value - truth) ** 2).mean()),
+                }
+            )
+    show(f"Coverage of 95% intervals of first-order and total indices, over {designs} designs", rows)
+
+
+def coverage() -> None:
+    _coverage({"default": le.fit, "GP": le.GaussianProcess().fit}, DESIGNS)
+
+
+def sampled_coverage() -> None:
+    def sampled(X: pd.DataFrame, Y: pd.DataFrame, space: le.Space, seed: int) -> le.Fit:
+        return le.GaussianProcess().fit(X, Y, space=space).sample(draws=50, chains=2, seed=seed)
+
+    _coverage({"sampled GP": sampled}, SAMPLED_DESIGNS)
+
+
+if __name__ == "__main__":
+    run(diamond, ensembles, coverage, sampled_coverage)

@@ -1,0 +1,188 @@
+"""The distribution of the inputs, as quadrature rules and as random points. All values are encoded."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from lightemu.errors import InputError, listing, warn
+from lightemu.inputs.runs import Runs
+from lightemu.inputs.space import Categorical, Continuous, Input, Space
+
+UNIFORM_NODES = 64
+# Equal steps in the normal score follow the middle and the tails of any distribution.
+SCORES = np.linspace(-6.5, 6.5, 131)
+MOST_OUTSIDE = 0.05  # of an input's probability may lie beyond its range without a warning
+
+
+@dataclass(frozen=True, eq=False)
+class Margin:
+    """One input's distribution."""
+
+    nodes: np.ndarray
+    weights: np.ndarray
+    quantile: Callable[[np.ndarray], np.ndarray]
+
+    @classmethod
+    def discrete(cls, values: np.ndarray, weights: np.ndarray) -> "Margin":
+        """The values are in order."""
+        values, weights = values[weights > 0].astype(float), weights[weights > 0] / weights.sum()
+        ends = np.cumsum(weights)
+        nodes, masses = _condensed(values, weights) if len(values) > len(SCORES) else (values, weights)
+        return cls(nodes, masses, lambda u: values[np.searchsorted(ends[:-1], u, side="right")])
+
+
+def _condensed(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Two nodes for each bin of neighbouring values, with that bin's mean and variance."""
+    place = (np.cumsum(weights) - weights / 2 + (values - values[0]) / np.ptp(values)) / 2
+    bins = np.unique((place * UNIFORM_NODES).astype(int), return_inverse=True)[1]
+    mass = np.bincount(bins, weights)
+    mean = np.bincount(bins, weights * values) / mass
+    sd = np.sqrt(np.bincount(bins, weights * (values - mean[bins]) ** 2) / mass)
+    return np.r_[mean - sd, mean + sd], np.r_[mass, mass] / 2
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """Independent `margins`, unless there is a `sample` of whole rows."""
+
+    space: Space
+    margins: tuple[Margin, ...]
+    sample: np.ndarray | None
+    description: str
+
+    def points(self, count: int, rng: np.random.Generator, sets: int = 1) -> list[np.ndarray]:
+        """Independent sets of evenly spread points. A sample of at most `count` rows is used whole."""
+        from scipy.stats import qmc
+
+        if self.sample is not None:
+            size = min(count, len(self.sample))
+            return [rng.choice(self.sample, size, replace=False) for _ in range(sets)]
+        # Scrambled points are multiples of 2⁻³⁰, and an unbounded input has no quantile at zero.
+        unit = qmc.Sobol(sets * len(self.space), seed=rng).random(count) + 2.0**-31
+        columns = [margin.quantile(u) for margin, u in zip(self.margins * sets, unit.T, strict=True)]
+        return np.hsplit(np.column_stack(columns), sets)
+
+
+def read_distribution(runs: Runs, distribution: Any) -> Inputs:
+    space = runs.space
+    sample, given = None, {}
+    if isinstance(distribution, pd.DataFrame | np.ndarray):
+        sample = runs.encode(distribution)[0]
+        if len(sample) < 2:
+            raise InputError(f"The sample of inputs has {len(sample)} row(s). Give at least two.")
+        margins = [Margin.discrete(*np.unique(column, return_counts=True)) for column in sample.T]
+        description = f"The inputs follow a sample of {len(sample):,} rows."
+    elif distribution is None or isinstance(distribution, Mapping):
+        given = {name: law for name, law in (distribution or {}).items() if name not in runs.constants}
+        positions_of(runs, list(given), "The distribution")
+        margins = [_margin(name, kind, given.get(name)) for name, kind in space.items()]
+        description = _describe(space, list(given)) + _switches(runs, list(given))
+    else:
+        raise InputError(
+            "Give the distribution by input, as in {'speed': scipy.stats.norm(245, 8)}, "
+            "or as a table that holds a sample of the inputs."
+        )
+    beyond = [
+        name
+        for name, margin in zip(space, margins, strict=True)
+        if name in space.continuous and margin.weights[abs(margin.nodes - 0.5) > 0.51].sum() > MOST_OUTSIDE
+    ]
+    if beyond:
+        warn(
+            f"Over {MOST_OUTSIDE:.0%} of the distribution of {listing(beyond)} lies outside the range "
+            "of the space, where the emulator extrapolates. Narrow the distribution or add runs there."
+        )
+    return Inputs(space, tuple(margins), sample, description)
+
+
+def positions_of(runs: Runs, names: list[Any], role: str) -> list[int]:
+    known = list(runs.space)
+    for name in names:
+        if name not in known:
+            cause = "is constant in the runs" if str(name) in runs.constants else "is not an input"
+            raise InputError(f"{role} names {name!r}, which {cause}. Choose from {listing(known, 20)}.")
+    return [known.index(name) for name in names]
+
+
+def _describe(space: Space, given: list[str]) -> str:
+    text = "The inputs are independent"
+    if given:
+        text += f"; {listing(given, 4)} as given"
+    if len(given) < len(space):
+        text += f"{', the others' if given else ' and'} uniform over their ranges or levels"
+    logged = [name for name, kind in space.items() if getattr(kind, "log", False) and name not in given]
+    return text + (f" ({listing(logged, 4)} on the log scale)." if logged else ".")
+
+
+def _switches(runs: Runs, given: list[str]) -> str:
+    counts = dict(zip(runs.space, runs.value_counts, strict=True))
+    names = [name for name in runs.space.continuous if counts[name] == 2 and name not in given]
+    if not names:
+        return ""
+    return (
+        f" The runs have only two values of {listing(names, 4)}, and the emulator is unsure between them. "
+        "If nothing lies between, declare the input categorical or give the two values as its distribution."
+    )
+
+
+def _margin(name: str, kind: Input, given: Any) -> Margin:
+    if isinstance(kind, Categorical):
+        return Margin.discrete(np.arange(len(kind.levels)), _level_probabilities(name, kind, given))
+    if given is None:
+        nodes, weights = special.roots_legendre(UNIFORM_NODES)
+        return Margin((nodes + 1) / 2, weights / 2, lambda u: u)
+    inverse = getattr(given, "ppf", None) or getattr(given, "icdf", None)
+    if inverse is None:
+        values = np.sort(_encoded(name, kind, lambda: np.ravel(given)))
+        return Margin.discrete(*np.unique(values, return_counts=True))
+
+    def quantile(u: np.ndarray) -> np.ndarray:
+        return _encoded(name, kind, lambda: inverse(u).reshape(u.shape))
+
+    nodes, weights = quantile(special.ndtr(SCORES)), np.exp(-(SCORES**2) / 2)
+    if hasattr(given, "pmf") and given.pmf(inverse(0.5)) > 0:
+        whole = np.arange(*inverse(special.ndtr(SCORES[[0, -1]])) + np.array([0, 1]))
+        values = np.union1d(whole if len(whole) < 1e6 else [], inverse(special.ndtr(SCORES)))
+        return Margin.discrete(kind.to_unit(values), given.pmf(values))
+    return Margin(nodes, weights / weights.sum(), quantile)
+
+
+def _encoded(name: str, kind: Continuous, compute: Callable[[], Any]) -> np.ndarray:
+    try:
+        values = np.asarray(compute(), dtype=float)
+    except (TypeError, ValueError):
+        values = np.empty(0)
+    if not values.size or not np.isfinite(values).all():
+        raise InputError(
+            f"The distribution of {name!r} gives no finite numbers. Give a scipy distribution with its "
+            "parameters, such as scipy.stats.norm(0, 1), a list of values, or one value."
+        )
+    if kind.log and values.min() <= 0:
+        raise InputError(
+            f"Input {name!r} is log-scaled, but its distribution reaches {values.min():.3g}. "
+            "Give one on positive values, such as scipy.stats.lognorm or truncnorm."
+        )
+    return kind.to_unit(values)
+
+
+def _level_probabilities(name: str, kind: Categorical, given: Any) -> np.ndarray:
+    count = len(kind.levels)
+    if given is None:
+        return np.ones(count)
+    try:
+        if isinstance(given, Mapping | pd.Series):
+            codes = np.array([kind.code(level) for level in dict(given)], dtype=int)
+            given = np.bincount(codes, np.array(list(dict(given).values()), dtype=float), count)
+        chances = np.asarray(given, dtype=float)
+    except (TypeError, ValueError):
+        chances = np.empty(0)
+    if chances.shape != (count,) or not (chances >= 0).all() or not abs(chances.sum() - 1) < 0.011:
+        raise InputError(
+            f"Input {name!r} needs probabilities that add up to 1 for its levels {listing(kind.levels, 20)}. "
+            "Give them in that order, or as a mapping from levels."
+        )
+    return chances

@@ -1,0 +1,227 @@
+"""Main effects, joint effects and pure interactions: E[f | some inputs] − E[f], with posterior bands."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lightemu.errors import InputError, require_count
+from lightemu.inference.linalg import threads_for
+from lightemu.inference.marginals import Marginals
+from lightemu.inference.simulated import Empirical
+from lightemu.inputs.seeds import Seed, as_generator
+from lightemu.models.base import Fit
+from lightemu.models.prediction import central
+from lightemu.sensitivity import simulation
+from lightemu.sensitivity.common import MOST_SHOWN_OUTPUTS, Shown, checked_inputs, draw_count
+from lightemu.sensitivity.distributions import Inputs, positions_of
+from lightemu.sensitivity.functionals import Axis, Functionals
+from lightemu.sensitivity.surfaces import surface_of
+
+TAIL = 0.001  # a grid leaves out this much at either end of a distribution that is not the default
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Effect(Shown):
+    """Tables are values of the inputs by outputs, all in the user's units."""
+
+    kind: str
+    inputs: tuple[str, ...]
+    grid: pd.Index
+    outputs: tuple[str, ...]
+    distribution: str
+    law: Marginals  # over the rows of all the effects that were computed together
+    rows: slice
+    errors: np.ndarray
+
+    def _table(self, values: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame(values[self.rows], self.grid, pd.Index(self.outputs, name="output"), copy=True)
+
+    @property
+    def mean(self) -> pd.DataFrame:
+        return self._table(self.law.mean)
+
+    @property
+    def sd(self) -> pd.DataFrame:
+        return self._table(self.law.sd)
+
+    @property
+    def error(self) -> pd.DataFrame:
+        """The Monte Carlo standard error of `mean`; zero where there is a closed form."""
+        return self._table(self.errors)
+
+    def interval(self, level: float = 0.95) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The ends of the pointwise posterior band."""
+        lower, upper = (self._table(self.law.quantile(end)) for end in central(level))
+        return lower, upper
+
+    def to_frame(self, level: float = 0.95) -> pd.DataFrame:
+        lower, upper = self.interval(level)
+        parts = {"mean": self.mean, "sd": self.sd, "lower": lower, "upper": upper, "error": self.error}
+        return pd.DataFrame({name: part.stack() for name, part in parts.items()})
+
+    def notes(self) -> list[str]:
+        shown = [f"The first {MOST_SHOWN_OUTPUTS} of {len(self.outputs)} outputs are shown."]
+        error = [f"Monte Carlo, with a standard error of at most {self.errors.max():.2g}."]
+        return [
+            *shown * (len(self.outputs) > MOST_SHOWN_OUTPUTS),
+            *error * bool(self.errors.any()),
+            self.distribution,
+        ]
+
+    def _preview(self) -> tuple[str, pd.DataFrame, list[str]]:
+        both = pd.concat({"mean": self.mean, "sd": self.sd}, axis=1).swaplevel(axis=1)
+        title = f"{self.kind.capitalize()} of {' and '.join(map(repr, self.inputs))}"
+        return title, both[list(self.outputs[:MOST_SHOWN_OUTPUTS])], self.notes()
+
+
+class MainEffects(Shown, Mapping[str, Effect]):
+    """The main effect of each input, by name."""
+
+    def __init__(self, effects: list[Effect]) -> None:
+        self._effects = {effect.inputs[0]: effect for effect in effects}
+
+    def __getitem__(self, name: str) -> Effect:
+        return self._effects[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._effects)
+
+    def __len__(self) -> int:
+        return len(self._effects)
+
+    def to_frame(self, level: float = 0.95) -> pd.DataFrame:
+        """Rows are (input, value, output)."""
+        tables = {name: effect.to_frame(level) for name, effect in self.items()}
+        return pd.concat(tables).rename_axis(["input", "value", "output"])
+
+    def _preview(self) -> tuple[str, pd.DataFrame, list[str]]:
+        spans = pd.DataFrame({name: effect.mean.max() - effect.mean.min() for name, effect in self.items()})
+        title = "Main effects: how far each input moves the average output, from lowest to highest"
+        return title, spans.T.iloc[:, :MOST_SHOWN_OUTPUTS], next(iter(self.values())).notes()
+
+
+def main_effects(fit: Fit, distribution: Any = None, *, points: int = 21, seed: Seed = 0) -> MainEffects:
+    """E[f | one input] − E[f] for each input, at `points` values or at every level.
+
+    `distribution` is as for `sobol`, or a table with a sample of dependent inputs. The other inputs then
+    keep their joint distribution whatever the value of this one, which gives partial dependence.
+    """
+    inputs = checked_inputs(fit, distribution)
+    subsets: list[tuple[int, ...]] = [(position,) for position in range(len(fit.space))]
+    return MainEffects(_effects("main effect", fit, inputs, subsets, points, seed))
+
+
+def joint_effect(
+    fit: Fit, first: str, second: str, distribution: Any = None, *, points: int = 15, seed: Seed = 0
+) -> Effect:
+    """E[f | two inputs] − E[f], on a grid."""
+    inputs = checked_inputs(fit, distribution)
+    return _effects("joint effect", fit, inputs, [_pair(fit, first, second)], points, seed)[0]
+
+
+def interaction(
+    fit: Fit, first: str, second: str, distribution: Any = None, *, points: int = 15, seed: Seed = 0
+) -> Effect:
+    """The joint effect less both main effects."""
+    inputs = checked_inputs(fit, distribution)
+    return _effects("interaction", fit, inputs, [_pair(fit, first, second)], points, seed)[0]
+
+
+def _pair(fit: Fit, first: str, second: str) -> tuple[int, ...]:
+    if first == second:
+        raise InputError(f"Both inputs are {first!r}. Name two, or use main_effects.")
+    return tuple(positions_of(fit.runs, [first, second], "The effect"))
+
+
+def _effects(
+    kind: str, fit: Fit, inputs: Inputs, subsets: list[tuple[int, ...]], points: int, seed: Seed
+) -> list[Effect]:
+    require_count("points", points, least=2)
+    rng, names = as_generator(seed), list(fit.space)
+    grids = [_grid(inputs, position, points) for position in range(len(names))]
+    by_subset = [_cells(subset, grids) for subset in subsets]
+    cells = np.vstack(by_subset)
+    alone = [cells * (np.arange(len(names)) == at) for at in subsets[0]] if len(subsets[0]) > 1 else []
+    surface = surface_of(fit.law) if inputs.sample is None else None
+    with threads_for(len(fit.runs)):
+        if surface is None:
+            law, errors = _simulated(fit, inputs, grids, cells, alone * (kind == "interaction"), rng)
+        else:
+            # Axes give values less their mean, whose product is the interaction.
+            index = np.array([cells, *alone * (kind == "joint effect")])
+            law = surface.marginals(Functionals(_axes(inputs, grids), index))
+            errors = np.zeros_like(law.mean)
+    effects, start = [], 0
+    for subset, own in zip(subsets, by_subset, strict=True):
+        labels = tuple(names[at] for at in subset)
+        values = [fit.space[names[at]].decode(grids[at]) for at in subset]
+        grid = (
+            pd.MultiIndex.from_product(values, names=labels) if alone else pd.Index(values[0], name=labels[0])
+        )
+        rows = slice(start, start := start + len(own))
+        effects.append(Effect(kind, labels, grid, fit.outputs, inputs.description, law, rows, errors))
+    return effects
+
+
+def _cells(subset: tuple[int, ...], grids: list[np.ndarray]) -> np.ndarray:
+    """Cells by inputs: 0 to average over an input, or else a place on its grid, counted from 1."""
+    places = np.array(list(product(*(range(1, len(grids[at]) + 1) for at in subset))))
+    cells = np.zeros((len(places), len(grids)), dtype=int)
+    cells[:, subset] = places
+    return cells
+
+
+def _grid(inputs: Inputs, position: int, points: int) -> np.ndarray:
+    if levels := inputs.space.level_counts[position]:
+        return np.arange(levels, dtype=float)
+    lowest, highest = inputs.margins[position].quantile(np.array([TAIL, 1 - TAIL]))
+    return np.linspace(min(lowest, 0), max(highest, 1), points)
+
+
+def _axes(inputs: Inputs, grids: list[np.ndarray]) -> tuple[Axis, ...]:
+    axes = []
+    for margin, grid in zip(inputs.margins, grids, strict=True):
+        mean = np.r_[margin.weights, np.zeros(len(grid))]
+        rows = np.vstack([mean, np.eye(len(mean))[len(margin.nodes) :] - mean])
+        axes.append(Axis(np.r_[margin.nodes, grid], rows))
+    return tuple(axes)
+
+
+def _simulated(
+    fit: Fit,
+    inputs: Inputs,
+    grids: list[np.ndarray],
+    cells: np.ndarray,
+    mains: list[np.ndarray],
+    rng: np.random.Generator,
+) -> tuple[Marginals, np.ndarray]:
+    """Averages over the same points with inputs overwritten, less the effects of the cells in `mains`."""
+    law, outputs, draws = fit.law, len(fit.outputs), draw_count(fit, None, exact=False)
+    distinct, where = np.unique(np.vstack([0 * cells[:1], cells, *mains]), axis=0, return_inverse=True)
+    fixed = np.column_stack([grid[places - 1] for grid, places in zip(grids, distinct.T, strict=True)])
+
+    def design(count: int) -> np.ndarray:
+        x = np.where(distinct[:, None] > 0, fixed[:, None], inputs.points(count, rng)[0])
+        return x.reshape(-1, len(grids))
+
+    def effects(values: np.ndarray) -> np.ndarray:
+        averages = values.reshape(len(distinct), -1, outputs).mean(axis=1)
+        whole, *parts = (averages[where[1:]] - averages[0]).reshape(-1, len(cells), outputs)
+        return whole - sum(parts)
+
+    width = len(distinct) * max(outputs, law.width // 8)
+    count = simulation.affordable(simulation.MEAN_VALUES, width, 16, 256)
+    replicates = simulation.replicated(lambda: effects(law.mean(design(count))))
+    x = design(simulation.affordable(simulation.DRAWN_VALUES, 2 * len(distinct) * outputs * draws, 16, 128))
+    # Draws include the nugget or residual. Two at the same points share all else, which sets the width.
+    twins = simulation.simulate(law, np.vstack([x, x]), draws, rng)
+    drawn = np.array([[effects(half) for half in np.split(values, 2)] for values in twins])
+    one, other = np.swapaxes(drawn - drawn.mean(axis=0), 0, 1)
+    deviations, mean = (one + other) / 2, replicates.mean(axis=0)
+    spread = deviations.std(axis=0)
+    deviations *= np.sqrt(np.maximum((one * other).mean(axis=0), 0)) / np.where(spread > 0, spread, 1)
+    return Empirical(np.sort(deviations, axis=0) + mean, mean), simulation.standard_error(replicates)

@@ -1,0 +1,97 @@
+"""Linear functionals that are products over the inputs, applied to regressors and to product kernels.
+
+Effects and the coefficients of an orthonormal expansion are both of this kind.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from lightemu.inference.matrix_t import Process
+from lightemu.inputs.terms import Basis, Column
+
+SMALLEST_MEAN = 1e-100  # of a correlation, so that it can divide
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """Weighted sums over values of one input. Row 0 is the expectation; the rest send constants to zero."""
+
+    nodes: np.ndarray
+    rows: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Functionals:
+    axes: tuple[Axis, ...]
+    index: np.ndarray  # summands by functionals by inputs: the row of each axis
+    _columns: dict[tuple[Column, bytes], np.ndarray] = field(default_factory=dict, init=False)
+
+    def __len__(self) -> int:
+        return self.index.shape[1]
+
+    @cached_property
+    def orders(self) -> np.ndarray:
+        """How many inputs each summand does not average over."""
+        return np.count_nonzero(self.index, axis=2)
+
+    @cached_property
+    def _slots(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The summands that have a first such input, a second, and so on, with its row among all axes'."""
+        flat = self.index.reshape(-1, len(self.axes))
+        summand, position = np.nonzero(flat)
+        starts = np.cumsum([0, *(len(axis.rows) for axis in self.axes)])
+        rows, slots = starts[position] + flat[summand, position], np.arange(len(summand))
+        slots -= np.searchsorted(summand, summand)
+        return [(summand[slots == slot], rows[slots == slot]) for slot in range(self.orders.max())]
+
+    def of_columns(self, basis: Basis, columns: tuple[Column, ...]) -> np.ndarray:
+        """Functionals by regressors."""
+        keys = [(column, basis.origins.tobytes()) for column in columns]
+        for key in keys:
+            if key not in self._columns:
+                self._columns[key] = self._of_column(basis, key[0])
+        return np.array([self._columns[key] for key in keys]).T
+
+    def _of_column(self, basis: Basis, column: Column) -> np.ndarray:
+        positions = sorted({position for position, _ in column})
+        values = (np.count_nonzero(self.index[:, :, positions], axis=2) == self.orders).astype(float)
+        for position in positions:
+            axis = self.axes[position]
+            factors = [basis.factor_values(at, code, axis.nodes) for at, code in column if at == position]
+            values *= (axis.rows @ np.prod(factors, axis=0))[self.index[:, :, position]]
+        return values.sum(axis=0)
+
+    def of_correlations(self, process: Process) -> np.ndarray:
+        """T′: functionals by runs."""
+        runs = process.kernel.form.encoded(process.points)
+        tables = [
+            axis.rows @ process.kernel.along(position, axis.nodes, runs[:, position])
+            for position, axis in enumerate(self.axes)
+        ]
+        # Most inputs are averaged over in any one functional, so start from the mean and swap a few factors.
+        means = np.maximum([table[0] for table in tables], SMALLEST_MEAN)
+        ratios = np.vstack([table / mean for table, mean in zip(tables, means, strict=True)])
+        values = np.tile(means.prod(axis=0), (self.orders.size, 1))
+        for summands, rows in self._slots:
+            values[summands] *= ratios[rows]
+        return values if len(self.index) == 1 else values.reshape(*self.orders.shape, -1).sum(axis=0)
+
+    def prior_tables(self, process: Process) -> list[np.ndarray]:
+        """For each input, the prior covariance between the rows of its axis."""
+        return [
+            axis.rows @ process.kernel.along(position, axis.nodes, axis.nodes) @ axis.rows.T
+            for position, axis in enumerate(self.axes)
+        ]
+
+    def prior(self, tables: list[np.ndarray], some: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """A₀ between the functionals numbered `some` and `others`, which broadcast together."""
+        total = np.zeros(np.broadcast_shapes(some.shape, others.shape))
+        for left in self.index:
+            for right in self.index:
+                product = np.ones_like(total)
+                for position, table in enumerate(tables):
+                    product *= table.take(left[some, position] * len(table) + right[others, position])
+                total += product
+        return total

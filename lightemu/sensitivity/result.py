@@ -1,0 +1,209 @@
+"""What `sobol` returns."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lightemu.errors import listing, require_choice
+from lightemu.models.base import Fit
+from lightemu.models.prediction import central
+from lightemu.sensitivity.common import MOST_SHOWN_OUTPUTS, Shown, draw_diagnostics, output_position
+
+ORDERS = ("first", "total", "second")
+AGGREGATE = "all outputs"
+NOTABLE_PAIR = 0.01
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SobolIndices(Shown):
+    """`first`, `total` and `second` are the indices of the emulator's mean.
+
+    Draws are the indices of functions drawn from the posterior. Those are rougher than their mean,
+    so a small index of the mean may lie below its interval.
+    """
+
+    fit: Fit
+    groups: dict[str, tuple[str, ...]]  # the inputs behind each row
+    distribution: str
+    exact: bool  # whether the integrals are in closed form
+    # Rows are the first-order, then the total, then the second-order indices.
+    values: np.ndarray  # rows by outputs
+    errors: np.ndarray
+    value_draws: np.ndarray  # draws by rows by outputs
+    variances: np.ndarray  # of each output's mean
+    variance_draws: np.ndarray
+    unexplained_shares: np.ndarray
+    label: str | None = None  # of the one column, if these are aggregated
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self.fit.outputs if self.label is None else (self.label,)
+
+    @property
+    def first(self) -> pd.DataFrame:
+        """Inputs by outputs: the share of variance that an input explains alone."""
+        return self._table(self.values, "first")
+
+    @property
+    def total(self) -> pd.DataFrame:
+        """Inputs by outputs: the share of variance that an input has any part in."""
+        return self._table(self.values, "total")
+
+    @property
+    def second(self) -> pd.DataFrame:
+        """Pairs by outputs: the share of variance in the pure interaction of two inputs."""
+        return self._table(self.values, "second")
+
+    @property
+    def unexplained(self) -> pd.Series:
+        """The mean predictive variance, noise included, as a share of itself plus the mean's variance."""
+        return pd.Series(self.unexplained_shares, self.outputs, name="unexplained", copy=True)
+
+    def interval(self, level: float = 0.95, order: str = "first") -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The ends of the central posterior interval of the "first", "total" or "second" indices."""
+        lower, upper = np.quantile(self.draws(order), central(level), axis=0).astype(float)
+        return self._labelled(lower, order), self._labelled(upper, order)
+
+    def median(self, order: str = "first") -> pd.DataFrame:
+        return self._labelled(np.median(self.draws(order), axis=0).astype(float), order)
+
+    def draws(self, order: str = "first") -> np.ndarray:
+        """Draws by inputs (or pairs) by outputs."""
+        return self.value_draws[:, self._rows(order)].copy()
+
+    def error(self, order: str = "first") -> pd.DataFrame:
+        """The standard error of the numerical integration behind the indices of the mean."""
+        return self._table(self.errors, order)
+
+    def diagnostics(self, order: str = "first") -> pd.DataFrame:
+        """R-hat (of a sampled fit), effective sample sizes and Monte Carlo error of each index's draws."""
+        draws, names = self.draws(order).astype(float), self._table(self.values, order).stack().index
+        return draw_diagnostics(draws.reshape(len(draws), -1), names, self.fit, in_order=self.exact)
+
+    def aggregate(self, weights: str = "variance") -> "SobolIndices":
+        """One column for all outputs, each counting by its "variance" or, if units differ, "equal"."""
+        require_choice("weights", weights, ("variance", "equal"))
+
+        def average(values: np.ndarray, variances: np.ndarray) -> np.ndarray:
+            usable = ~np.isnan(values[..., :1, :])
+            sizes = usable * (variances[..., None, :] if weights == "variance" else 1.0)
+            with np.errstate(invalid="ignore"):
+                sizes = sizes / sizes.sum(axis=-1, keepdims=True)
+            return np.minimum((np.nan_to_num(values) * sizes).sum(axis=-1, keepdims=True), 1)
+
+        draws = [average(*pair) for pair in zip(self.value_draws, self.variance_draws, strict=True)]
+        wholes = np.nan_to_num(self.variances / np.maximum(1 - self.unexplained_shares, 1e-300))
+        return replace(
+            self,
+            values=average(self.values, self.variances),
+            errors=average(self.errors, self.variances),
+            value_draws=np.array(draws, dtype=np.float32),
+            variances=self.variances.sum(keepdims=True),
+            variance_draws=self.variance_draws.sum(axis=1, keepdims=True),
+            unexplained_shares=average(self.unexplained_shares[None], wholes)[0],
+            label=AGGREGATE,
+        )
+
+    def summary(self, output: str | None = None, level: float = 0.95) -> pd.DataFrame:
+        """Which inputs matter, the most first, to one output or to all of them counted equally.
+
+        If the fit holds an average of polynomials, `inclusion` is the probability of an input's likeliest
+        term. Terms are shared by the outputs.
+        """
+        source = self.aggregate("equal") if output is None else self
+        at = 0 if output is None else output_position(self.outputs, output)
+        columns: dict[str, np.ndarray] = {}
+        for order in ORDERS[:2]:
+            lower, upper = np.quantile(source.value_draws[:, self._rows(order), at], central(level), axis=0)
+            value = source.values[self._rows(order), at]
+            columns |= {order: value, f"{order}_lower": lower, f"{order}_upper": upper}
+        table = pd.DataFrame(columns, self._labels("first"), dtype=float)
+        if self._inclusion is not None:
+            table["inclusion"] = self._inclusion
+        return table.sort_values("total", ascending=False, kind="stable")
+
+    def to_frame(self, level: float = 0.95) -> pd.DataFrame:
+        """One row for each output and index, then one for each output's unexplained share."""
+        tables = []
+        for order in ORDERS:
+            lower, upper = self.interval(level, order)
+            parts = {"value": self._table(self.values, order), "median": self.median(order)}
+            parts |= {"lower": lower, "upper": upper, "error": self.error(order)}
+            names = self._labels(order).to_frame(index=False)
+            table = pd.DataFrame({"output": self.outputs, "order": order}).merge(names, how="cross")
+            tables.append(table.assign(**{name: part.to_numpy().T.ravel() for name, part in parts.items()}))
+        rest = pd.DataFrame(
+            {"output": self.outputs, "order": "unexplained", "value": self.unexplained_shares}
+        )
+        return pd.concat([*tables, rest], ignore_index=True)[list(tables[-1].columns)]
+
+    @cached_property
+    def _inclusion(self) -> list[float] | None:
+        members: Any = getattr(self.fit, "members", {})
+        for fit in (self.fit, *members.values()):
+            if (chances := getattr(fit, "input_inclusion", None)) is not None:
+                return [chances[list(group)].max() for group in self.groups.values()]
+        return None
+
+    def _rows(self, order: str) -> slice:
+        require_choice("The order", order, ORDERS)
+        start = len(self.groups) * ORDERS.index(order)
+        return slice(start, None if order == "second" else start + len(self.groups))
+
+    def _labels(self, order: str) -> pd.Index:
+        if order == "second":
+            return pd.MultiIndex.from_tuples(list(combinations(self.groups, 2)), names=["input", "with"])
+        return pd.Index(list(self.groups), name="input")
+
+    def _labelled(self, values: np.ndarray, order: str) -> pd.DataFrame:
+        return pd.DataFrame(values, self._labels(order), pd.Index(self.outputs, name="output"), copy=True)
+
+    def _table(self, values: np.ndarray, order: str) -> pd.DataFrame:
+        return self._labelled(values[self._rows(order)], order)
+
+    def _preview(self) -> tuple[str, pd.DataFrame, list[str]]:
+        return self.overview()
+
+    def overview(self, level: float = 0.95) -> tuple[str, pd.DataFrame, list[str]]:
+        """The title, the table and the notes that are printed."""
+        summary, whole, count = self.summary(level=level), self.aggregate("equal"), len(self.outputs)
+        table = pd.DataFrame({order: worded(summary, order) for order in ORDERS[:2]})
+        if "inclusion" in summary:
+            table["inclusion"] = summary["inclusion"].map("{:.2f}".format)
+        subject = repr(self.outputs[0]) if count == 1 else f"{count} outputs, counted equally"
+        notes = []
+        pairs = whole.second[AGGREGATE].dropna().nlargest(3)
+        if named := [f"{a} with {b} {share:.3f}" for (a, b), share in pairs[pairs >= NOTABLE_PAIR].items()]:
+            notes.append(f"Largest interactions: {'; '.join(named)}.")
+        defined = self.total.dropna(axis=1)
+        if 1 < defined.shape[1] <= MOST_SHOWN_OUTPUTS:
+            leaders = [f"{name}: {column.idxmax()} {column.max():.2f}" for name, column in defined.items()]
+            notes.append(f"Largest total for {'; '.join(leaders)}.")
+        if defined.shape[1] < count:
+            flat = [name for name in self.outputs if name not in defined]
+            notes.append(f"Undefined, since the emulator's mean is constant: {listing(flat, 6)}.")
+        if defined.shape[1]:
+            worst = f" (most for {self.unexplained.idxmax()!r}, {self.unexplained.max():.2%})" * (count > 1)
+            notes.append(
+                f"The emulator leaves {whole.unexplained.iloc[0]:.2%} of the variance unexplained{worst}."
+            )
+            method = "Closed-form integrals" if self.exact else "Monte Carlo"
+            notes.append(f"{method}, with a standard error of at most {np.nanmax(self.errors):.1g}.")
+        if self.fit.trace is not None:
+            found = pd.concat([whole.diagnostics(order) for order in ORDERS[:2]])
+            notes.append(
+                f"Fully Bayesian. For these indices R-hat ≤ {found['r_hat'].max():.3f}, bulk ESS ≥ "
+                f"{found['ess_bulk'].min():.0f} and Monte Carlo error ≤ {found['mcse'].max():.1g}."
+            )
+        title = f"Sobol indices of {subject}: the emulator's mean, and {100 * level:g}% posterior intervals"
+        return title, table.rename_axis(None), [*notes, self.distribution]
+
+
+def worded(summary: pd.DataFrame, order: str) -> pd.Series:
+    rows = summary[[order, f"{order}_lower", f"{order}_upper"]].to_numpy()
+    texts = ["{:.3f} ({:.3f} to {:.3f})".format(*row).replace("nan", "-") for row in rows]
+    return pd.Series(texts, summary.index)

@@ -1,0 +1,75 @@
+"""The Monte Carlo path, for any law. Every posterior draw is taken at the same points."""
+
+from collections.abc import Callable, Iterator
+from itertools import combinations
+
+import numpy as np
+
+from lightemu.inference.law import Law, blocks
+from lightemu.progress import progress_bar
+from lightemu.sensitivity.distributions import Inputs
+
+REPLICATES = 8  # independent sets of points, whose scatter gives the error
+MEAN_VALUES, DRAWN_VALUES = 4_000_000, 30_000_000
+
+
+def affordable(values: int, width: int, fewest: int, most: int) -> int:
+    """A power of two of points, each of which takes `width` values."""
+    return 2 ** int(np.log2(np.clip(values // width, fewest, most)))
+
+
+def replicated(estimate: Callable[[], np.ndarray]) -> np.ndarray:
+    return np.array([estimate() for _ in progress_bar("Integrating", range(REPLICATES))])
+
+
+def standard_error(replicates: np.ndarray) -> np.ndarray:
+    return replicates.std(axis=0, ddof=1) / np.sqrt(len(replicates))
+
+
+def simulate(law: Law, x: np.ndarray, draws: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """Joint draws, each points by outputs."""
+    batches = list(blocks(draws, len(x) * law.mean(x[:1]).size, DRAWN_VALUES))
+    for batch in progress_bar("Simulating", batches):
+        yield from law.sample(x, batch.stop - batch.start, rng)
+
+
+def simulated_variances(
+    law: Law, inputs: Inputs, members: np.ndarray, outputs: int, draws: int, rng: np.random.Generator
+) -> tuple[np.ndarray, Iterator[np.ndarray]]:
+    """Replicates of the mean's variances, and posterior draws. `members` is groups by inputs.
+
+    Rows are the whole variance, then the first-order, total and second-order ones.
+    """
+    sets = 2 * len(members) + 3
+
+    def design(count: int) -> np.ndarray:
+        a, b = inputs.points(count, rng, sets=2)
+        swapped = [np.where(member, new, old) for old, new in ((a, b), (b, a)) for member in members]
+        return np.vstack([a, a, b, *swapped])
+
+    def variances(values: np.ndarray) -> np.ndarray:
+        return _pick_freeze(values.reshape(sets, -1, outputs))
+
+    count = affordable(MEAN_VALUES, sets * max(outputs, law.width // 8), 128, 2048)
+    replicates = replicated(lambda: variances(law.mean(design(count))))
+    x = design(affordable(DRAWN_VALUES, sets * outputs * draws, 128, 1024))
+    # The draws have fewer points. The mean at the same points shows their error, which is taken off.
+    correction = replicates.mean(axis=0) - variances(law.mean(x))
+    return replicates, (variances(values) + correction for values in simulate(law, x, draws, rng))
+
+
+def _pick_freeze(values: np.ndarray) -> np.ndarray:
+    """From values at A, A again, B, A with each group from B, and B with each group from A."""
+    values = values - values[1:3].mean(axis=(0, 1))
+    a, again, b = values[:3]
+    from_b, from_a = np.split(values[3:], 2)
+    # A draw includes the nugget or residual, which is all that differs between two values at one point.
+    noise = ((a - again) ** 2).mean(axis=0) / 2
+    a = (a + again) / 2
+    whole = (values[2:] ** 2).mean(axis=(0, 1)) - noise
+    first = ((b - from_a) * (from_b - a)).mean(axis=1) / 2
+    total = ((values[0] - from_b) ** 2 + (b - from_a) ** 2).mean(axis=1) / 4 - noise
+    left, right = np.array(list(combinations(range(len(first)), 2)), dtype=int).reshape(-1, 2).T
+    crossed = from_a.transpose(2, 0, 1) @ from_b.transpose(2, 1, 0) / len(a)
+    closed = (crossed[:, left, right] + crossed[:, right, left]).T / 2 - (a * b).mean(axis=0)
+    return np.vstack([whole, first, total, closed - first[left] - first[right]])

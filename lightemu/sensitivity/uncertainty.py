@@ -1,0 +1,146 @@
+"""Uncertainty analysis: the mean, variance and exceedance probability of outputs whose inputs are random."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lightemu.errors import InputError
+from lightemu.inference.linalg import threads_for
+from lightemu.inputs.seeds import Seed, as_generator
+from lightemu.models.base import Fit
+from lightemu.models.prediction import central
+from lightemu.sensitivity import simulation
+from lightemu.sensitivity.common import Shown, checked_inputs, draw_count, draw_diagnostics, output_position
+from lightemu.sensitivity.distributions import Inputs
+from lightemu.sensitivity.expansion import Expansion
+from lightemu.sensitivity.surfaces import surface_of
+
+QUANTITIES = ("mean", "variance", "exceedance")
+POINTS = 2048
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Uncertainty(Shown):
+    """Values are posterior means. The variance and the exceedance include any nugget or residual."""
+
+    fit: Fit
+    distribution: str
+    exact: bool
+    thresholds: np.ndarray  # NaN for an output that has none
+    values: np.ndarray  # quantities by outputs
+    errors: np.ndarray  # of the integration over the inputs
+    draws: np.ndarray  # draws by quantities by outputs
+
+    @property
+    def mean(self) -> pd.Series:
+        return self._series("mean")
+
+    @property
+    def variance(self) -> pd.Series:
+        return self._series("variance")
+
+    @property
+    def exceedance(self) -> pd.Series:
+        """P(output > threshold)."""
+        return self._series("exceedance")
+
+    def _series(self, name: str) -> pd.Series:
+        return pd.Series(self.values[QUANTITIES.index(name)], self.fit.outputs, name=name, copy=True)
+
+    @property
+    def _names(self) -> pd.Index:
+        return pd.MultiIndex.from_product([self.fit.outputs, QUANTITIES], names=["output", "quantity"])
+
+    def to_frame(self, level: float = 0.95) -> pd.DataFrame:
+        """Rows are (output, quantity), with the posterior interval and the integration error of each."""
+        lower, upper = np.quantile(self.draws, central(level), axis=0)
+        parts = {"value": self.values, "lower": lower, "upper": upper, "error": self.errors}
+        return pd.DataFrame({name: part.T.ravel() for name, part in parts.items()}, self._names).dropna()
+
+    def diagnostics(self) -> pd.DataFrame:
+        """R-hat (of a sampled fit), effective sample sizes and Monte Carlo error of the draws."""
+        draws = self.draws.mT.reshape(len(self.draws), -1)
+        return draw_diagnostics(draws, self._names, self.fit, self.exact).dropna(how="all")
+
+    def _preview(self) -> tuple[str, pd.DataFrame, list[str]]:
+        return (
+            "The outputs under random inputs, with 95% posterior intervals",
+            self.to_frame(),
+            [self.distribution],
+        )
+
+
+def uncertainty(
+    fit: Fit, distribution: Any = None, *, threshold: Any = None, draws: int | None = None, seed: Seed = 0
+) -> Uncertainty:
+    """Each output's mean, variance and chance of exceeding `threshold`: one number, or numbers by output.
+
+    `distribution` is as for `sobol`, or a table with a sample of dependent inputs.
+    """
+    inputs, rng = checked_inputs(fit, distribution), as_generator(seed)
+    thresholds = _read_thresholds(fit.outputs, threshold)
+    surface = surface_of(fit.law) if inputs.sample is None else None
+    count, shape = draw_count(fit, draws, surface is not None), (len(QUANTITIES), len(fit.outputs))
+    values, errors, drawn = np.zeros(shape), np.zeros(shape), np.zeros((count, *shape))
+    with threads_for(len(fit.runs)):
+        if surface is None or threshold is not None:
+            values, errors, drawn = _simulated(fit, inputs, thresholds, count, rng)
+        if surface is not None:
+            expansion, noise = Expansion(surface, inputs, len(fit.outputs)), surface.noise()
+            terms = expansion.for_draws(rng)
+            for number, coefficients in enumerate(expansion.draws(terms, count, rng)):
+                drawn[number, :2] = coefficients[0], terms.weights @ coefficients**2 + noise
+            law = surface.marginals(terms.functionals)
+            squares = law.mean**2 + law.sd**2
+            values[:2] = law.mean[0], terms.weights @ squares + noise
+            doubts = np.sqrt(terms.weights * np.maximum(terms.weights - 1, 0))[:, None] * squares
+            errors[0], errors[1] = 0, np.hypot.reduce(doubts, axis=0)
+    for array in (values, errors, drawn):
+        array[..., 2, np.isnan(thresholds)] = np.nan
+    return Uncertainty(fit, inputs.description, surface is not None, thresholds, values, errors, drawn)
+
+
+def _simulated(
+    fit: Fit, inputs: Inputs, thresholds: np.ndarray, count: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    law = fit.law
+
+    def expected() -> np.ndarray:
+        x, parts = inputs.points(POINTS, rng)[0], []
+        for rows in law.point_blocks(len(x)):
+            one = law.marginals(x[rows])
+            limits = np.broadcast_to(np.nan_to_num(thresholds), one.mean.shape)
+            parts.append([one.mean, one.sd**2, 1 - one.cdf(limits)])
+        mean, variance, above = np.concatenate(parts, axis=1)
+        return np.array([mean.mean(axis=0), mean.var(axis=0) + variance.mean(axis=0), above.mean(axis=0)])
+
+    replicates = simulation.replicated(expected)
+    size = simulation.affordable(4 * simulation.DRAWN_VALUES, count * len(thresholds), 256, 2 * POINTS)
+    functions = simulation.simulate(law, inputs.points(size, rng)[0], count, rng)
+    drawn = np.array([[y.mean(axis=0), y.var(axis=0), (y > thresholds).mean(axis=0)] for y in functions])
+    values = replicates.mean(axis=0)
+    # The predictive variance also holds the doubt about the overall mean, which is no spread of the output.
+    values[1] = np.maximum(values[1] - drawn[:, 0].var(axis=0), 0)
+    # The draws have fewer points, so they are moved to the better estimate.
+    drawn += values - drawn.mean(axis=0)
+    drawn[:, 1], drawn[:, 2] = np.maximum(drawn[:, 1], 0), np.clip(drawn[:, 2], 0, 1)
+    return values, simulation.standard_error(replicates), drawn
+
+
+def _read_thresholds(outputs: tuple[str, ...], threshold: Any) -> np.ndarray:
+    thresholds = np.full(len(outputs), np.nan)
+    if threshold is not None:
+        given = (
+            dict(threshold)
+            if isinstance(threshold, Mapping | pd.Series)
+            else dict.fromkeys(outputs, threshold)
+        )
+        for output, value in given.items():
+            if not (isinstance(value, Real) and np.isfinite(float(value))):
+                raise InputError(f"The threshold is {value!r}; give a number, or numbers by output name.")
+            thresholds[output_position(outputs, output)] = value
+    return thresholds
