@@ -14,7 +14,7 @@ from SALib.sample import sobol as sample
 import lightemu as le
 from lightemu.simulators import ishigami, sobol_g
 
-DESIGNS, SAMPLED_DESIGNS = 20, 6
+DESIGNS, SAMPLED_DESIGNS = 20, 10
 
 
 def _cpu(work: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:

@@ -116,6 +116,8 @@ def test_indices_equal_brute_force_and_are_ordered_in_every_draw(fit):
     np.testing.assert_allclose(s.variances, variance, rtol=1e-4)
     for result in (s, s.aggregate()):
         first, total = result.draws("first"), result.draws("total")
+        lower, upper = result.interval()
+        assert ((lower <= result.first) & (result.first <= upper)).all().all()
         assert s.exact and ((first >= 0) & (first <= total) & (total <= 1)).all()
 
 
@@ -140,7 +142,8 @@ def test_intervals_match_those_of_functions_drawn_on_a_lattice(name):
     else:
         options = {"nugget": 0, "trend": "linear"} | ({"covariance": name} if name == "separate" else {})
         model = type(EMULATORS[name])(**options).fit(X[:20], Y[:20], space=SPACE, seed=0)
-    (a, c, b), weights = rules(10)
+    a, c, b = np.linspace(0.1, 1.9, 10), list("pqrs"), np.geomspace(1.1, 8, 10)
+    on_lattice, weights = {"a": a, "b": b, "c": CHANCES}, [np.full(10, 0.1), CHANCES, np.full(10, 0.1)]
     # Each point twice, so that the nugget's part can be measured.
     drawn = model.predict(pd.concat([lattice([[*a, 2.0], c, b])] * 2)).sample(1500, seed=0)
     one, twin = np.moveaxis(drawn.reshape(-1, 2, 11, 4, 10, 3), 0, -2)
@@ -149,10 +152,12 @@ def test_intervals_match_those_of_functions_drawn_on_a_lattice(name):
         for f in (one, twin)
     ]
     sd = np.sqrt(np.mean((edge[0] - edge[0].mean(axis=0)) * (edge[1] - edge[1].mean(axis=0)), axis=0))
-    np.testing.assert_allclose(le.main_effects(model, SKEWED)["a"].sd.iloc[-1], sd, rtol=0.15)
+    np.testing.assert_allclose(le.main_effects(model, on_lattice)["a"].sd.iloc[-1], sd, rtol=0.15)
     if name != "default":
         expected = np.quantile(brute_force(one[:-1], weights)[1], [0.1, 0.9], axis=1)
-        found = np.array(le.sobol(model, distribution=SKEWED, draws=1500).interval(0.8, "total"))
+        found = np.array(
+            le.sobol(model, distribution=on_lattice, draws=1500).interval(0.8, "total", widen=False)
+        )
         assert (np.abs(found - expected) <= 0.2 * (expected[1] - expected[0]) + 1e-3).all()
 
 
@@ -253,11 +258,21 @@ def test_censored_and_transformed_outputs_equal_brute_force(emulator):
     model = emulator.fit(X, Y[["t3"]].clip(lower=5), space=SPACE, seed=0)
     nodes, weights = rules(40)
     s = le.sobol(model, distribution=SKEWED, draws=40)
-    np.testing.assert_allclose(
-        s.values, np.vstack(brute_force(mean_on(model, nodes), weights)[:3]), atol=0.01
-    )
+    expected = np.vstack(brute_force(mean_on(model, nodes), weights)[:3])
+    assert (np.abs(s.values - expected) < 4 * s.errors + 1e-3).all() and s.errors.max() < 0.01
     lower, upper = le.main_effects(model, points=4)["a"].interval()
     assert (lower < upper).all().all() and "Monte Carlo" in repr(s)
+
+
+def test_a_field_is_analysed_at_locations():
+    rng, axis = np.random.default_rng(0), np.linspace(-1, 1, 8)
+    x = pd.DataFrame(rng.random((40, 2)), columns=["rain", "idle"])
+    level = x["rain"].to_numpy()[:, None, None] - axis[:, None] ** 2 - axis**2
+    field = le.FieldEmulator().fit(x, np.maximum(level + 0.05 * rng.standard_normal(level.shape), 0), seed=0)
+    with pytest.raises(le.InputError, match="locations"):
+        le.sobol(field)
+    s = le.sobol(field.at({"middle": {"axis1": 3, "axis2": 4}}), draws=20)
+    np.testing.assert_allclose(s.total["middle"], [1, 0], atol=0.02)
 
 
 def test_uncertainty_analysis_matches_the_normal_distribution():

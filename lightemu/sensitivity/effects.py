@@ -213,7 +213,7 @@ def _simulated(
         whole, *parts = (averages[where[1:]] - averages[0]).reshape(-1, len(cells), outputs)
         return whole - sum(parts)
 
-    width = len(distinct) * max(outputs, law.width // 8)
+    width = len(distinct) * max(outputs, law.width // 3)
     count = simulation.affordable(simulation.MEAN_VALUES, width, 16, 256)
     replicates = simulation.replicated(lambda: effects(law.mean(design(count))))
     x = design(simulation.affordable(simulation.DRAWN_VALUES, 2 * len(distinct) * outputs * draws, 16, 128))
@@ -224,4 +224,5 @@ def _simulated(
     deviations, mean = (one + other) / 2, replicates.mean(axis=0)
     spread = deviations.std(axis=0)
     deviations *= np.sqrt(np.maximum((one * other).mean(axis=0), 0)) / np.where(spread > 0, spread, 1)
-    return Empirical(np.sort(deviations, axis=0) + mean, mean), simulation.standard_error(replicates)
+    drawn = np.sort([one + simulation.plausible(replicates, rng) for one in deviations], axis=0)
+    return Empirical(drawn, mean), simulation.standard_error(replicates)

@@ -23,7 +23,7 @@ class SobolIndices(Shown):
     """`first`, `total` and `second` are the indices of the emulator's mean.
 
     Draws are the indices of functions drawn from the posterior. Those are rougher than their mean,
-    so a small index of the mean may lie below its interval.
+    so their small indices are larger and their large ones smaller.
     """
 
     fit: Fit
@@ -63,9 +63,17 @@ class SobolIndices(Shown):
         """The mean predictive variance, noise included, as a share of itself plus the mean's variance."""
         return pd.Series(self.unexplained_shares, self.outputs, name="unexplained", copy=True)
 
-    def interval(self, level: float = 0.95, order: str = "first") -> tuple[pd.DataFrame, pd.DataFrame]:
-        """The ends of the central posterior interval of the "first", "total" or "second" indices."""
-        lower, upper = np.quantile(self.draws(order), central(level), axis=0).astype(float)
+    def interval(
+        self, level: float = 0.95, order: str = "first", *, widen: bool = True
+    ) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The ends of the central posterior interval of the "first", "total" or "second" indices.
+
+        `widen` adds the same interval moved from the draws' median to the index of the mean, since the
+        simulator may be as rough as the draws or as smooth as the mean.
+        """
+        lower, median, upper = np.quantile(self.draws(order), np.insert(central(level), 1, 0.5), axis=0)
+        gap = widen * (self.values[self._rows(order)] - median)
+        lower, upper = np.clip([lower + np.minimum(gap, 0), upper + np.maximum(gap, 0)], 0, 1)
         return self._labelled(lower, order), self._labelled(upper, order)
 
     def median(self, order: str = "first") -> pd.DataFrame:
@@ -118,7 +126,7 @@ class SobolIndices(Shown):
         at = 0 if output is None else output_position(self.outputs, output)
         columns: dict[str, np.ndarray] = {}
         for order in ORDERS[:2]:
-            lower, upper = np.quantile(source.value_draws[:, self._rows(order), at], central(level), axis=0)
+            lower, upper = (end.to_numpy()[:, at] for end in source.interval(level, order))
             value = source.values[self._rows(order), at]
             columns |= {order: value, f"{order}_lower": lower, f"{order}_upper": upper}
         table = pd.DataFrame(columns, self._labels("first"), dtype=float)
@@ -205,5 +213,5 @@ class SobolIndices(Shown):
 
 def worded(summary: pd.DataFrame, order: str) -> pd.Series:
     rows = summary[[order, f"{order}_lower", f"{order}_upper"]].to_numpy()
-    texts = ["{:.3f} ({:.3f} to {:.3f})".format(*row).replace("nan", "-") for row in rows]
+    texts = ["-" if np.isnan(row[0]) else "{:.3f} ({:.3f} to {:.3f})".format(*row) for row in rows]
     return pd.Series(texts, summary.index)

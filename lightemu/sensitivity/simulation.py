@@ -26,6 +26,14 @@ def standard_error(replicates: np.ndarray) -> np.ndarray:
     return replicates.std(axis=0, ddof=1) / np.sqrt(len(replicates))
 
 
+def plausible(replicates: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Their mean plus a draw of its error, so that intervals allow for the integration too."""
+    mean, count = replicates.mean(axis=0), len(replicates)
+    return mean + np.tensordot(rng.standard_normal(count), replicates - mean, 1) / np.sqrt(
+        count * (count - 1)
+    )
+
+
 def simulate(law: Law, x: np.ndarray, draws: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
     """Joint draws, each points by outputs."""
     batches = list(blocks(draws, len(x) * law.mean(x[:1]).size, DRAWN_VALUES))
@@ -50,12 +58,12 @@ def simulated_variances(
     def variances(values: np.ndarray) -> np.ndarray:
         return _pick_freeze(values.reshape(sets, -1, outputs))
 
-    count = affordable(MEAN_VALUES, sets * max(outputs, law.width // 8), 128, 2048)
+    count = affordable(MEAN_VALUES, sets * max(outputs, law.width // 3), 128, 2048)
     replicates = replicated(lambda: variances(law.mean(design(count))))
     x = design(affordable(DRAWN_VALUES, sets * outputs * draws, 128, 1024))
     # The draws have fewer points. The mean at the same points shows their error, which is taken off.
-    correction = replicates.mean(axis=0) - variances(law.mean(x))
-    return replicates, (variances(values) + correction for values in simulate(law, x, draws, rng))
+    rough, functions = variances(law.mean(x)), simulate(law, x, draws, rng)
+    return replicates, (variances(values) - rough + plausible(replicates, rng) for values in functions)
 
 
 def _pick_freeze(values: np.ndarray) -> np.ndarray:

@@ -127,6 +127,7 @@ def _simulated(
     values[1] = np.maximum(values[1] - drawn[:, 0].var(axis=0), 0)
     # The draws have fewer points, so they are moved to the better estimate.
     drawn += values - drawn.mean(axis=0)
+    drawn += [simulation.plausible(replicates - replicates.mean(axis=0), rng) for _ in drawn]
     drawn[:, 1], drawn[:, 2] = np.maximum(drawn[:, 1], 0), np.clip(drawn[:, 2], 0, 1)
     return values, simulation.standard_error(replicates), drawn
 
