@@ -1,6 +1,8 @@
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, stats
@@ -8,7 +10,7 @@ from textbook import SPACE, problem
 
 import lightemu as le
 from lightemu import simulators
-from lightemu.inference.stacking import RIDGE_RUNS, calibrate_width, stacking_weights
+from lightemu.inference.stacking import RIDGE_RUNS, balanced_weights, calibrate_width, stacking_weights
 from lightemu.inputs.runs import prepare_runs
 from lightemu.models import default, members
 
@@ -139,3 +141,55 @@ def test_it_beats_one_gaussian_process_on_diamond(ensemble):
     )
     assert ours["rmse"] < plain["rmse"] <= 305
     assert 0.93 <= ours["coverage"] <= 0.97 and 0.93 <= plain["coverage"] <= 0.98
+
+
+def smooth(inputs):
+    return np.sin(4 * inputs.x1) + inputs.x2**2
+
+
+def test_outputs_of_like_difficulty_keep_the_plain_weights():
+    errors = np.random.default_rng(0).normal(0, 0.1, (4, 80, 3)) * [1, 3, 0.3]
+    assert_array_equal(balanced_weights(errors), stacking_weights(errors))
+
+
+def test_a_noisy_output_does_not_spoil_a_smooth_one():
+    noisy = X.x3 + np.random.default_rng(0).normal(size=len(X))
+    prediction = le.fit(X, pd.DataFrame({"smooth": smooth(X), "noisy": noisy})).predict(NEW)
+    assert (prediction.mean["smooth"] - smooth(NEW)).std() < 0.005
+    assert prediction.sd["smooth"].mean() < 0.02
+
+
+@pytest.mark.parametrize("transform", [None, "log1p"])
+def test_an_output_that_is_zero_in_all_runs_but_one_spoils_nothing(transform):
+    outputs = pd.DataFrame({"smooth": 2 + smooth(X), "spike": 1.0 * (X.x1 == X.x1.max())})
+    spiked = le.fit(X, outputs, transform=transform)
+    prediction = spiked.predict(NEW)
+    assert members.SEPARATE in spiked.names
+    assert (prediction.mean["smooth"] - 2 - smooth(NEW)).std() < 0.02
+    assert np.isfinite(prediction.sd["spike"]).all()
+    modelled = spiked.latent if transform else spiked
+    assert modelled.predict(NEW).sd["spike"].mean() < 1
+
+
+@pytest.mark.parametrize("values", [3, 4, 5])
+def test_intervals_cover_between_the_values_of_a_grid(values):
+    grid = pd.DataFrame(product(np.linspace(0, 1, values), repeat=3), columns=["x1", "x2", "x3"])
+    gridded = le.fit(grid, (smooth(grid) + grid.x3).rename("y"))
+    prediction, truth = gridded.predict(NEW[grid.columns]), smooth(NEW) + NEW.x3
+    lower, upper = prediction.interval(0.95)
+    assert truth.between(lower["y"], upper["y"]).mean() > 0.9
+    assert prediction.sd["y"].mean() < 2 * truth.std()
+    assert len(set(gridded.held_rows)) == len(gridded.held_rows)
+
+
+def test_one_factor_alone_needs_replicates():
+    inputs = pd.DataFrame({"site": list("abcdef") * 5})
+    y = (inputs.site.map(ord) + np.random.default_rng(0).normal(0, 0.3, 30)).rename("y")
+    assert le.fit(inputs, y).predict(inputs).sd["y"].between(0.15, 0.6).all()
+    with pytest.raises(le.InputError, match="level of 'site' to itself"):
+        le.fit(inputs[:6], y[:6])
+
+
+def test_many_inputs_are_not_taken_for_a_grid():
+    rng = np.random.default_rng(0)
+    assert not list(default._slices(prepare_runs(rng.random((200, 150)), rng.random(200)), rng))

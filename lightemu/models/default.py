@@ -1,20 +1,22 @@
 """The default emulator: several emulators, weighted and given a width by how they predict held-out runs."""
 
+import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from lightemu.errors import InputError
+from lightemu.errors import InputError, listing
 from lightemu.inference.blend import Blend
 from lightemu.inference.convergence import Convergence
 from lightemu.inference.marginals import Marginals, StudentT
-from lightemu.inference.stacking import calibrate_width, stacking_weights
+from lightemu.inference.stacking import balanced_weights, calibrate_width
 from lightemu.inputs.columns import Table
 from lightemu.inputs.folds import assign_folds, can_hold_out
-from lightemu.inputs.runs import Runs
+from lightemu.inputs.runs import SAME_POINT, Runs
 from lightemu.inputs.seeds import Seed
 from lightemu.inputs.space import Space
 from lightemu.models.base import Emulator, Fit
@@ -36,6 +38,8 @@ if TYPE_CHECKING:
 FEWEST_RUNS = 5
 ENOUGH_HELD_OUT = 200  # further folds are skipped once this many runs have been predicted
 FEW_RUNS = 100
+FULL_GRID = 0.95  # the share of a grid's points that must have been run; a few may have failed
+MOST_SLICES = 10
 PILOT_RUNS = 400
 PILOT_WEIGHT = 0.1  # a member needs this much on the pilot's runs to be fitted to all of them
 HUGE_RUNS = 4000  # from here on, only the best Gaussian process is
@@ -49,6 +53,10 @@ def fit(
     return DefaultEmulator(transform=transform).fit(X, Y, space=space, seed=seed)
 
 
+def fewest_runs(space: Space) -> int:
+    return max(FEWEST_RUNS, len(space) + 4)
+
+
 @dataclass(frozen=True)
 class DefaultEmulator(Emulator):
     """The averaged polynomial and several Gaussian processes, stacked by cross-validation."""
@@ -56,10 +64,10 @@ class DefaultEmulator(Emulator):
     def fit_runs(self, runs: Runs, rng: np.random.Generator) -> "DefaultFit":
         runs = runs.without_copies()
         points = len(np.unique(runs.groups))
-        if points < max(FEWEST_RUNS, len(runs.space) + 4):
+        if points < fewest_runs(runs.space):
             raise InputError(
                 f"An emulator of {len(runs.space)} input(s) needs at least "
-                f"{max(FEWEST_RUNS, len(runs.space) + 4)} distinct runs, but there are {points}. "
+                f"{fewest_runs(runs.space)} distinct runs, but there are {points}. "
                 "Add runs (ten an input is usual) or drop inputs."
             )
         return self._stack(runs, self._promising(runs, rng) if len(runs) > MANY_RUNS else ALL, rng)
@@ -77,10 +85,14 @@ class DefaultEmulator(Emulator):
         # With few runs, starting from the peak that all of them favour would give the held-out ones away.
         earlier = members.fits if len(runs) >= max(FEW_RUNS, 8 * len(runs.space)) else {}
         rows, laws = [], []
-        for held in progress_bar("Weighing the emulators", list(_held_out_sets(runs, rng))):
+        unscored = np.ones(len(runs), dtype=bool)
+        slices = list(_slices(runs, rng))
+        for held in progress_bar("Weighing the emulators", slices or _held_out_sets(runs, rng)):
             refits = Members(runs.take(~held), rng, earlier, is_fold=True).fit(fits)
-            rows.append(np.flatnonzero(held))
-            laws.append({name: _moments(refit.law.marginals(runs.x[held])) for name, refit in refits.items()})
+            rows.append(np.flatnonzero(held & unscored))  # the slices of a grid cross
+            unscored &= ~held
+            x = runs.x[rows[-1]]
+            laws.append({name: _moments(refit.law.marginals(x)) for name, refit in refits.items()})
         names = [name for name in fits if all(name in fold for fold in laws)]
         held_rows = np.concatenate(rows)
         means, sds = np.stack(
@@ -89,9 +101,11 @@ class DefaultEmulator(Emulator):
         # Constant outputs have no error and no say. If all are constant, one stands in.
         scored = np.flatnonzero(runs.varying) if runs.varying.any() else [0]
         errors = ((means - runs.y[held_rows]) / runs.spread)[:, :, scored]
-        weights = stacking_weights(errors)
+        weights = balanced_weights(errors)
         shares = _shares(names, weights)
         mean, sd = np.tensordot(weights, means, 1), np.sqrt(np.tensordot(shares, sds**2, 1))
+        # A fold in which an output is constant claims no error at all, which no factor could put right.
+        sd = np.where(sd > 0, sd, np.sqrt((sd**2).mean(axis=0)))
         scores = np.tensordot(weights, errors, 1) / np.maximum(sd / runs.spread, EXACT)[:, scored]
         factors = np.ones(len(runs.outputs))
         factors[scored], df = calibrate_width(scores, by_output=has_distinct_outputs(runs))
@@ -100,7 +114,7 @@ class DefaultEmulator(Emulator):
             for number, name in enumerate(names)
             if weights[number] + shares[number] or name == POLYNOMIAL
         ]
-        return DefaultFit(
+        whole = DefaultFit(
             self,
             runs,
             tuple(names),
@@ -114,18 +128,77 @@ class DefaultEmulator(Emulator):
             np.where(runs.varying, mean, runs.centre),
             sd * factors,
         )
+        return _within_held_out_errors(whole, rng) if slices else whole
+
+
+def _within_held_out_errors(whole: "DefaultFit", rng: np.random.Generator) -> "DefaultFit":
+    """A missing slice doubles a gap in the grid, so the errors across it bound those of the whole fit.
+
+    The factors alone can be huge, since a fold that is left with few values may be sure of a wrong curve.
+    """
+    runs = whole.runs
+    shape = (ENOUGH_HELD_OUT, len(runs.space))
+    between = rng.uniform(runs.x.min(axis=0), runs.x.max(axis=0), shape)
+    x = np.where(runs.space.level_counts, runs.x[rng.integers(len(runs), size=len(between))], between)
+    variance = (whole.law.marginals(x).sd ** 2).mean(axis=0)
+    bound = ((whole.held_mean - runs.y[whole.held_rows]) ** 2).mean(axis=0)
+    excess = np.divide(variance, bound, out=np.ones_like(bound), where=bound > 0)
+    return replace(whole, factors=whole.factors / np.sqrt(np.maximum(excess, 1)))
 
 
 def _moments(law: Marginals) -> np.ndarray:
     return np.stack([law.mean, law.sd])
 
 
-def _held_out_sets(runs: Runs, rng: np.random.Generator) -> Iterator[np.ndarray]:
+def _held_out_sets(runs: Runs, rng: np.random.Generator) -> list[np.ndarray]:
+    sets = list(_folds(runs, rng)) or list(_replicate_folds(runs, rng))
+    if not sets:
+        raise InputError(
+            f"No run can be predicted from the others, since each has a level of "
+            f"{listing(runs.space.categorical)} to itself. "
+            "Drop a column that only names the runs, or add runs at the same levels."
+        )
+    return sets
+
+
+def _slices(runs: Runs, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """For a full grid, the runs at an inner value of one input. For any other design, nothing.
+
+    Every new point lies between a grid's values. A run held out alone does not: it shares each of its values
+    with other runs, so an emulator can predict it exactly and still be wrong everywhere in between.
+    """
+    if len(runs.space) < 2 or len(np.unique(runs.groups)) / FULL_GRID < math.prod(runs.value_counts):
+        return
+    inner = []
+    for column in np.flatnonzero(np.equal(runs.space.level_counts, 0)):
+        values = np.sort(runs.x[:, column])
+        values = values[np.r_[True, np.diff(values) > SAME_POINT]]
+        if len(values) > 2:
+            inner.append([(column, value) for value in rng.permutation(values[1:-1])])
+    in_turn = [pair for turn in zip_longest(*inner) for pair in turn if pair]
+    seen = np.zeros(len(runs), dtype=bool)
+    for number, (column, value) in enumerate(in_turn[:MOST_SLICES]):
+        held = can_hold_out(runs, np.abs(runs.x[:, column] - value) <= SAME_POINT)
+        if (held & ~seen).any() and (number < len(inner) or seen.sum() < ENOUGH_HELD_OUT):
+            seen |= held
+            yield held
+
+
+def _folds(runs: Runs, rng: np.random.Generator) -> Iterator[np.ndarray]:
     points = len(np.unique(runs.groups))
     # Few runs are held out few at a time, and so are many: a fold need be no larger than is scored.
     folds = min(points, 10) if points < 40 else max(5, points // ENOUGH_HELD_OUT)
-    fold_of_run, count = assign_folds(runs, folds, rng), 0
-    for fold in range(folds):
+    return _enough_folds(runs, assign_folds(runs, folds, rng))
+
+
+def _replicate_folds(runs: Runs, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """Where each level is seen at one point only, all that can be predicted is another run there."""
+    return _enough_folds(runs, rng.permutation(len(runs)) % 5)
+
+
+def _enough_folds(runs: Runs, fold_of_run: np.ndarray) -> Iterator[np.ndarray]:
+    count = 0
+    for fold in np.unique(fold_of_run):
         held = can_hold_out(runs, fold_of_run == fold)
         if held.any() and count < ENOUGH_HELD_OUT:
             count += held.sum()

@@ -91,7 +91,8 @@ class Members:
             return AveragedPolynomial("quadratic", quick=True).fit_runs(self.runs, self.rng)
         if name in ONE_KERNEL:
             return self._one_kernel(name)
-        if FIRST not in self.fits or self.runs.varying.sum() < 2:
+        # An output that varies in a run or two is constant in some fold, which must not lose the member.
+        if FIRST not in self.fits or self.runs.varying.sum() < (1 if self.is_fold else 2):
             return None
         return self._separate() if name == SEPARATE else self._components()
 
