@@ -29,6 +29,7 @@ from lightemu.models.members import (
     Members,
     has_distinct_outputs,
 )
+from lightemu.models.shared_kernel import MOST_RUNS
 from lightemu.models.trend import EXACT
 from lightemu.progress import progress_bar
 
@@ -69,6 +70,11 @@ class DefaultEmulator(Emulator):
                 f"An emulator of {len(runs.space)} input(s) needs at least "
                 f"{fewest_runs(runs.space)} distinct runs, but there are {points}. "
                 "Add runs (ten an input is usual) or drop inputs."
+            )
+        if len(runs) > MOST_RUNS:
+            raise InputError(
+                f"The default emulator takes at most {MOST_RUNS:,} runs, and there are {len(runs):,}. Fit it "
+                "to a part of them, or fit AveragedPolynomial() (--model averaged) to all."
             )
         return self._stack(runs, self._promising(runs, rng) if len(runs) > MANY_RUNS else ALL, rng)
 
