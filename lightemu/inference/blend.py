@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lightemu.inference.law import Law
+from lightemu.inference.law import Law, Moments
 from lightemu.inference.marginals import StudentT
 
 # Held-out runs say little about points beyond them, where errors outgrow the members' own variances.
@@ -57,6 +57,12 @@ class Blend(Law):
                 variance += share * (own if spread is member else spread.marginals(x)).sd ** 2
         return StudentT(first + mean, self._widths(x) * np.sqrt(variance * (1 - 2 / self.df)), self.df)
 
+    def moments(self, x: np.ndarray, outputs: np.ndarray) -> Moments:
+        found = {law: law.moments(x, outputs) for law in dict.fromkeys((*self.members, *self.spreads))}
+        mean = np.tensordot(self.weights, [found[law].mean for law in self.members], 1)
+        covariance = np.tensordot(self.shares, [found[law].covariance for law in self.spreads], 1)
+        return Moments.of(mean, self._widths(x)[:, outputs], covariance, self.df)
+
     def sample(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
         result = np.zeros((draws, len(x), len(self.factors)))
         for spread, share in zip(self.spreads, self.shares, strict=True):
@@ -70,6 +76,14 @@ class Blend(Law):
         result *= np.sqrt((self.df - 2) / rng.chisquare(self.df, (draws, 1, 1)))
         result += self.mean(x)
         return result
+
+    def covariance(self, x: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        total = np.zeros((len(x), len(x)))
+        for spread, share in zip(self.spreads, self.shares, strict=True):
+            if share:
+                total += spread.covariance(x, share * weights * self.factors**2, rng)
+        widening = self._widths(x)[:, 0] / self.factors[0]
+        return total * np.outer(widening, widening)
 
     def combine(self, weights: np.ndarray) -> "Blend":
         return replace(

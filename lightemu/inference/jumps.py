@@ -43,10 +43,10 @@ class Jumps:
             roots = np.linalg.cholesky(scatter / (counts + len(root))[:, None, None])
             # A peak's share of a poor chain is unreliable, so the weights are evened out.
             jumps = cls(np.sqrt(counts) / np.sqrt(counts).sum(), centres, roots, np.linalg.inv(roots))
-            shares = special.softmax(jumps._log_parts(draws), axis=0)
+            shares = special.softmax(jumps.log_parts(draws), axis=0)
         return jumps
 
-    def _log_parts(self, positions: np.ndarray) -> np.ndarray:
+    def log_parts(self, positions: np.ndarray) -> np.ndarray:
         """The weighted log densities, components by positions, less a constant."""
         squares = (((positions - self.centres[:, None]) @ self.inverse_roots.mT) ** 2).sum(axis=2)
         heights = np.log(self.weights) - np.log(self.roots.diagonal(axis1=1, axis2=2)).sum(axis=1)
@@ -57,6 +57,6 @@ class Jumps:
         noise = rng.standard_normal(len(state.position)) * np.sqrt(DF / rng.chisquare(DF))
         position = self.centres[chosen] + self.roots[chosen] @ noise
         proposed = State(position, *log_density(position))
-        back, forth = np.logaddexp.reduce(self._log_parts(np.array([state.position, position])))
+        back, forth = np.logaddexp.reduce(self.log_parts(np.array([state.position, position])))
         log_ratio = proposed.log_density - state.log_density + back - forth
         return proposed if -rng.exponential() < log_ratio else state

@@ -15,7 +15,7 @@ import numpy as np
 
 from lightemu.inference.conjugate import Posterior
 from lightemu.inference.kronecker import KroneckerEvidence, Solution, SplitBasis
-from lightemu.inference.law import Law, blocks
+from lightemu.inference.law import Law, Moments, blocks
 from lightemu.inference.linalg import (
     invert_triangle,
     solve_lower,
@@ -124,6 +124,19 @@ class KroneckerT(Law):
         variance += (1 + process.nugget) * unseen
         variance *= posterior.scale_diagonal / posterior.df
         return StudentT(mean, np.sqrt(variance, out=variance), posterior.df)
+
+    def moments(self, x: np.ndarray, outputs: np.ndarray) -> Moments:
+        process, posterior = self.process, self.posterior
+        seen, unseen = self.output_root[outputs], self.unseen_root[outputs]
+        mean, covariance = np.empty((len(x), len(outputs))), np.empty((len(x), len(outputs), len(outputs)))
+        for block in self._blocks(len(x)):
+            means, correlations, loadings = self._project(x[block])
+            own = np.maximum(1 - squared_lengths(process.inverse_factor, correlations), 0) + process.nugget
+            trend = self.time_trend[outputs] @ loadings
+            mean[block] = means[:, outputs]
+            covariance[block] = trend @ trend.mT + own[:, None, None] * (seen @ seen.T)
+        covariance += (1 + process.nugget) * unseen @ unseen.T
+        return Moments(mean, covariance * posterior.scale_diagonal[0] / (posterior.df - 2), posterior.df)
 
     def sample(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
         result = np.zeros((draws, len(x), len(self.offset)))

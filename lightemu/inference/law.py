@@ -10,6 +10,8 @@ from lightemu.errors import InputError
 from lightemu.inference.marginals import Marginals
 
 BLOCK_VALUES = 1_000_000  # the size of the largest temporary array in work done block by block
+COVARIANCE_DRAWS = 4000  # over all outputs together
+FEWEST_DRAWS = 100
 
 
 def blocks(count: int, width: int, values: int | None = None) -> Iterator[slice]:
@@ -28,6 +30,30 @@ class JointT:
     df: float  # δ̂
     residual_df: float  # the runs less the coefficients with a flat prior
     flat_sigma: bool  # whether S = 0, so that Ŝ is a Wishart matrix with `residual_df`
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """How some outputs go together at each point."""
+
+    mean: np.ndarray  # points by outputs
+    covariance: np.ndarray  # points by outputs by outputs
+    df: float  # of the Student's t whose tails are as heavy; infinite for a normal
+
+    @classmethod
+    def of(cls, mean: np.ndarray, sd: np.ndarray, correlation: np.ndarray, df: float) -> "Moments":
+        return cls(mean, sd[:, :, None] * correlation * sd[:, None], df)
+
+    @property
+    def variance(self) -> np.ndarray:
+        return self.covariance.diagonal(axis1=1, axis2=2)
+
+
+def correlation_of(covariance: np.ndarray) -> np.ndarray:
+    """Of one matrix or a stack of them. A constant is correlated with nothing, itself included."""
+    sd = np.sqrt(covariance.diagonal(axis1=-2, axis2=-1))
+    sd = np.where(sd > 0, sd, 1)
+    return covariance / sd[..., :, None] / sd[..., None, :]
 
 
 class Law(ABC):
@@ -57,6 +83,21 @@ class Law(ABC):
     def mean(self, x: np.ndarray) -> np.ndarray:
         """Points by outputs, at any number of points."""
         return np.concatenate([self.marginals(x[rows]).mean for rows in self.point_blocks(len(x))])
+
+    def moments(self, x: np.ndarray, outputs: np.ndarray) -> Moments:
+        """For the outputs at those positions. A law whose outputs are correlated must override this."""
+        law = self.marginals(x)
+        return Moments.of(law.mean[:, outputs], law.sd[:, outputs], np.eye(len(outputs)), np.inf)
+
+    def covariance(self, x: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Points by points: ∑ⱼ weightsⱼ·Cov(Yⱼ(x), Yⱼ(x′)). From joint draws, where there is no formula."""
+        draws = max(FEWEST_DRAWS, COVARIANCE_DRAWS // len(weights))
+        mean, total = self.mean(x), np.zeros((len(x), len(x)))
+        for batch in blocks(draws, mean.size, values=8 * BLOCK_VALUES):
+            errors = (self.sample(x, batch.stop - batch.start, rng) - mean) * np.sqrt(weights / draws)
+            columns = errors.swapaxes(0, 1).reshape(len(x), -1)
+            total += columns @ columns.T
+        return total
 
     def joint(self, x: np.ndarray) -> JointT | None:
         """The law over points and outputs together, if it is one matrix-t."""

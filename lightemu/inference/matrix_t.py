@@ -13,7 +13,7 @@ from scipy.linalg import lapack
 from lightemu.inference.conjugate import Posterior
 from lightemu.inference.evidence import Whitened
 from lightemu.inference.kernels import Kernel, Points
-from lightemu.inference.law import JointT, Law, blocks
+from lightemu.inference.law import JointT, Law, Moments, blocks, correlation_of
 from lightemu.inference.linalg import invert_triangle, solve_lower, squared_norms, threads_for
 from lightemu.inference.marginals import StudentT
 from lightemu.inference.quadratic import squared_lengths
@@ -95,6 +95,13 @@ class MatrixT(Law):
                 mean[block], variance[block] = part.mean, part.own + squared_norms(part.trend)
         return _student(mean, variance, self.posterior)
 
+    def moments(self, x: np.ndarray, outputs: np.ndarray) -> Moments:
+        law, correlation = self.marginals(x), np.eye(len(outputs))
+        if not self.independent:
+            root = self.posterior.scale_root[:, outputs]
+            correlation = correlation_of(root.T @ root)
+        return Moments.of(law.mean[:, outputs], law.sd[:, outputs], correlation, self.posterior.df)
+
     def _own_covariance(self, one: _Projection, other: _Projection) -> np.ndarray:
         """A₀ − T′A⁻¹T between two sets of points, without the nugget."""
         if self.process is None:
@@ -103,13 +110,22 @@ class MatrixT(Law):
         prior = kernel.between(kernel.form.points(one.x), kernel.form.points(other.x))
         return prior - (inverse @ one.correlations).T @ (inverse @ other.correlations)
 
+    def _row_covariance(self, part: _Projection) -> np.ndarray:
+        """C."""
+        covariance = self._own_covariance(part, part)
+        np.fill_diagonal(covariance, part.own)
+        covariance += part.trend.T @ part.trend
+        return covariance
+
+    def covariance(self, x: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        variances = self.posterior.scale_diagonal / (self.posterior.df - 2)
+        return self._row_covariance(self._project(x)) * (variances @ weights)
+
     def joint(self, x: np.ndarray) -> JointT | None:
         if self.independent:
             return None
         part = self._project(x)
-        covariance = self._own_covariance(part, part)
-        np.fill_diagonal(covariance, part.own)
-        covariance += part.trend.T @ part.trend
+        covariance = self._row_covariance(part)
         posterior = self.posterior
         return JointT(
             part.mean, covariance, posterior.scale_root, posterior.df, self.residual_df, self.flat_sigma

@@ -6,12 +6,13 @@ from typing import cast
 
 import numpy as np
 
-from lightemu.inference.law import Law, blocks
+from lightemu.inference.law import Law, Moments, blocks
 from lightemu.inference.marginals import StudentT
 from lightemu.inference.t_mixture import TMixture
 from lightemu.progress import progress_bar
 
 MOST_KEPT_VALUES = 12_000_000
+COVARIANCE_COMPONENTS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +52,17 @@ class Mixture(Law):
     def marginals(self, x: np.ndarray) -> TMixture:
         return self.mix(lambda law: law.marginals(x))
 
+    def moments(self, x: np.ndarray, outputs: np.ndarray) -> Moments:
+        mean, total, df = np.zeros((len(x), len(outputs))), 0.0, np.inf
+        scatter = np.zeros((*mean.shape, len(outputs)))
+        # A running mean and scatter, which hold one component at a time and do not cancel.
+        for number in np.flatnonzero(self.weights):
+            part, weight = self.component(number).moments(x, outputs), self.weights[number]
+            gap, total, df = part.mean - mean, total + weight, min(df, part.df)
+            mean += weight / total * gap
+            scatter += weight * (part.covariance + (1 - weight / total) * gap[:, :, None] * gap[:, None])
+        return Moments(mean, scatter / total, df)
+
     def sample(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
         chosen = rng.choice(len(self.weights), draws, p=self.weights)
         result = None
@@ -59,6 +71,22 @@ class Mixture(Law):
             result = np.empty((draws, *drawn.shape[1:])) if result is None else result
             result[chosen == number] = drawn
         return cast(np.ndarray, result)
+
+    def covariance(self, x: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Within and between a systematic sample of the components."""
+        positions = (np.arange(COVARIANCE_COMPONENTS) + rng.random()) / COVARIANCE_COMPONENTS
+        picks = np.searchsorted(np.cumsum(self.weights)[:-1], positions)
+        numbers, counts = np.unique(picks, return_counts=True)
+        shares, means, total = counts / len(picks), [], np.zeros((len(x), len(x)))
+        for number, share in zip(numbers, shares, strict=True):
+            law = self.component(number)
+            total += law.covariance(x, share * weights, rng)
+            means.append(law.mean(x) * np.sqrt(weights))
+        centre = np.tensordot(shares, means, 1)
+        between = np.hstack(
+            [np.sqrt(share) * (mean - centre) for share, mean in zip(shares, means, strict=True)]
+        )
+        return total + between @ between.T
 
     def combine(self, weights: np.ndarray) -> "Mixture":
         return replace(self, build=lambda number: self.component(number).combine(weights))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lightemu.inference.law import Law, blocks
+from lightemu.inference.law import Law, Moments, blocks
 from lightemu.inference.marginals import StudentT
 from lightemu.inference.matrix_t import MatrixT
 
@@ -31,6 +31,20 @@ class Superposition(Law):
 
     def marginals(self, x: np.ndarray) -> StudentT:
         return self._at_points([part.marginals(x) for part in self.parts], x)
+
+    def moments(self, x: np.ndarray, outputs: np.ndarray) -> Moments:
+        loadings = self.loadings[:, outputs] @ np.eye(len(outputs))  # dense, even if they are stored sparse
+        mean = np.tile(self.offset[outputs], (len(x), 1))
+        covariance, df = np.zeros((*mean.shape, len(outputs))), np.inf
+        for number in np.flatnonzero(loadings.any(axis=1)):
+            part, loading = self.parts[number].marginals(x), loadings[number]
+            mean += part.mean * loading
+            covariance += part.sd[:, :, None] ** 2 * np.outer(loading, loading)
+            df = min(df, float(part.df))
+        if self.remainder:
+            rest = self.remainder.moments(x, outputs)
+            covariance, df = covariance + rest.covariance, min(df, rest.df)
+        return Moments(mean, covariance, df)
 
     def leave_out(self, x: np.ndarray, values: np.ndarray, groups: np.ndarray) -> StudentT:
         """Each run predicted without its group, given `values` of runs by parts. The loadings stay fixed."""
@@ -73,6 +87,12 @@ class Superposition(Law):
                 rows[block] += drawn[block] @ loadings
         rows += self.offset
         return rows.reshape(shape)
+
+    def covariance(self, x: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        total = self.remainder.covariance(x, weights, rng) if self.remainder else np.zeros((len(x), len(x)))
+        for part, weight in zip(self.parts, self._squared_loadings @ weights, strict=True):
+            total += part.covariance(x, np.array([weight]), rng)
+        return total
 
     def combine(self, weights: np.ndarray) -> "Superposition":
         remainder = self.remainder.combine(weights) if self.remainder else None

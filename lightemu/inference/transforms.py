@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from lightemu.inference.law import Law
+from lightemu.inference.law import Law, Moments, correlation_of
 from lightemu.inference.marginals import Marginals
 from lightemu.inference.simulated import SimulatedSum
 
@@ -130,11 +130,27 @@ class Transformed(Law):
     def marginals(self, x: np.ndarray) -> TransformedMarginals:
         return TransformedMarginals(self.latent.marginals(x), self.transform)
 
+    def moments(self, x: np.ndarray, outputs: np.ndarray) -> Moments:
+        """The correlations are the latent ones, which is right to first order in the latent sd."""
+        latent = self.latent.moments(x, outputs)
+        mean, sd = self.transform.moments(latent.mean, np.sqrt(latent.variance))
+        return Moments.of(mean, sd, correlation_of(latent.covariance), latent.df)
+
     def sample(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
         drawn = self.latent.sample(x, draws, rng)
         for one in drawn:
             one[:] = self.transform.inverse(one)
         return drawn
+
+    def covariance(self, x: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """To first order in the transform, since draws on the user's scale can be too wild to average."""
+        latent = self.latent.mean(x)
+        step = 1e-4 * (np.ptp(latent, axis=0) + 1e-8)
+        slopes = (self.transform.inverse(latent + step) - self.transform.inverse(latent)) / step
+        # One slope for each point and one for each output stand in for a slope for every pair.
+        by_output = np.mean(slopes**2, axis=0) * weights
+        by_point = np.sqrt(slopes**2 @ weights / (by_output.sum() or 1))
+        return self.latent.covariance(x, by_output, rng) * np.outer(by_point, by_point)
 
     def combine(self, weights: np.ndarray) -> Law:
         return SimulatedSum(self, weights)

@@ -105,6 +105,10 @@ class Fit(Stored, ABC):
         """The PyMC model that this fit solves."""
         return self._declare()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A PyMC model or a mixture cannot be pickled, and both are quickly made again."""
+        return {name: value for name, value in vars(self).items() if name not in ("model", "law")}
+
     def timed(self, start: float) -> "Fit":
         """Adds the time since `start` to a fit that was just made. A copy would lose what it has cached."""
         object.__setattr__(self, "seconds", self.seconds + time.perf_counter() - start)
