@@ -11,6 +11,11 @@ _HOMES = {
     "Continuous": "inputs.space",
     "Space": "inputs.space",
     "latin_hypercube": "inputs.designs",
+    "extend_design": "inputs.designs",
+    "read_space": "inputs.design_files",
+    "runs_needed": "models.run_counts",
+    "next_runs": "analysis.next_runs",
+    "run_simulator": "simulators.running",
     "read_table": "inputs.tables",
     "ConjugatePrior": "inference.priors",
     "conjugate_posterior": "inference.priors",
@@ -43,6 +48,9 @@ _HOMES = {
     "validate": "analysis.validation",
     "cross_validate": "analysis.cross_validation",
     "compare": "analysis.comparison",
+    "history_match": "analysis.history_matching",
+    "calibrate": "analysis.calibration",
+    "emulator_term": "analysis.emulator_term",
 }
 __all__ = sorted(set(_HOMES) - {"SklearnRegressor"})  # which needs scikit-learn installed
 

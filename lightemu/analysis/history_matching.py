@@ -1,0 +1,222 @@
+"""History matching: ruling out the inputs at which the simulator cannot have given what was observed."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from html import escape
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lightemu.analysis.display import format_number, wrap
+from lightemu.analysis.observations import read_observations
+from lightemu.analysis.region import FEWEST_HITS, MOST_KEPT, Region, Search, spread_apart
+from lightemu.analysis.waves import Wave, from_cube
+from lightemu.errors import InputError, listing, require_count, warn
+from lightemu.inputs.columns import Table, as_frame
+from lightemu.inputs.seeds import Seed, as_generator
+from lightemu.inputs.space import Space
+from lightemu.models.base import Fit
+from lightemu.models.prediction import central
+
+CANDIDATES_PER_RUN = 50
+MOST_BUDGET_POINTS = 500
+
+
+def history_match(
+    fit: Fit,
+    observed: Any,
+    sd: Any,
+    *,
+    discrepancy: Any = 0.0,
+    previous: "HistoryMatch | None" = None,
+    space: Space | None = None,
+    level: float = 0.99,
+    cutoff: float | None = None,
+    joint_cutoff: float | None = None,
+    points: int = 100_000,
+    seed: Seed = 0,
+) -> "HistoryMatch":
+    """Rule out the inputs that are implausible for any output in `observed`, or for all of them jointly.
+
+    `sd` is the observations' error, and `discrepancy` is how far reality may be from the simulator. Each is
+    one sd, an sd for each output, or a covariance matrix. Cut-offs that are not given keep the true inputs
+    with a chance of `level`. What `previous` ruled out stays out. `points` uniform points measure the rest,
+    as a share of `space`: by default that of the first wave's fit.
+    """
+    observations, rng = read_observations(fit, observed, sd, discrepancy), as_generator(seed)
+    central(level)
+    require_count("points", points)
+    if previous is not None and not isinstance(previous, HistoryMatch):
+        raise InputError("previous must be what history_match returned for the wave before.")
+    if previous is not None and space is not None and space != previous.space:
+        raise InputError("All waves search the first wave's space. Leave space= out of later waves.")
+    space = previous.space if previous else Space(fit.space if space is None else space)
+    wave = Wave.of(fit, observations, space, level, cutoff, joint_cutoff)
+    region = Region((*(previous.region.waves if previous else ()), wave))
+    sweep = region.sweep(points, rng)
+    share = float(sweep.survivors[-1] / points)
+    found = Search(share, float(np.sqrt(share * (1 - share) / points)), sweep.inside)
+    if sweep.survivors[-1] < FEWEST_HITS and previous is not None:
+        found = max(found, region.narrowed(previous.found), key=lambda each: len(each.inside))
+    if len(found.inside) < FEWEST_HITS:
+        searched = region.search(rng)
+        # A point in hand outweighs a search that found none.
+        found = searched if searched.share or not found.share else found
+    return HistoryMatch(region, previous, np.r_[points, sweep.survivors][-2], sweep.failures, found)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class HistoryMatch:
+    region: Region
+    previous: "HistoryMatch | None"
+    reached: int  # how many points of the sweep the earlier waves retained
+    failures: np.ndarray  # how many of those fail each of this wave's cut-offs
+    found: Search
+
+    @property
+    def retained(self) -> float:
+        """The share of the space that no wave has ruled out."""
+        return self.found.share
+
+    @property
+    def error(self) -> float:
+        """The Monte Carlo standard error of `retained`."""
+        return self.found.error
+
+    @property
+    def space(self) -> Space:
+        return self.region.space
+
+    @property
+    def cutoff(self) -> float:
+        return float(self._wave.cutoff)
+
+    @property
+    def joint_cutoff(self) -> float:
+        return float(self._wave.joint_cutoff)
+
+    @property
+    def empty(self) -> bool:
+        return self.retained == 0
+
+    @property
+    def blame(self) -> tuple[str, ...]:
+        """The outputs that leave the region empty, if it is."""
+        return self._fault[0] if self.empty else ()
+
+    @property
+    def inside(self) -> pd.DataFrame:
+        """Points spread uniformly over the retained region."""
+        return self._table(from_cube(self.space, self.found.inside))
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """The share retained after each wave, and its error."""
+        own = pd.DataFrame(
+            {"retained": self.retained, "error": self.error}, pd.Index([len(self.region.waves)], name="wave")
+        )
+        return own if self.previous is None else pd.concat([self.previous.history, own])
+
+    @property
+    def outputs(self) -> pd.DataFrame:
+        """For each output: the three sds, and the share of the earlier waves' region that it rules out.
+
+        The emulator's sd is the root mean square over the retained region.
+        """
+        seen, cube = self._wave.observations, self.found.nearest if self.empty else self.found.inside
+        _, misfits = self._wave.misfits(from_cube(self.space, np.asarray(cube)[:MOST_BUDGET_POINTS]))
+        variances = [part.emulator.variance for part in misfits]
+        columns = {
+            "observed": seen.values,
+            "emulator_sd": np.sqrt(np.vstack(variances).mean(axis=0)) if variances else np.nan,
+            "observation_sd": np.sqrt(seen.error.diagonal()),
+            "discrepancy_sd": np.sqrt(seen.discrepancy.diagonal()),
+            "ruled_out": self.failures[:-1] / self.reached if self.reached else np.nan,
+        }
+        return pd.DataFrame(columns, pd.Index(seen.outputs, name="output"))
+
+    def implausibility(self, X: Table) -> pd.DataFrame:
+        """This wave's |observed − mean| / total sd, points by outputs."""
+        x, index = self._encode(X)
+        return pd.DataFrame(self._wave.implausibility(x)[:, :-1], index, self._wave.observations.outputs)
+
+    def joint_implausibility(self, X: Table) -> pd.Series:
+        """This wave's Mahalanobis distance of the observations from the mean."""
+        x, index = self._encode(X)
+        return pd.Series(self._wave.implausibility(x)[:, -1], index, name="joint")
+
+    def retains(self, X: Table) -> pd.Series:
+        """Whether each point passes every cut-off of every wave."""
+        x, index = self._encode(X)
+        return pd.Series(self.region.excess(x) <= 1, index, name="retained")
+
+    def propose(self, n: int, seed: Seed = None) -> pd.DataFrame:
+        """`n` runs for the next wave, spread over the retained region. Any first few are spread too."""
+        require_count("The number of runs", n)
+        rng = as_generator(seed)
+        if self.empty:
+            warn(f"There is nowhere to propose runs. {self._verdict}")
+            return self.inside
+        wanted = max(2 * n, min(CANDIDATES_PER_RUN * n, MOST_KEPT))
+        cube = rng.permutation(self.region.fill(self.found.inside, wanted, rng))[: 2 * wanted]
+        chosen = spread_apart(self.space, from_cube(self.space, cube), n)
+        if len(chosen) < n:
+            warn(f"Only {len(chosen)} distinct point(s) of the region were found, so there are not {n} runs.")
+        return self._table(chosen)
+
+    @property
+    def _wave(self) -> Wave:
+        return self.region.waves[-1]
+
+    def _encode(self, X: Table) -> tuple[np.ndarray, pd.Index]:
+        frame = as_frame(X, "x", self.region.waves[0].fit.runs.columns)
+        return self.space.encode(frame), frame.index
+
+    def _table(self, x: np.ndarray) -> pd.DataFrame:
+        """With the inputs that never varied, which the simulator still needs."""
+        table = self.space.decode(x)
+        for name, value in self.region.waves[0].fit.runs.constants.items():
+            if name not in table:
+                table[name] = value
+        return table
+
+    @cached_property
+    def _fault(self) -> tuple[tuple[str, ...], bool]:
+        if self.previous is not None and self.previous.empty:
+            return self.previous._fault
+        # This wave emptied the region. Its emulator is trusted only where the earlier ones left room.
+        cube = np.random.default_rng(0).random((MOST_KEPT, len(self.space)))
+        anywhere = from_cube(self.space, self.previous.found.inside if self.previous else cube)
+        nearest = from_cube(self.space, np.asarray(self.found.nearest))
+        if self._wave.excess(nearest)[0] <= 1:
+            nearest = anywhere[[self._wave.excess(anywhere).argmin()]]
+        return self._wave.blame(anywhere, nearest)
+
+    @property
+    def _verdict(self) -> str:
+        if not self.empty:
+            return f"{100 * self.retained:.3g}% of the space is retained (± {100 * self.error:.2g}%)."
+        names, alone = self._fault
+        cause = "is beyond the simulator's reach" if alone else "cannot be matched together with the rest"
+        return (
+            f"The region is empty: the observed {listing(names)} {cause}. "
+            "Check the value and its units, allow for more discrepancy, or widen the inputs' ranges."
+        )
+
+    def _notes(self) -> list[str]:
+        notes = [
+            f"History match, wave {len(self.region.waves)}: {self._verdict}",
+            f"Cut-offs: {self.cutoff:.3g} for each output, {self.joint_cutoff:.3g} jointly.",
+        ]
+        if self.previous is not None:
+            notes.append(f"By wave: {', '.join(f'{100 * share:.3g}%' for share in self.history['retained'])}")
+        return notes
+
+    def __repr__(self) -> str:
+        table = self.outputs.rename_axis(None).to_string(float_format=format_number, max_rows=20)
+        return "\n".join([*map(wrap, self._notes()), table])
+
+    def _repr_html_(self) -> str:
+        notes = "".join(f"<p>{escape(note)}</p>" for note in self._notes())
+        return notes + self.outputs.to_html(float_format=format_number, max_rows=20)

@@ -1,0 +1,162 @@
+import joblib
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+import pytest
+from scipy import stats
+
+import lightemu as le
+
+SPACE = le.Space(
+    {"a": le.Continuous(2, 4), "m/s": le.Continuous(1, 100, log=True), "c": le.Categorical(["p", "q"])}
+)
+X = le.latin_hypercube(SPACE, 30, seed=0)
+Y = pd.DataFrame({"u": (X.a - 3) ** 2 + 0.3 * (X.c == "q"), "v": np.log(X["m/s"]) + np.sin(3 * X.a)})
+OBSERVED = {"u": 0.5, "v": 2.0}
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return le.Lightweight("quadratic").fit(
+        X, Y + np.random.default_rng(0).normal(0, 0.03, Y.shape), space=SPACE
+    )
+
+
+@pytest.fixture(autouse=True)
+def uncompiled():
+    with pytensor.config.change_flags(mode="FAST_COMPILE"):
+        yield
+
+
+def test_the_posterior_matches_quadrature_over_four_peaks(fit):
+    """With no observation error, one output's likelihood is the emulator's own density."""
+    result = le.calibrate(fit, {"u": 0.5}, sd=0, fixed={"m/s": 10}, priors={"c": {"p": 3, "q": 1}})
+    grid = pd.DataFrame(
+        {"a": np.tile(np.linspace(2, 4, 2000), 2), "m/s": 10, "c": np.repeat(["p", "q"], 2000)}
+    )
+    weights = np.exp(fit.predict(grid).logpdf(0.5)["u"]) * np.where(grid.c == "p", 3, 1)
+    weights /= weights.sum()
+    assert result.convergence.ok
+    assert result.levels["c", "q"] == pytest.approx(weights[grid.c == "q"].sum(), abs=0.035)
+    for cut in (2.3, 2.5, 3, 3.6, 3.7):
+        assert (result.draws.a < cut).mean() == pytest.approx(weights[grid.a < cut].sum(), abs=0.035)
+
+
+def test_normal_priors_and_a_linear_simulator_give_the_conjugate_posterior():
+    inputs = pd.DataFrame(np.random.default_rng(0).uniform(-10, 10, (20, 3)), columns=["p", "q", "draw"])
+    slopes = np.array([[1.0, 1.0], [2.0, -1.0], [0.0, 0.5]])
+    linear = le.Lightweight("linear").fit(inputs, inputs.to_numpy() @ slopes)
+    error, prior = np.array([[0.04, 0.01], [0.01, 0.02]]), pm.Normal.dist(1, 2)
+    result = le.calibrate(linear, [3, 1], sd=error, discrepancy=0.1, priors=dict.fromkeys(inputs, prior))
+    gain = slopes @ np.linalg.inv(error + 0.01 * np.eye(2))
+    covariance = np.linalg.inv(gain @ slopes.T + np.eye(3) / 4)
+    whitened = np.linalg.solve(
+        np.linalg.cholesky(covariance), (result.draws - covariance @ (gain @ [3, 1] + 0.25)).T
+    )
+    np.testing.assert_allclose(whitened.mean(axis=1), 0, atol=0.08)
+    np.testing.assert_allclose(np.cov(whitened), np.eye(3), atol=0.1)
+    assert len(set(result.model.free_RVs)) == 3
+
+
+def test_the_model_is_the_density_that_was_sampled(fit):
+    result = le.calibrate(fit, OBSERVED, sd=0.1, emulator_variance=False, draws=200, chains=2)
+    assert [variable.name for variable in result.model.free_RVs] == list(result.trace["posterior"].data_vars)
+    logp, gaps = result.model.compile_logp(jacobian=False), []
+    for _, row in result.draws[::80].iterrows():
+        point = {
+            "a_interval__": np.log((row.a - 2) / (4 - row.a)),
+            "m∕s_interval__": np.log((row["m/s"] - 1) / (100 - row["m/s"])),
+            "c": int(row.c == "q"),
+        }
+        closed = stats.norm.logpdf([0.5, 2], fit.predict(row).mean, 0.1).sum() - np.log(row["m/s"])
+        gaps.append(logp(point) - closed)
+    assert np.ptp(gaps) < 1e-4
+
+
+def test_the_emulators_variance_widens_the_posterior(fit):
+    sds = [
+        le.calibrate(fit, {"v": 2}, sd=0.01, fixed={"a": 3, "c": "p"}, emulator_variance=on)
+        .summary()["sd"]
+        .item()
+        for on in (True, False)
+    ]
+    assert sds[0] > 10 * sds[1]
+
+
+@pytest.mark.parametrize(
+    "emulator", [le.Lightweight("quadratic"), le.GaussianProcess(), le.DefaultEmulator()]
+)
+def test_the_term_has_the_predictions_values_and_slopes(emulator):
+    fitted, values = emulator.fit(X, Y, space=SPACE, seed=0), pt.dvector()
+    term = le.emulator_term(fitted, {"a": values[0], "m/s": values[1], "c": "q"})
+    total = term.mean @ np.array([1.0, 2.0]) + 30 * term.sd.sum()
+    value, slopes = pytensor.function([values], [total, pytensor.grad(total, values)])([2.7, 20.0])
+
+    def expected(a, speed):
+        prediction = fitted.predict({"a": a, "m/s": speed, "c": "q"})
+        return (prediction.mean.to_numpy() @ [1, 2]).item() + 30 * prediction.sd.to_numpy().sum()
+
+    assert value == pytest.approx(expected(2.7, 20), rel=1e-6)
+    differences = [expected(2.71, 20) - expected(2.69, 20), expected(2.7, 20.3) - expected(2.7, 19.7)]
+    np.testing.assert_allclose(slopes, np.divide(differences, [0.02, 0.6]), rtol=3e-3)
+
+
+def test_the_term_takes_vectors_and_codes(fit):
+    term = le.emulator_term(fit, {"a": pt.as_tensor(3.3), "m/s": [5, 50], "c": pt.as_tensor([1, 0])}, "v")
+    prediction = fit.predict({"a": [3.3, 3.3], "m/s": [5, 50], "c": ["q", "p"]})
+    np.testing.assert_allclose(term.mean.eval(), prediction.mean[["v"]], rtol=1e-6)
+    np.testing.assert_allclose(term.sd.eval(), prediction.sd[["v"]], rtol=1e-6)
+
+
+def test_nuts_on_the_model_agrees(fit):
+    result = le.calibrate(fit, {"v": 2}, sd=0.2, fixed={"a": 3, "c": "p"})
+    trace = pm.sample(
+        500, tune=150, chains=1, model=result.model, nuts_sampler="pymc", random_seed=0, progressbar=False
+    )
+    ours, theirs = (np.log(each["posterior"]["m∕s"].values) for each in (result.trace, trace))
+    assert theirs.mean() == pytest.approx(ours.mean(), abs=0.25 * ours.std())
+    assert theirs.std() == pytest.approx(ours.std(), rel=0.2)
+
+
+def test_worker_processes_change_nothing(fit):
+    assert fit.model.free_RVs  # a model that the fit has cached must not stop it travelling
+    options = {"sd": 0.2, "draws": 250, "chains": 2, "priors": {"a": pm.Uniform.dist(3, 4)}}
+    serial = le.calibrate(fit, OBSERVED, **options)
+    with joblib.parallel_config("loky", n_jobs=2):
+        assert le.calibrate(fit, OBSERVED, **options).draws.equals(serial.draws)
+    assert serial.draws.a.min() > 3
+
+
+def test_the_trace_can_be_saved_and_the_summary_keeps_the_names(fit, tmp_path):
+    result = le.calibrate(fit, OBSERVED, sd=0.2, draws=250, chains=2)
+    result.trace.to_netcdf(tmp_path / "trace.nc")
+    assert list(result.summary().index) == ["a", "m/s"] and "m/s" in repr(result)
+    np.testing.assert_array_equal(result.trace["posterior"]["a"].values.ravel(), result.draws.a)
+
+
+def test_doubtful_posteriors_warn(fit):
+    with pytest.warns(le.DataWarning, match="No inputs match.*'u'"):
+        le.calibrate(fit, {"u": 50, "v": 2}, sd=0.1, emulator_variance=False, draws=250, chains=1)
+    with pytest.warns(le.DataWarning, match="'a' is beyond its bounds"):
+        le.calibrate(fit, {"v": 2}, sd=10, priors={"a": pm.Normal.dist(4, 0.2)}, draws=250, chains=1)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"fixed": {"nope": 1}}, "'nope'"),
+        ({"fixed": {"c": "r"}}, "known levels"),
+        ({"fixed": {"a": 3, "m/s": 3, "c": "p"}}, "nothing to calibrate"),
+        ({"fixed": {"c": "p"}, "priors": {"c": {"p": 1}}}, "both fixed"),
+        ({"priors": {"a": 3}}, "use fixed="),
+        ({"priors": {"a": pm.Flat.dist()}}, "proper"),
+        ({"priors": {"c": {"r": 1}}}, "chances"),
+        ({"priors": {"m/s": pm.Uniform.dist(-2, -1)}}, "Check their units"),
+        ({"sd": 0, "emulator_variance": False}, "no variance"),
+    ],
+)
+def test_bad_input_is_named(fit, options, words):
+    with pytest.raises(le.InputError, match=words):
+        le.calibrate(fit, OBSERVED, **{"sd": 0.1} | options)
