@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parents[1] / "lightemu"
-SHARED = ["errors", "progress"]
+SHARED = ["compiled", "errors", "progress"]
 LAYERS = ["inputs", "inference", "models", "sensitivity", "analysis", "simulators", "reporting", "cli"]
 MODULES = sorted(
     path.relative_to(PACKAGE)

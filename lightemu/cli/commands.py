@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import lightemu as le
 from lightemu.cli.columns import input_columns, inputs_and_outputs, select
+from lightemu.cli.design import with_results
 from lightemu.cli.fields import field_emulator, open_field, refuse_field_options, write_maps
 from lightemu.cli.models import chosen_model
 from lightemu.errors import InputError, naming
@@ -33,7 +34,17 @@ def run_demo(args: argparse.Namespace) -> None:
 
 
 def run_fit(args: argparse.Namespace) -> None:
-    check_destination(args.save, "--save", sources=[args.table, args.test, args.field, args.test_field])
+    check_destination(
+        args.save,
+        "--save",
+        sources=[args.table, args.results, args.space, args.test, args.field, args.test_field],
+    )
+    if args.id and not args.results:
+        raise InputError("--id joins two tables. Give the table of outputs too, or leave it out.")
+    if args.space and (args.inputs or args.categorical or args.log):
+        raise InputError("--space declares the inputs. Leave out --inputs, --categorical and --log.")
+    if args.field and args.results:
+        raise InputError("--field holds the outputs. Leave out the second table.")
     if args.field:
         _fit_field(args)
     else:
@@ -43,11 +54,16 @@ def run_fit(args: argparse.Namespace) -> None:
 
 
 def _fit_table(args: argparse.Namespace) -> None:
-    if not args.outputs:
+    if not (args.outputs or args.results):
         raise InputError("Say what to emulate, with --outputs COLUMNS or --field FILE.")
     refuse_field_options(args)
     fit_model = chosen_model(args)
     runs = _read_runs(args.table, args.encoding)
+    if args.results:
+        runs, results = with_results(runs, args)
+        # Columns of the second table are outputs or nothing.
+        args.outputs = select(args.outputs, results, "--outputs") or results
+        args.ignore = [*args.ignore, *(name for name in results if name not in args.outputs)]
     inputs, outputs = inputs_and_outputs(list(runs.columns), args)
     space = _read_space(_successful(runs, outputs)[inputs], args)
     test = _read_runs(args.test, args.encoding) if args.test else None
@@ -56,7 +72,7 @@ def _fit_table(args: argparse.Namespace) -> None:
             _check_test_runs(test, space, outputs)
 
     with naming(args.table):
-        fit = fit_model(runs[list(space)], runs[outputs], space=space, seed=args.seed)
+        fit = fit_model(runs[inputs], runs[outputs], space=space, seed=args.seed)
     fit = _finish(fit, args)
     with naming(args.test or args.table):
         print(le.cross_validate(fit, args.folds, args.seed) if test is None else le.validate(fit, test, test))
@@ -79,6 +95,13 @@ def _fit_field(args: argparse.Namespace) -> None:
 
 
 def _read_space(inputs: pd.DataFrame, args: argparse.Namespace) -> le.Space:
+    from lightemu.inputs.columns import select_columns
+
+    if args.space:
+        space = le.read_space(args.space)
+        with naming(f"{args.table} lacks an input of {args.space}"):
+            select_columns(inputs, list(space))
+        return space
     categorical = select(args.categorical, list(inputs.columns), "--categorical", "input")
     log = select(args.log, list(inputs.columns), "--log", "input")
     with naming(args.table):

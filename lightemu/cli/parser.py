@@ -7,16 +7,28 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from lightemu.cli.commands import run_demo, run_fit, run_predict
+from lightemu.cli.design import run_design
 from lightemu.cli.models import MODELS
 from lightemu.cli.sensitivity import run_sensitivity
 
 EXAMPLES = """examples:
   lightemu demo
+  lightemu design space.toml -n 64 > design.csv
   lightemu fit train.csv --outputs 'day*' --test test.csv --save emulator.nc
   lightemu predict emulator.nc new.csv > predictions.csv
   lightemu sensitivity emulator.nc --output indices.csv
 
 'lightemu fit --help' and 'lightemu predict --help' say more."""
+
+DESIGN_EXAMPLES = """SPACE is a TOML file with a line for each input:
+  speed = { lower = 220, upper = 270 }
+  mass = { lower = 10, upper = 5000, log = true }
+  base = { levels = ["europe", "fleet"] }
+
+examples:
+  lightemu design space.toml -n 64 > design.csv
+  lightemu design space.toml -n 32 --extend design.csv > more.csv
+  lightemu fit design.csv results.csv --space space.toml"""
 
 FIT_EXAMPLES = """COLUMNS are names or patterns, separated by spaces or commas. Put patterns in quotes.
 
@@ -169,8 +181,22 @@ def build_parser() -> argparse.ArgumentParser:
 
     demo = command("demo", run_demo, "fit and validate an emulator of a built-in stand-in simulator")
 
+    design = command("design", run_design, "write a space-filling design as CSV", DESIGN_EXAMPLES)
+    design.add_argument("space", metavar="SPACE", help="the inputs and their ranges or levels")
+    design.add_argument("-n", "--runs", type=_count(1), required=True, metavar="N", help="how many runs")
+    design.add_argument(
+        "--criterion",
+        choices=("maximin", "maxpro"),
+        default="maximin",
+        help="keep runs apart in the whole space (default), or in every subset of the inputs",
+    )
+    design.add_argument("--extend", metavar="TABLE", help="earlier runs, whose gaps the new ones fill")
+
     fit = command("fit", run_fit, "fit an emulator to a table of runs and validate it", FIT_EXAMPLES)
     fit.add_argument("table", metavar="TABLE", help="a CSV or other text table, one run to a row")
+    fit.add_argument("results", nargs="?", metavar="RESULTS", help="the outputs, if TABLE has only inputs")
+    fit.add_argument("--id", metavar="COLUMN", help="the run id that joins them (default: the shared column)")
+    fit.add_argument("--space", metavar="FILE", help="the inputs in TOML (default: read off the runs)")
     for option, text in {
         "--outputs": "the simulator's outputs",
         "--inputs": "its inputs (default: every other column)",
@@ -202,8 +228,8 @@ def build_parser() -> argparse.ArgumentParser:
         "--group", nargs="+", action="append", default=[], metavar=("NAME", "INPUT"), help="count as one"
     )
 
-    for child in (demo, fit, sensitivity):
+    for child in (demo, design, fit, sensitivity):
         child.add_argument("--seed", type=_count(0), default=0, help="of the random numbers (default: 0)")
-    for child in (fit, predict):
+    for child in (design, fit, predict):
         child.add_argument("--encoding", default="utf-8-sig", help="of the tables (default: UTF-8)")
     return parser

@@ -1,24 +1,11 @@
-"""How inner loops are compiled."""
+"""Ways to compile the inner loops of inference."""
 
-import contextlib
 from collections.abc import Callable
 from typing import Any
 
-import numba
+from lightemu.compiled import compiled, compiled_sum
 
-
-def compiled(function: Callable[..., Any], reorder_sums: bool = False) -> Callable[..., Any]:
-    """Compile on first use, and keep the result on disk wherever numba finds a writable folder."""
-    flags = {"contract", "reassoc", "nsz"} if reorder_sums else {"contract"}
-    loop = numba.njit(function, fastmath=flags, error_model="numpy", nogil=True)
-    with contextlib.suppress(RuntimeError):  # raised when neither the install nor the home is writable
-        loop.enable_caching()
-    return loop
-
-
-def compiled_sum(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For loops that add up: they vectorise only if the order of the sum is free."""
-    return compiled(function, reorder_sums=True)
+__all__ = ["compiled", "compiled_in_place", "compiled_in_place_sum", "compiled_sum"]
 
 
 def compiled_in_place(function: Callable[..., Any], reorder_sums: bool = False) -> Callable[..., Any]:

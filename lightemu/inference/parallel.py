@@ -1,9 +1,11 @@
 """Independent tasks go through joblib, so `joblib.parallel_config` decides where they run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from lightemu.progress import progress_bar
+
+TASKS_PER_WORKER = 4  # in each wave of `in_waves`
 
 
 def run_tasks(
@@ -20,3 +22,29 @@ def run_tasks(
                 bar.update()
 
         return Parallel()(handed_out())
+
+
+def as_finished(work: Callable[..., Any], tasks: Sequence[tuple[Any, ...]], label: str) -> Iterator[Any]:
+    """Each result as soon as it is ready, in any order."""
+    from joblib import Parallel, delayed
+
+    try:
+        parallel = Parallel(return_as="generator_unordered", batch_size=1)
+    except ValueError:  # The multiprocessing backend hands results back only all together.
+        results = in_waves(work, tasks)
+    else:
+        results = parallel(delayed(work)(*task) for task in tasks)
+    yield from progress_bar(label, results, total=len(tasks))
+
+
+def in_waves(work: Callable[..., Any], tasks: Sequence[tuple[Any, ...]]) -> Iterator[Any]:
+    """Results in order. Only a few for each worker are held at once, however slowly they are used."""
+    if len(tasks) > 1:  # A single task is not worth importing joblib for.
+        from joblib import Parallel, delayed, effective_n_jobs
+
+        if (workers := effective_n_jobs(None)) > 1:
+            size = TASKS_PER_WORKER * workers
+            for start in range(0, len(tasks), size):
+                yield from Parallel()(delayed(work)(*task) for task in tasks[start : start + size])
+            return
+    yield from (work(*task) for task in tasks)

@@ -1,5 +1,6 @@
 """Input spaces, and the one place where input values are checked and scaled."""
 
+import math
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -154,6 +155,11 @@ class Space(Mapping[str, Input]):
     def level_counts(self) -> np.ndarray:
         """The number of levels of each input; 0 for a continuous one."""
         return np.array([len(kind.levels) if isinstance(kind, Categorical) else 0 for kind in self.values()])
+
+    @property
+    def combinations(self) -> int:
+        """How many combinations of levels there are; 1 without categorical inputs."""
+        return math.prod(filter(None, self.level_counts.tolist()))
 
     def encode(self, table: Table) -> np.ndarray:
         """Points by inputs: continuous inputs on [0, 1], categorical ones as level codes."""

@@ -12,6 +12,7 @@ import pandas as pd
 from lightemu.errors import InputError, listing, require_count
 from lightemu.inference.law import Law
 from lightemu.inference.marginals import Marginals
+from lightemu.inference.parallel import in_waves
 from lightemu.inputs.columns import UNLABELLED, as_frame, as_matrix, require_paired, select_columns
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.progress import progress_bar
@@ -131,8 +132,9 @@ class Prediction:
         return list(self._compute())
 
     def _compute(self) -> Iterator[tuple[slice, Marginals]]:
-        for rows in progress_bar("Predicting", list(self.law.point_blocks(len(self)))):
-            yield rows, self.law.marginals(self.x[rows])
+        blocks = list(self.law.point_blocks(len(self)))
+        laws = in_waves(self.law.marginals, [(self.x[rows],) for rows in blocks])
+        yield from zip(progress_bar("Predicting", blocks), laws, strict=True)
 
     @cached_property
     def _moments(self) -> list[pd.DataFrame]:

@@ -19,6 +19,12 @@ FEWEST_DF = 3  # Student's t needs more than two for its variance to exist
 EXACT = 1e-9  # residuals below this share of an output's spread are rounding error
 
 
+def runs_for_prior(prior: PriorRows) -> int:
+    """The fewest runs that make the posterior proper and its variances finite."""
+    needed = int(np.ceil(FEWEST_DF + prior.flat_count - prior.df))
+    return max(needed, 0 if prior.has_scale else prior.flat_count + 1)
+
+
 @dataclass(frozen=True, eq=False)
 class Trend:
     runs: Runs
@@ -108,8 +114,7 @@ class Trend:
         return replace(prior, precision_root=root @ self.basis.to_user_units, target=target)
 
     def _require_runs(self, prior: PriorRows) -> None:
-        needed = int(np.ceil(FEWEST_DF + prior.flat_count - prior.df))
-        needed = max(needed, 0 if prior.has_scale else prior.flat_count + 1)
+        needed = runs_for_prior(prior)
         if len(self.runs) < needed:
             raise InputError(
                 f"A polynomial with {len(self.basis)} coefficient(s) needs at least {needed} runs "

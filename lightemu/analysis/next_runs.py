@@ -1,0 +1,106 @@
+"""Where to run the simulator next, so that the emulator learns most."""
+
+import numpy as np
+import pandas as pd
+from scipy.spatial.distance import cdist
+from scipy.stats import qmc
+
+from lightemu.errors import InputError, require_count, warn
+from lightemu.inputs.runs import Runs
+from lightemu.inputs.seeds import Seed, as_generator
+from lightemu.models.base import Fit
+
+REFERENCE_POINTS = 512  # over which the variance is averaged
+CANDIDATES = 1024
+MOST_RUNS = 500
+MOST_SCREENED = 16_384  # points tried in search of those away from failed runs
+USED_UP = 1e-10  # a variance this far below the largest at the start is rounding error
+
+
+def next_runs(fit: Fit, n: int, seed: Seed = None) -> pd.DataFrame:
+    """`n` runs in real units that most reduce the emulator's variance, averaged over its space.
+
+    They are chosen one by one, each given the earlier ones, so the first are the most useful. Each output
+    counts relative to its spread. Points nearer to a failed run than to any successful one are left out.
+    """
+    if not isinstance(fit, Fit):
+        raise InputError(
+            f"next_runs needs a fitted emulator, not a {type(fit).__name__}. Give what le.fit(X, Y) returns "
+            "or, for a field, fit.at(locations)."
+        )
+    require_count("The number of runs", n)
+    if n > MOST_RUNS:
+        raise InputError(
+            f"{n:,} runs are over the limit of {MOST_RUNS} in a batch. Refit between batches, "
+            "or use extend_design."
+        )
+    rng, runs = as_generator(seed), fit.runs
+    reference, candidates = (_safe_points(runs, count, rng) for count in (REFERENCE_POINTS, CANDIDATES))
+    candidates = np.unique(candidates, axis=0)  # Factors alone have few distinct points.
+    if len(candidates) < n or not len(reference):
+        raise InputError(
+            f"Only {len(candidates)} distinct point(s) were found in the space and away from failed runs. "
+            "Ask for fewer runs, or narrow the space to where the simulator works."
+        )
+    covariance = fit.law.covariance(np.vstack([candidates, reference]), runs.varying / runs.spread**2, rng)
+    chosen = _most_informative(covariance[: len(candidates)], n)
+    if len(chosen) < n:
+        warn(
+            f"After {len(chosen)} new run(s) the emulator has no variance left to reduce. "
+            "The other runs fill the largest gaps."
+        )
+        chosen = _fill_gaps(runs, candidates, chosen, n)
+    table = runs.space.decode(candidates[chosen])
+    for name, value in runs.constants.items():
+        table[name] = value
+    first = len(runs) + len(runs.failed_labels)
+    return table[[name for name in runs.columns if name in table]].set_axis(pd.RangeIndex(first, first + n))
+
+
+def _safe_points(runs: Runs, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Up to `count` evenly spread points whose nearest run succeeded."""
+    levels = runs.space.level_counts
+    # A missing level differs from every level, but a run with a missing number cannot be placed.
+    failed = runs.failed_x[np.isfinite(runs.failed_x[:, levels == 0]).all(axis=1)]
+    sequence, kept = qmc.Sobol(len(levels), rng=rng), np.empty((0, len(levels)))
+    while len(kept) < count and sequence.num_generated < MOST_SCREENED:
+        unit = sequence.random(count)
+        points = np.where(levels > 0, np.floor(unit * levels), unit)
+        if len(failed):
+            points = points[_nearest(points, runs.x, levels) <= _nearest(points, failed, levels)]
+        kept = np.vstack([kept, points])
+    return kept[:count]
+
+
+def _nearest(points: np.ndarray, others: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """Each point's squared distance to the nearest other. Another level is as far as a whole range."""
+    squares = cdist(points[:, levels == 0], others[:, levels == 0], "sqeuclidean")
+    for column in np.flatnonzero(levels):
+        squares += np.not_equal.outer(points[:, column], others[:, column])
+    return squares.min(axis=1)
+
+
+def _most_informative(covariance: np.ndarray, n: int) -> list[int]:
+    """`covariance` is candidates by (candidates, then reference points), and is used up.
+
+    A run at c lowers the variance at r by Cov(c, r)²/Var(c), whatever its outcome.
+    """
+    count, floor = len(covariance), USED_UP * covariance.diagonal().max()
+    chosen: list[int] = []
+    while len(chosen) < n and (useful := covariance.diagonal() > max(floor, USED_UP**2)).any():
+        explained = np.einsum("ij,ij->i", covariance[:, count:], covariance[:, count:])
+        best = int(np.where(useful, explained / np.where(useful, covariance.diagonal(), 1), -1).argmax())
+        row = covariance[best] / np.sqrt(covariance[best, best])
+        covariance -= np.outer(row[:count], row)
+        chosen.append(best)
+    return chosen
+
+
+def _fill_gaps(runs: Runs, candidates: np.ndarray, chosen: list[int], n: int) -> list[int]:
+    levels, chosen = runs.space.level_counts, list(chosen)
+    gaps = _nearest(candidates, np.vstack([runs.x, candidates[chosen]]), levels)
+    while len(chosen) < n:
+        gaps[chosen] = -1
+        chosen.append(int(gaps.argmax()))
+        gaps = np.minimum(gaps, _nearest(candidates, candidates[chosen[-1:]], levels))
+    return chosen

@@ -1,0 +1,97 @@
+"""Running a Python simulator over a design, wherever `joblib.parallel_config` says."""
+
+import math
+import os
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lightemu.errors import InputError, listing, warn
+from lightemu.inference.parallel import as_finished
+from lightemu.inputs.columns import Table, as_frame, as_matrix, name_runs
+from lightemu.simulators.checkpoint import Checkpoint, Outcome
+
+type Function = Callable[[dict[str, Any]], Any]
+
+
+def run_simulator(
+    function: Function,
+    X: Table,
+    *,
+    outputs: Sequence[str] | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    retry_failed: bool = False,
+) -> pd.DataFrame:
+    """Call `function` with each row of X, as a dict, and return the runs by outputs.
+
+    It returns a number, a sequence of numbers (named by `outputs`), a dict or a Series. A run that raises
+    an exception or returns NaN or infinity has failed: `Y.attrs["failures"]` maps its label to the reason.
+    Each run is written to `checkpoint` as it ends, and a later call does only what is left.
+    """
+    if not callable(function):
+        raise InputError("The first argument must be the simulator: a function of a dict of inputs.")
+    design = as_frame(X, "x")
+    if design.empty:
+        raise InputError("The design has no runs or no inputs. Give at least one of each.")
+    names = [outputs] if isinstance(outputs, str) else outputs
+    store = None if checkpoint is None else Checkpoint(checkpoint, design)
+    done = {outcome.row: outcome for outcome in store.resume()} if store else {}
+    tasks = [
+        (function, row, inputs, names)
+        for row, inputs in enumerate(design.to_dict("records"))
+        if row not in done or (retry_failed and done[row].failure)
+    ]
+    for outcome in as_finished(_run_once, tasks, "Running the simulator"):
+        done[outcome.row] = outcome
+        if store:
+            store.add(outcome)
+    return _collect([done[row] for row in range(len(design))], design.index)
+
+
+def _run_once(function: Function, row: int, inputs: dict[str, Any], names: Sequence[str] | None) -> Outcome:
+    try:
+        values = _read_result(function(inputs), names)
+    except (Exception, SystemExit) as error:  # Wrapped scripts often fail by calling sys.exit.
+        return Outcome(row, {}, f"{type(error).__name__}: {error}")
+    unusable = [name for name, value in values.items() if not math.isfinite(value)]
+    return Outcome(row, values, f"Output {listing(unusable)} is missing or infinite." if unusable else None)
+
+
+def _read_result(result: Any, names: Sequence[str] | None) -> dict[str, float]:
+    if isinstance(result, pd.Series):
+        result = result.to_dict()
+    elif result is not None and not isinstance(result, Mapping | pd.DataFrame):
+        result = np.reshape(result, (1, -1))
+    table = pd.DataFrame() if result is None else as_frame(result, "y", names)
+    if len(table) != 1 or table.empty:
+        raise InputError("The simulator must return one number for each output.")
+    return dict(zip(table.columns, as_matrix(table)[0].tolist(), strict=True))
+
+
+def _collect(outcomes: list[Outcome], labels: pd.Index) -> pd.DataFrame:
+    shapes = Counter(tuple(outcome.values) for outcome in outcomes if not outcome.failure)
+    if not shapes:
+        raise InputError(
+            f"Every run failed, the first with: {outcomes[0].failure} "
+            "(To run those in a checkpoint again, pass retry_failed=True.)"
+        )
+    names = shapes.most_common(1)[0][0]
+    rows, failures = [], []
+    for label, (_, values, failure) in zip(labels, outcomes, strict=True):
+        if set(values) != set(names):
+            failure = failure or f"It returned {listing(values)}, but most runs return {listing(names)}."
+            values = {}
+        rows.append([values.get(name, np.nan) for name in names])
+        if failure:
+            failures.append((label, failure))
+    table = pd.DataFrame(rows, index=labels, columns=names)
+    table.attrs["failures"] = dict(failures)
+    if failures:
+        warn(
+            f"{len(failures)} of {len(table)} runs failed: {name_runs(list(dict(failures)), 30)}. "
+            f"Y.attrs['failures'] has the reasons. The first: {failures[0][1]}"
+        )
+    return table

@@ -1,0 +1,135 @@
+import os
+import sys
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+
+import lightemu as le
+from lightemu.simulators import relief
+
+X = pd.DataFrame({"a": np.arange(6) / 7, "c": list("uvuvuv")}, index=list("pqrstu"))
+
+
+def test_a_built_in_simulator_gives_the_same_run_by_run():
+    design = relief.random_inputs(5, seed=0)
+    pd.testing.assert_frame_equal(le.run_simulator(relief, design), relief(design))
+
+
+@pytest.mark.parametrize(
+    ("result", "outputs", "columns"),
+    [
+        (2, None, ["y1"]),
+        (2.0, "cost", ["cost"]),
+        ([1, 2], None, ["y1", "y2"]),
+        (np.array([1, 2]), ["u", "v"], ["u", "v"]),
+        (pd.Series([1, 2]), ["u", "v"], ["u", "v"]),
+        ({"u": 1, "v": 2}, None, ["u", "v"]),
+    ],
+)
+def test_results_may_take_any_usual_form(result, outputs, columns):
+    Y = le.run_simulator(lambda run: result, X, outputs=outputs)
+    assert list(Y.columns) == columns and (Y[columns[-1]] == 2).all() and Y.index.equals(X.index)
+
+
+def test_failures_keep_their_reasons():
+    ways = iter([lambda: 1 / 0, lambda: np.nan, lambda: sys.exit(3), lambda: [1, 2], lambda: 1, lambda: 2])
+    with pytest.warns(le.DataWarning, match="4 of 6 runs failed: runs 'p', 'q', 'r', 's'"):
+        Y = le.run_simulator(lambda run: next(ways)(), X)
+    np.testing.assert_array_equal(Y["y1"], [np.nan] * 4 + [1, 2])
+    reasons = ["division by zero", "missing or infinite", "SystemExit: 3", "most runs return 'y1'"]
+    assert all(part in whole for part, whole in zip(reasons, Y.attrs["failures"].values(), strict=True))
+    with pytest.raises(le.InputError, match=r"Every run failed.*must return one number"):
+        le.run_simulator(lambda run: None, X)
+
+
+def test_a_second_call_does_only_what_an_interruption_left(tmp_path):
+    path, calls = tmp_path / "runs.jsonl", []
+
+    def simulator(run):
+        calls.append(round(7 * run["a"]))
+        if len(calls) in (2, 4):
+            raise {2: OSError("disk full"), 4: KeyboardInterrupt}[len(calls)]
+        return run["a"]
+
+    with pytest.raises(KeyboardInterrupt):
+        le.run_simulator(simulator, X, checkpoint=path)
+    path.write_bytes(path.read_bytes() + b'{"row": 3, "val')
+    with pytest.warns(le.DataWarning, match="disk full"):
+        le.run_simulator(simulator, X, checkpoint=path)
+    Y = le.run_simulator(simulator, X, checkpoint=path, retry_failed=True)
+    assert calls == [0, 1, 2, 3, 3, 4, 5, 1] and Y["y1"].tolist() == X["a"].tolist()
+
+
+def test_a_checkpoint_of_something_else_is_refused_and_left_alone(tmp_path):
+    path = tmp_path / "runs.jsonl"
+    le.run_simulator(lambda run: 1, X, checkpoint=path)
+    for content, message in [(path.read_bytes(), "different design"), (b"a,b", "not a checkpoint")]:
+        path.write_bytes(content)
+        with pytest.raises(le.InputError, match=message):
+            le.run_simulator(lambda run: 1, X[::-1], checkpoint=path)
+        assert path.read_bytes() == content
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    distributed = pytest.importorskip("distributed")
+    # Without an address of its own, the scheduler's status server would listen on every interface.
+    with (
+        distributed.LocalCluster(
+            n_workers=1,
+            threads_per_worker=2,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        ) as workers,
+        distributed.Client(workers) as client,
+    ):
+        yield client
+
+
+def here_and_on(cluster, work):
+    def tasks_done():
+        return cluster.run(lambda dask_worker: dask_worker.state.executed_count).popitem()[1]
+
+    serial, before = work(), tasks_done()
+    with joblib.parallel_config(backend="dask"):
+        spread = work()
+    assert tasks_done() > before
+    return serial, spread
+
+
+@pytest.fixture(scope="module")
+def runs():
+    design = le.latin_hypercube(relief.space, 40, seed=0)
+    return design, relief(design).iloc[:, :2]
+
+
+def test_a_cluster_runs_the_simulator_and_fills_the_checkpoint(cluster, tmp_path):
+    def simulator(run):
+        return {"y": 1 / run["a"], "process": os.getpid()}
+
+    paths = [tmp_path / "serial", tmp_path / "cluster"]
+    with pytest.warns(le.DataWarning, match="ZeroDivisionError"):
+        serial, spread = here_and_on(cluster, lambda: le.run_simulator(simulator, X, checkpoint=paths.pop(0)))
+        resumed = le.run_simulator(simulator, X, checkpoint=tmp_path / "cluster")
+    assert spread["y"].equals(serial["y"]) and spread.attrs == serial.attrs
+    assert resumed.equals(spread) and os.getpid() not in set(spread["process"])
+
+
+def test_a_cluster_fits_separate_kernels(cluster, runs):
+    emulator = le.GaussianProcess(covariance="separate")
+    np.testing.assert_allclose(*here_and_on(cluster, lambda: emulator.fit(*runs, seed=0).theta))
+
+
+def test_a_cluster_runs_chains(cluster, runs):
+    fit = le.GaussianProcess().fit(*runs, seed=0)
+    traces = here_and_on(cluster, lambda: fit.sample(draws=10, chains=2, seed=0).trace)
+    np.testing.assert_allclose(*(trace["posterior"]["r"] for trace in traces))
+
+
+@pytest.mark.parametrize("emulator", [le.GaussianProcess(), le.AveragedPolynomial("linear")])
+def test_a_cluster_predicts_a_sweep(cluster, runs, emulator):
+    fit, points = emulator.fit(*runs, seed=0), relief.random_inputs(45_000, seed=1)
+    np.testing.assert_allclose(*here_and_on(cluster, lambda: fit.predict(points).sd))
