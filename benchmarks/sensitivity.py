@@ -10,11 +10,12 @@ from harness import ensemble, run, show
 from peers import sklearn_gp
 from SALib.analyze import sobol as analyze
 from SALib.sample import sobol as sample
+from scipy.stats import qmc
 
 import lightemu as le
 from lightemu.simulators import ishigami, sobol_g
 
-DESIGNS, SAMPLED_DESIGNS = 20, 10
+DESIGNS, SAMPLED_DESIGNS = 20, 6
 
 
 def _cpu(work: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
@@ -70,7 +71,7 @@ def _coverage(fitters: dict[str, Callable[..., le.Fit]], designs: int) -> None:
         for name, fitter in fitters.items():
             found = []
             for seed in range(designs):
-                X = le.latin_hypercube(simulator.space, size, seed=seed)
+                X = simulator.space.decode(qmc.LatinHypercube(len(simulator.space), seed=seed).random(size))
                 s = le.sobol(fitter(X, simulator(X), space=simulator.space, seed=seed), draws=400)
                 ends = [pd.concat(end) for end in zip(s.interval(), s.interval(order="total"), strict=True)]
                 found.append(np.hstack([*ends, s.values[: len(truth)]]).T)
