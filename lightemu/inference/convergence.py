@@ -1,4 +1,4 @@
-"""Whether a trace can be trusted, by ArviZ's diagnostics."""
+"""Whether a trace can be trusted, by R-hat and effective sample sizes."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -6,10 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lightemu.inference.chain_statistics import chain_statistics
+from lightemu.inference.law import blocks
+
 LARGEST_R_HAT = 1.01
 FEWEST_EFFECTIVE = 400
 MOST_ENTRIES = 150  # of one variable; a larger one is judged on an evenly spaced part
-FEWEST_DRAWS = 8  # ArviZ cannot split a shorter chain
+CACHED_VALUES = 40_000  # few enough to stay in the processor's cache
+FEWEST_DRAWS = 8  # a shorter chain cannot be split
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,20 +74,12 @@ def diagnose(draws: np.ndarray, names: Any, may_rest: np.ndarray | bool = False)
 
     A quantity that never changes is known exactly if it `may_rest`. Otherwise its chains are frozen.
     """
-    from arviz_stats.base import array_stats
-
     table = pd.DataFrame(np.nan, index=names, columns=["r_hat", "ess_bulk", "ess_tail"])
     if draws.shape[1] >= FEWEST_DRAWS:
-        axes = {"chain_axis": 0, "draw_axis": 1}
-        # One chain is compared with itself, half against half.
-        half = draws.shape[1] // 2
-        halves = draws if len(draws) > 1 else np.stack([draws[0, :half], draws[0, -half:]])
-        with np.errstate(invalid="ignore", divide="ignore"):
-            table["r_hat"] = np.nan_to_num(array_stats.rhat(halves, **axes), nan=np.inf, posinf=np.inf)
-            table["ess_bulk"] = array_stats.ess(draws, method="bulk", **axes)
-            table["ess_tail"] = array_stats.ess(draws, method="tail", prob=(0.05, 0.95), **axes)
-        # A quantity with few values may have no tails to speak of.
-        table["ess_tail"] = table["ess_tail"].fillna(table["ess_bulk"])
+        by_quantity = np.ascontiguousarray(draws.transpose(2, 0, 1), dtype=float)
+        parts = blocks(len(by_quantity), by_quantity[0].size, CACHED_VALUES)
+        table[:] = np.vstack([chain_statistics(by_quantity[part]) for part in parts])
+        table["r_hat"] = table["r_hat"].fillna(np.inf)
         total = draws.shape[0] * draws.shape[1]
         table.loc[may_rest & ~_moves(draws)] = 1.0, total, total
     return table

@@ -11,6 +11,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 import xarray as xr
+from pymc.backends.ndarray import NDArray
 
 from lightemu.errors import InputError
 from lightemu.inference.convergence import FEWEST_DRAWS, assess
@@ -109,6 +110,7 @@ def _advance(
             cores=1,
             blas_cores=None,
             step=step,
+            trace=_recorder(model),
             initvals=chain.start,
             model=model,
             random_seed=seed,
@@ -119,6 +121,31 @@ def _advance(
         )
     end = {variable.name: trace["posterior"][variable.name].values[0, -1] for variable in model.free_RVs}
     return trace, replace(chain, step=step, start=end)
+
+
+def _recorder(model: pm.Model) -> NDArray | None:
+    """PyMC runs a graph to record each draw. Where that only undoes logarithms, numpy is quicker."""
+    transforms = [model.rvs_to_transforms[variable] for variable in model.free_RVs]
+    if model.deterministics or any(
+        each not in (None, pm.distributions.transforms.log) for each in transforms
+    ):
+        return None
+    shapes = {}
+    for variable in model.free_RVs:
+        axes = [model.coords.get(dim) for dim in model.named_vars_to_dims.get(variable.name, ())]
+        shapes[variable.name] = tuple(len(axis) for axis in axes if axis is not None)
+        if len(shapes[variable.name]) != variable.ndim:
+            return None
+    logged = [each is not None for each in transforms]
+    return NDArray(
+        model=model,
+        vars=model.free_RVs,
+        fn=lambda *values: [
+            np.exp(value) if log else value for value, log in zip(values, logged, strict=True)
+        ],
+        var_shapes=shapes,
+        var_dtypes={variable.name: variable.dtype for variable in model.free_RVs},
+    )
 
 
 def join(traces: Sequence[xr.DataTree], dim: str) -> xr.DataTree:
