@@ -179,7 +179,10 @@ def _advice(fit: Fit, scores: Scores, inaccurate: bool, calibration: str) -> lis
         if wide_ranging:
             advice.append(f"Try log=True (--log) for {listing(wide_ranging, 5)}, spanning 100-fold or more.")
         each = len(fit.runs) / len(fit.space)
-        advice.append(f"Add runs: there are {each:.0f} for each input, and ten is the usual minimum.")
+        if each < 10:
+            advice.append(f"Add runs: there are {int(each)} for each input, and ten is the usual minimum.")
+        elif not advice:
+            advice.append("Add runs, starting where the misses are largest.")
     return advice
 
 
