@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from harness import run, show, smallest_ess
 
 import lightemu as le
 from lightemu.inputs.runs import Runs, prepare_runs
+from lightemu.models.candidates import SearchSettings
+from lightemu.models.selection import search_terms
 from lightemu.simulators.plume import CELLS, REPORTING_LIMIT, plume
 
 RUNS, CELLS_PER_RUN = 237, 50
@@ -117,6 +120,21 @@ def nutpie() -> None:
         show(f"nutpie, {adaptation}, {tune} + {draws} draws", rows)
 
 
+def selection() -> None:
+    """Both searches at a fixed length, and how far apart their inclusion probabilities are."""
+    runs, rows, found = _downwind_cells(RUNS, CELLS_PER_RUN), [], []
+    for method in ("mc3", "gibbs"):
+        settings = SearchSettings(method=method, force=["distance:angle"], iterations=7000)
+        tobit, rng = le.Tobit("quadratic", **OPTIONS), np.random.default_rng(0)
+        search, seconds = _cpu(partial(search_terms, tobit, runs, settings, rng))
+        judged, best = search.convergence, len(search.terms)
+        rows.append(_row(method, judged.ess_bulk, seconds) | {"R-hat": judged.r_hat, "best terms": best})
+        found.append(search.posterior)
+    gaps = np.abs(found[0].inclusion - found[1].inclusion)
+    errors = np.maximum(np.hypot(found[0].inclusion_error, found[1].inclusion_error), 1e-3)
+    show(f"Term selection: largest gap {gaps.max():.3f}, at most {(gaps / errors).max():.1f} errors", rows)
+
+
 def _scale(terms: Any) -> None:
     runs = _downwind_cells(340, None)
     fit, seconds = _cpu(lambda: _fit(runs, terms, draws=250))
@@ -138,4 +156,4 @@ def all_cells_cubic() -> None:
 
 
 if __name__ == "__main__":
-    run(ours, mcmctobit, nutpie, all_cells, all_cells_cubic)
+    run(ours, mcmctobit, nutpie, selection, all_cells, all_cells_cubic)

@@ -217,6 +217,12 @@ def test_bad_input_is_refused(options, message):
         le.Tobit(**{"terms": ["a", "b"]} | options).fit(X.assign(twice=2 * X.a), z, draws=0)
 
 
+def test_every_output_that_is_always_censored_is_named():
+    X, z = simulate(40)
+    with pytest.raises(le.InputError, match="censored for output 'dry', 'drier', so"):
+        le.Tobit("linear").fit(X, pd.DataFrame({"dry": 0 * z, "y": z, "drier": z - 99}))
+
+
 @pytest.mark.parametrize("upper", [np.inf, 4.0])
 @pytest.mark.parametrize("transform", [None, "log", "log1p", "sqrt"])
 def test_the_law_agrees_with_simulation(transform, upper):

@@ -9,7 +9,7 @@ has rᵢ = ±(h, −limit), with + at an upper limit. A large problem builds tho
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,7 +18,7 @@ from scipy import linalg, special
 from lightemu.errors import InputError
 from lightemu.inference.conjugate import PriorRows
 from lightemu.inference.law import blocks
-from lightemu.inference.linalg import triangular_factor
+from lightemu.inference.linalg import invert_triangle, log_determinant, triangular_factor
 from lightemu.progress import progress_bar
 
 type Design = Callable[[np.ndarray], np.ndarray]
@@ -61,6 +61,19 @@ class CensoredData:
     def is_small(self) -> bool:
         return len(self.censored) * self.width <= MOST_KEPT_VALUES
 
+    def restricted(self, columns: np.ndarray) -> "CensoredData":
+        """With only these regressors. It takes over the work that is already done on all of them."""
+        part = replace(self, design=lambda x: self.design(x)[:, columns])
+        held = np.append(columns, -1)
+        part.__dict__.update(
+            width=len(held),
+            censored=self.censored,
+            uncensored_triangle=triangular_factor(self.uncensored_triangle[:, held]),
+        )
+        if self.is_small:
+            part.__dict__["_kept"] = [rows[:, held] for rows in self._kept]
+        return part
+
     def rows(self, which: np.ndarray) -> Iterator[np.ndarray]:
         """The signed rows of these values, block by block."""
         for block in blocks(len(which), self.width, max(ROW_BLOCK_VALUES, 4 * self.width**2)):
@@ -101,6 +114,12 @@ class Peak:
     root: np.ndarray  # root·root′ is the inverse of the curvature there
     height: float
 
+    @property
+    def log_mass(self) -> float:
+        """Laplace's approximation to the log integral, for a peak from `laplace`, less its extra power."""
+        volume = log_determinant(self.root) + len(self.theta) * np.log(2 * np.pi)
+        return float(self.height + (volume - np.log(self.theta[-1])) / 2)
+
 
 @dataclass(frozen=True, eq=False)
 class CensoredRegression:
@@ -125,17 +144,17 @@ class CensoredRegression:
 
     def log_density(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
         """With its gradient."""
-        return self._expand(theta, self.power, curved=False)[:2]
+        return self.expand(theta, self.power, curved=False)[:2]
 
     def mode(self, start: np.ndarray | None = None) -> Peak:
         """The peak of the density of (β, log σ), which under a flat prior is the likelihood's."""
         return self._climb(self.power + self.data.width, start)
 
-    def laplace(self, start: np.ndarray | None = None) -> Peak:
+    def laplace(self, start: np.ndarray | None = None, rough: bool = False) -> Peak:
         """The normal approximation to θ. Half a power more moves it from the mode of τ to its mean."""
-        return self._climb(max(self.power + 0.5, 0.5), start)
+        return self._climb(max(self.power + 0.5, 0.5), start, rough)
 
-    def _expand(
+    def expand(
         self, theta: np.ndarray, power: float, curved: bool = True, stride: int = 1
     ) -> tuple[float, np.ndarray, np.ndarray]:
         """Value, gradient and curvature, with one censored row standing for `stride` of them."""
@@ -158,21 +177,21 @@ class CensoredRegression:
                 curvature += weighted.T @ weighted
         return value, gradient, curvature
 
-    def _climb(self, power: float, start: np.ndarray | None) -> Peak:
+    def _climb(self, power: float, start: np.ndarray | None, rough: bool = False) -> Peak:
         if start is None:
             start = linalg.solve_triangular(self.triangle, np.eye(self.data.width)[-1])
             start *= np.sqrt(power) * np.sign(start[-1])
             if (stride := len(self.data.censored) // ROUGH_ROWS) > 1:
-                start = self._newton(power, start, stride).theta
-        return self._newton(power, start, 1)
+                start = self._newton(power, start, stride, True).theta
+        return self._newton(power, start, 1, rough or not self.data.is_small)
 
-    def _newton(self, power: float, theta: np.ndarray, stride: int) -> Peak:
-        value, gradient, curvature = self._expand(theta, power, stride=stride)
+    def _newton(self, power: float, theta: np.ndarray, stride: int, rough: bool) -> Peak:
+        value, gradient, curvature = self.expand(theta, power, stride=stride)
         # In squared standard errors. Where a pass is dear, the last step is taken on trust.
-        tolerance = 1e-8 if self.data.is_small else 1e-2
+        tolerance = 1e-2 if rough else 1e-8
         for _ in progress_bar("Finding the mode", iter(range(MOST_NEWTON_STEPS))):
             try:
-                root = linalg.solve_triangular(linalg.cholesky(curvature), np.eye(len(theta)))
+                root = invert_triangle(np.linalg.cholesky(np.asarray_chkfinite(curvature)).T)
             except (np.linalg.LinAlgError, ValueError):
                 break
             step = root @ (gradient @ root)
@@ -180,7 +199,7 @@ class CensoredRegression:
             if gain < tolerance:
                 return Peak(theta + step, root, value + gain / 2)
             for share in 0.5 ** np.arange(40):
-                trial = self._expand(theta + share * step, power, stride=stride)
+                trial = self.expand(theta + share * step, power, stride=stride)
                 if trial[0] > value:
                     break
             else:  # Rounding error now hides any rise.

@@ -12,7 +12,7 @@ from scipy import special
 
 from lightemu.inference.censored import MOST_KEPT_VALUES, ROW_BLOCK_VALUES, Design
 from lightemu.inference.conjugate import PriorRows
-from lightemu.inference.declarations import _log_kernel, _starting_value, run_coordinate
+from lightemu.inference.declarations import log_kernel, run_coordinate, starting_value
 from lightemu.inference.law import blocks
 
 
@@ -68,7 +68,7 @@ def declare_censored(
         for k, prior in enumerate(priors):
             if count := len(prior.precision_root):
                 rows = prior.precision_root @ scaled[:, k : k + 1] - prior.target
-                total += _log_kernel(sigma[k : k + 1], rows, count)
+                total += log_kernel(sigma[k : k + 1], rows, count)
         return total
 
     with pm.Model(coords=coords) as model:
@@ -76,7 +76,7 @@ def declare_censored(
             "sigma",
             start[1],
             logp=lambda value, _: -(dfs + 1) * pt.log(value) - scales / (2 * value**2),
-            support_point=_starting_value,
+            support_point=starting_value,
             default_transform=pm.distributions.transforms.log,
             dims="output",
         )
@@ -85,7 +85,7 @@ def declare_censored(
             start[0],
             sigma,
             logp=coefficient_logp,
-            support_point=_starting_value,
+            support_point=starting_value,
             signature="(m,k),(k)->(m,k)",
             dims=("term", "output"),
         )

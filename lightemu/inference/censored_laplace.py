@@ -5,7 +5,7 @@ Where the approximation is rough, each draw also takes a Hamiltonian move in its
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -17,6 +17,7 @@ from lightemu.inference.censored import CERTAIN, CensoredRegression, Peak, mills
 from lightemu.inference.compiled import compiled
 from lightemu.inference.hmc import State, Tuner, transition
 from lightemu.inference.law import blocks
+from lightemu.inference.linalg import log_determinant
 
 PILOT_PROPOSALS = 128
 LOWEST_ACCEPTANCE = 0.3  # below this, proposals alone mix too slowly
@@ -25,6 +26,7 @@ MOST_PER_DRAW = 32
 CHEAP_VALUES = 5_000  # with no more in the censored rows, extra moves cost next to nothing
 FEWEST_PER_PARAMETER = 10  # with fewer uncensored values, the posterior's tails are far from normal
 MOST_PROPOSALS = 2048  # in one batch
+BLOCK_VALUES = 250_000
 TABLE_START = -32.0
 PIECES_PER_SD = 128
 
@@ -66,11 +68,12 @@ class Proposal:
 
     regression: CensoredRegression
     peak: Peak
+    df: float | None = None
 
     @property
     def _df(self) -> float:
         # With fewer, the distances from the peak would vary more than a normal posterior's do.
-        return 10.0 * len(self.peak.theta)
+        return self.df or 10.0 * len(self.peak.theta)
 
     @property
     def _reach(self) -> float:
@@ -84,6 +87,13 @@ class Proposal:
 
     def log_density(self, thetas: np.ndarray) -> np.ndarray:
         return -(self._df + thetas.shape[-1]) / 2 * np.log1p(self._distances(thetas) ** 2 / self._df)
+
+    @property
+    def log_constant(self) -> float:
+        """What `log_density` leaves out."""
+        df, size = self._df, len(self.peak.theta)
+        volume = size * math.log(df * math.pi) + log_determinant(self.peak.root)
+        return math.lgamma((df + size) / 2) - math.lgamma(df / 2) - volume / 2
 
     @cached_property
     def _whitener(self) -> np.ndarray:
@@ -102,6 +112,16 @@ class Proposal:
         ]
         return data.censored[np.concatenate(margins) < CERTAIN]
 
+    @cached_property
+    def _kept_in_doubt(self) -> list[np.ndarray]:
+        return [np.ascontiguousarray(rows) for rows in self.regression.data.rows(self._in_doubt)]
+
+    def _rows(self, within_reach: bool) -> Iterable[np.ndarray]:
+        data = self.regression.data
+        if not within_reach:
+            return data.censored_rows()
+        return self._kept_in_doubt if data.is_small else data.rows(self._in_doubt)
+
     def log_weights(self, thetas: np.ndarray) -> np.ndarray:
         """The posterior's log density less the proposal's."""
         regression, data, peak = self.regression, self.regression.data, self.peak
@@ -110,9 +130,9 @@ class Proposal:
         precision: Any = np.float64 if data.is_small else np.float32
         shifts = np.ascontiguousarray((thetas - peak.theta).T, dtype=precision)
         totals = regression.uncensored_part(thetas, regression.power) - self.log_density(thetas)
-        for rows in data.rows(self._in_doubt if within_reach else data.censored):
+        for rows in self._rows(within_reach):
             centres, rounded = rows @ peak.theta, rows.astype(precision, copy=False)
-            for block in blocks(len(rows), len(thetas), 250_000):
+            for block in blocks(len(rows), len(thetas), BLOCK_VALUES):
                 _add_log_cdfs(centres[block], rounded[block] @ shifts, _log_cdf_table(), totals)
         return totals
 

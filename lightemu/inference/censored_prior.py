@@ -89,14 +89,23 @@ def require_proper(regression: CensoredRegression, names: Sequence[str]) -> None
         )
 
 
+def _span(data: CensoredData) -> float:
+    return float(np.ptp(data.y)) or 1.0
+
+
+def noise_floor(data: CensoredData) -> float:
+    """The least root sum of squared residuals that is believed."""
+    return LEAST_NOISE * _span(data) * math.sqrt(data.uncensored_count)
+
+
 def weak_prior(data: CensoredData, names: Sequence[str]) -> PriorRows:
     """Flat on β and log σ, except where the posterior would then be improper."""
     prior = PriorRows.flat(data.width - 1, 1)
     free = _require_identified(CensoredRegression(data, prior), names)
-    span, triangle = float(np.ptp(data.y)) or 1.0, data.uncensored_triangle
+    span, triangle = _span(data), data.uncensored_triangle
     held = np.vstack([triangle, np.c_[free.T, np.zeros(free.shape[1])]])
     residual = abs(grow_triangle(held[:0], [held])[-1, -1])
-    floor = LEAST_NOISE * span * math.sqrt(data.uncensored_count)
+    floor = noise_floor(data)
     if residual < floor:
         prior = replace(prior, scale_root=np.array([[floor]]))
     # The conjugate prior is in units of σ, for which the uncensored values' residual sd stands in.

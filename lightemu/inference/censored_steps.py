@@ -19,7 +19,7 @@ type Point = dict[str, np.ndarray]
 type Units = tuple[np.ndarray, np.ndarray]
 
 
-class _CensoredStep(BlockedStep):
+class CensoredStep(BlockedStep):
     """Translates between PyMC's point and one row of θ for each output."""
 
     def _bind(self, vars: Sequence[Any], model: pm.Model | None, units: Units, rng: Any) -> None:
@@ -52,14 +52,15 @@ class _CensoredStep(BlockedStep):
 
     def _write(self, point: Point, thetas: np.ndarray) -> Point:
         precisions = thetas[:, -1]
-        values = self._matrix @ (thetas[:, :-1].T / precisions) + self._shift, -np.log(precisions)
+        coefficients, log_sds = self.vars[0].name, self.vars[1].name
+        values = self._matrix @ (thetas[:, :-1].T / precisions) + self._shift
         return point | {
-            variable.name: value.reshape(np.shape(point[variable.name]))
-            for variable, value in zip(self.vars, values, strict=True)
+            coefficients: values.reshape(point[coefficients].shape),
+            log_sds: np.log(1 / precisions).reshape(point[log_sds].shape),
         }
 
 
-class ChibStep(_CensoredStep):
+class ChibStep(CensoredStep):
     """Chib's Gibbs sweep for y = clip(design·B + sigma·ε, lower, upper), with independent outputs.
 
     `vars` is [B, sigma], the latter under the log transform. `y` is a vector, or runs by outputs.
@@ -116,7 +117,7 @@ class ChibStep(_CensoredStep):
         return self._write(point, np.array(thetas)), [{}]
 
 
-class LaplaceStep(_CensoredStep):
+class LaplaceStep(CensoredStep):
     """Draws in batches, so it must be the only step that moves B and sigma."""
 
     name = "laplace"

@@ -41,8 +41,8 @@ def declare_regression(
             spread = pm.CustomDist(
                 "Sigma",
                 start.scale_root.T @ start.scale_root / start.df,
-                logp=lambda value, _: _log_kernel(value, prior.scale_root, prior.df + 2 * k),
-                support_point=_starting_value,
+                logp=lambda value, _: log_kernel(value, prior.scale_root, prior.df + 2 * k),
+                support_point=starting_value,
                 signature="(k,k)->(k,k)",
                 default_transform=CholeskyCovTransform(k),
                 dims=("output", "other_output"),
@@ -54,7 +54,7 @@ def declare_regression(
                 logp=lambda value, _: (
                     -(prior.df + 1) * pt.log(value) - squared_norms(prior.scale_root) / (2 * value**2)
                 ),
-                support_point=_starting_value,
+                support_point=starting_value,
                 default_transform=pm.distributions.transforms.log,
                 dims="output",
             )
@@ -62,14 +62,14 @@ def declare_regression(
         def coefficient_logp(value: Any, _: Any, spread: Any) -> Any:
             if not len(prior.precision_root):
                 return pt.zeros(())
-            return _log_kernel(spread, prior.precision_root @ value - prior.target, len(prior.precision_root))
+            return log_kernel(spread, prior.precision_root @ value - prior.target, len(prior.precision_root))
 
         coefficients = pm.CustomDist(
             "B",
             start.mean,
             spread,
             logp=coefficient_logp,
-            support_point=_starting_value,
+            support_point=starting_value,
             signature="(m,k),(k,k)->(m,k)" if joint else "(m,k),(k)->(m,k)",
             dims=("term", "output"),
         )
@@ -80,12 +80,12 @@ def declare_regression(
     return model
 
 
-def _starting_value(variable: Any, size: Any, start: Any, *others: Any) -> Any:
+def starting_value(variable: Any, size: Any, start: Any, *others: Any) -> Any:
     """Each prior's first parameter gives only its shape and where chains start."""
     return start
 
 
-def _log_kernel(spread: Any, rows: Any, power: float) -> Any:
+def log_kernel(spread: Any, rows: Any, power: float) -> Any:
     """log of |Σ|^(−power/2)·exp(−tr(rows·Σ⁻¹·rows′)/2), given Σ or the sds of a diagonal Σ."""
     if spread.ndim == 1:
         return -power * pt.log(spread).sum() - ((rows / spread) ** 2).sum() / 2

@@ -10,6 +10,7 @@ from lightemu.models import (
     principal_components,
     time_input,
     tobit,
+    tobit_average,
     transformed,
 )
 
@@ -22,5 +23,6 @@ __all__ = [
     "principal_components",
     "time_input",
     "tobit",
+    "tobit_average",
     "transformed",
 ]

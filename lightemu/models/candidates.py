@@ -34,7 +34,7 @@ class SearchSettings:
         check_g(self.g)
         require_choice("The model prior", self.model_prior, MODEL_PRIORS)
         if self.method is not None:
-            require_choice("The method", self.method, ("mc3", "enumerate"))
+            require_choice("The method", self.method, ("mc3", "enumerate", "gibbs"))
         if not np.iterable(self.force):
             raise InputError(f"force is {self.force!r}; give a list of terms, such as ['a', 'a:b'].")
         force = [self.force] if isinstance(self.force, str) else self.force

@@ -1,10 +1,12 @@
 """The search for a polynomial with independent Gaussian errors, by enumeration or by MC³."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from lightemu.errors import warn
+from lightemu.errors import InputError, warn
 from lightemu.inference.enumeration import enumerate_models
 from lightemu.inference.linalg import threads_for
 from lightemu.inference.mc3 import run_mc3, start_at
@@ -37,6 +39,10 @@ def search_regression(
     runs: Runs, terms: Terms, settings: SearchSettings, rng: np.random.Generator, quick: bool = False
 ) -> RegressionSearch:
     """A `quick` search is one short chain that nothing checks."""
+    if settings.method == "gibbs":
+        raise InputError(
+            "The method 'gibbs' is for a Tobit emulator's latent values. Use 'mc3' or 'enumerate'."
+        )
     with threads_for(min(runs.y.shape)):
         directions = _directions(runs, settings)
         count = directions.shape[1]
@@ -49,7 +55,8 @@ def search_regression(
         iterations = settings.iterations or min(2000 + 60 * len(models), affordable, 20_000)
         posterior = run_mc3(models, regression, iterations, 1, rng, most_draws=QUICK_DRAWS)
     else:
-        posterior = _checked_mc3(models, regression, settings, rng)
+        search = partial(run_mc3, models, regression)
+        posterior = checked_search(search, models, _planned_iterations(models), settings, rng)
     if settings.g == "paper":  # Only its intercept is shrunk too, and so has a score of its own.
         intercept = score(*regression.at_intercept())
         posterior = replace(posterior, log_bayes_factor=posterior.log_bayes_factor - intercept)
@@ -73,13 +80,18 @@ def _planned_iterations(models: ModelSpace) -> int:
     return int(np.clip(500 * len(models), 20_000, 100_000))
 
 
-def _checked_mc3(
-    models: ModelSpace, regression: Regression, settings: SearchSettings, rng: np.random.Generator
+def checked_search(
+    search: Callable[..., ModelPosterior],
+    models: ModelSpace,
+    planned: int,
+    settings: SearchSettings,
+    rng: np.random.Generator,
 ) -> ModelPosterior:
+    """Runs `search(iterations, chains, rng, good_enough)`, and warns if it falls short."""
     names = term_names(models.basis.terms, models.basis.space)
     good_enough = None if settings.iterations else lambda draws: judge_search(draws, names).ok
-    iterations = settings.iterations or _planned_iterations(models)
-    posterior = run_mc3(models, regression, iterations, settings.chains, rng, good_enough)
+    iterations = settings.iterations or planned
+    posterior = search(iterations, settings.chains, rng, good_enough)
     if good_enough is None or posterior.iterations > iterations:
         warn_unless_converged(posterior, names)
     return posterior

@@ -17,6 +17,9 @@ from lightemu.models.candidates import DEFAULT_MODEL_PRIOR, SearchSettings
 from lightemu.models.lightweight import Lightweight
 from lightemu.models.regression_search import search_regression
 from lightemu.models.term_search import TermSearch
+from lightemu.models.tobit import Tobit
+from lightemu.models.tobit_average import AveragedTobit
+from lightemu.models.tobit_search import search_tobit
 
 
 def select_terms(
@@ -39,6 +42,7 @@ def select_terms(
     `g` is "hyper-g/n", "n", "hyper-g", "empirical-bayes", "paper" or a number.
     `model_prior` is "beta-binomial", "sparse" or "uniform".
     `method` is "enumerate" or "mc3"; by default small spaces are enumerated, unless `iterations` is given.
+    A Tobit emulator also has "gibbs", the paper's joint sampler.
     `force` names terms that every model holds, with their parents.
     `iterations` are kept from each chain; by default poor chains run longer.
     `directions` of the outputs that are scored: "all" (if there are few), the "leading" ones, or a number.
@@ -52,7 +56,10 @@ def select_terms(
         chains=chains,
         directions=directions,
     )
-    search = search_terms(emulator, prepare_runs(X, Y, space), settings, as_generator(seed))
+    # A call through functools would make warnings point there, and not at the user's line.
+    search = search_terms.dispatch(type(emulator))(
+        emulator, prepare_runs(X, Y, space), settings, as_generator(seed)
+    )
     if search.aliased:
         warn(
             f"Term {listing(search.aliased)} is aliased: these runs cannot tell it from earlier terms. "
@@ -66,7 +73,7 @@ def search_terms(
     emulator: object, runs: Runs, settings: SearchSettings, rng: np.random.Generator
 ) -> TermSearch:
     raise InputError(
-        f"Terms cannot be selected for a {type(emulator).__name__}. Give Lightweight('quadratic'), "
+        f"Terms cannot be selected for a {type(emulator).__name__}. Give a Lightweight or a Tobit, "
         "and pass the result's terms on to any emulator with a trend."
     )
 
@@ -92,3 +99,25 @@ def _average(search: TermSearch, components: int) -> Fit:
         emulator.modelled(search.runs), search.models, search.posterior, search.seed
     )
     return averaged.wrap(search.runs, latent)
+
+
+@search_terms.register
+def _search_tobit(
+    emulator: Tobit, runs: Runs, settings: SearchSettings, rng: np.random.Generator
+) -> TermSearch:
+    models, posterior = search_tobit(emulator, runs, settings, rng)
+    seed, notes = int(rng.integers(2**63)), tuple(emulator.describe_censoring(runs))
+    return TermSearch(emulator, runs, settings, models, posterior, seed, _average_tobit, notes)
+
+
+def _average_tobit(search: TermSearch, components: int) -> Fit:
+    tobit = search.emulator
+    averaged = AveragedTobit(
+        tobit.terms,
+        tobit.lower,
+        tobit.upper,
+        transform=tobit.transform,
+        components=components,
+        **asdict(search.settings),
+    )
+    return averaged.from_posterior(search.runs, search.models, search.posterior, search.seed)

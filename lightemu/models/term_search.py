@@ -47,7 +47,7 @@ class TermSearch:
 
     @property
     def method(self) -> str:
-        return "mc3" if self.posterior.draws else "enumerate"
+        return (self.settings.method or "mc3") if self.posterior.draws else "enumerate"
 
     @property
     def model_count(self) -> int | None:
@@ -121,9 +121,10 @@ class TermSearch:
     def _heading(self) -> list[str]:
         found, settings = self.posterior, self.settings
         if found.draws:
-            work = f"MC³, {found.iterations:,} iterations a chain; {self.convergence!r}"
+            name = "Joint Gibbs sampler" if self.method == "gibbs" else "MC³"
+            work = f"{name}, {found.iterations:,} iterations a chain; {self.convergence!r}"
         else:
-            work = f"{len(found.packed):,} model(s) scored exactly"
+            work = f"{len(found.packed):,} model(s), all scored"
         return [
             f"Search over {len(self.models)} term(s) on {len(self.runs)} runs: "
             f"g = {settings.g}, {settings.model_prior} model prior",

@@ -24,7 +24,7 @@ from lightemu.inputs.columns import Table
 from lightemu.inputs.runs import Runs, prepare_runs
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.inputs.space import Space
-from lightemu.inputs.terms import Basis, Terms, check_terms, resolve_terms, term_names
+from lightemu.inputs.terms import Basis, Terms, check_terms, term_names
 from lightemu.models.base import Emulator, Fit
 from lightemu.models.tobit_problem import TobitProblem
 
@@ -121,10 +121,21 @@ class Tobit(Emulator):
         return super().modelled(replace(runs, y=np.clip(runs.y, limits.lower, limits.upper)))
 
     def basis(self, runs: Runs) -> Basis:
-        return Basis(runs.space, resolve_terms(self.terms, runs.space, runs.constants))
+        return Basis(runs.space, runs.resolve(self.terms))
 
     def problem(self, runs: Runs) -> TobitProblem:
         return TobitProblem(self.modelled(runs), self.basis(runs), self.limits(runs.outputs), self.prior)
+
+    def describe_censoring(self, runs: Runs) -> list[str]:
+        limits = self.limits(runs.outputs)
+        side = limits.side(runs.y)
+        shares = [
+            f"{(side == sign).mean():.1%} at the {name} limit"
+            for name, sign, limit in (("lower", -1, limits.lower), ("upper", 1, limits.upper))
+            if np.isfinite(limit).any()
+        ]
+        scale = [f"Fitted to the {self.transform} of the outputs"] if self.transform else []
+        return [f"Censored: {', '.join(shares) or 'nothing'}", *scale]
 
     def fit_runs(self, runs: Runs, rng: np.random.Generator) -> "TobitFit":
         problem = self.problem(runs)
@@ -134,6 +145,11 @@ class Tobit(Emulator):
         fit = TobitFit(self, runs, estimates, roots, problem.notes)
         fit.__dict__["problem"] = problem
         return fit
+
+
+def traced_law(trace: Any, basis: Basis, limits: Limits) -> CensoredLaw:
+    coefficients, sigmas = (np.concatenate(trace["posterior"][name].values) for name in ("B", "sigma"))
+    return CensoredLaw(basis, limits, np.linalg.inv(basis.to_user_units) @ coefficients, sigmas)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -195,9 +211,7 @@ class TobitFit(Fit):
             point = (self.estimates if self.plugged is None else self.plugged).T[None]
             roots = np.linalg.qr(self.roots[:, :-1].mT, mode="r").mT
             return CensoredLaw(basis, limits, point[:, :-1], point[:, -1], roots, self.plugged is not None)
-        coefficients, sigmas = (self.trace["posterior"][name].values for name in ("B", "sigma"))
-        scaled = np.linalg.inv(basis.to_user_units) @ np.concatenate(coefficients)
-        return CensoredLaw(basis, limits, scaled, np.concatenate(sigmas))
+        return traced_law(self.trace, basis, limits)
 
     def _declare(self) -> "pm.Model":
         from lightemu.models.tobit_sampling import declare
@@ -211,19 +225,10 @@ class TobitFit(Fit):
         return replace(self, trace=trace, plugged=None, plugged_from=())
 
     def _describe(self) -> list[str]:
-        limits = self.emulator.limits(self.outputs)
-        side = limits.side(self.runs.y)
-        shares = [
-            f"{(side == sign).mean():.1%} at the {name} limit"
-            for name, sign, limit in (("lower", -1, limits.lower), ("upper", 1, limits.upper))
-            if np.isfinite(limit).any()
-        ]
         lines = [
             f"Tobit emulator with {len(self.basis)} coefficient(s) for each output",
-            f"Censored: {', '.join(shares) or 'nothing'}",
+            *self.emulator.describe_censoring(self.runs),
         ]
-        if limits.transform:
-            lines.append(f"Fitted to the {limits.transform} of the outputs")
         if self.plugged_from:
             lines.append(f"Coefficients and sigma fixed at the posterior {self.plugged_from[0]}")
         elif self.trace is None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from lightemu.errors import InputError, listing, naming
 from lightemu.inference.censored import CensoredData, CensoredRegression, to_theta
+from lightemu.inference.censored_laplace import LaplaceSampler
 from lightemu.inference.censored_marginals import Limits
 from lightemu.inference.censored_prior import only_censored_inform, require_proper, weak_prior
 from lightemu.inference.conjugate import PriorRows
@@ -26,17 +27,32 @@ class TobitProblem:
     prior: Prior
 
     @cached_property
+    def data(self) -> list[CensoredData]:
+        runs, found = self.runs, []
+        for k, (lower, upper) in enumerate(zip(*self.limits.latent, strict=True)):
+            data = CensoredData.between(runs.x, self.basis.design, runs.y[:, k], lower, upper)
+            found.append(replace(data, y=data.y - runs.centre[k]))
+        return found
+
+    @cached_property
     def regressions(self) -> list[CensoredRegression]:
         if len(self.basis) > MOST_REGRESSORS:
             raise InputError(
                 f"The polynomial has {len(self.basis):,} coefficients, over the limit of "
                 f"{MOST_REGRESSORS:,}. Use fewer terms."
             )
-        runs, regressions = self.runs, []
-        for k, (lower, upper) in enumerate(zip(*self.limits.latent, strict=True)):
-            data = CensoredData.between(runs.x, self.basis.design, runs.y[:, k], lower, upper)
-            data = replace(data, y=data.y - runs.centre[k])
-            with naming(f"Output {runs.outputs[k]!r}"):
+        if hopeless := [
+            output
+            for output, data in zip(self.runs.outputs, self.data, strict=True)
+            if not data.uncensored_count
+        ]:
+            raise InputError(
+                f"Every value is censored for output {listing(hopeless)}, so there is nothing to fit. "
+                "Check the limits, or leave each such output out."
+            )
+        regressions = []
+        for k, data in enumerate(self.data):
+            with naming(f"Output {self.runs.outputs[k]!r}"):
                 regressions.append(CensoredRegression(data, self._prior_of(data, k)))
                 require_proper(regressions[-1], self.basis.names)
         return regressions
@@ -87,3 +103,39 @@ class TobitProblem:
         """The inverse of `modes`."""
         centred = estimates[:, :-1] - self.units[1].T
         return [to_theta(*each) for each in zip(centred, estimates[:, -1], strict=True)]
+
+    def samplers(self, rng: np.random.Generator, estimates: np.ndarray | None = None) -> list[LaplaceSampler]:
+        """One for each output. The `estimates` of `modes` shorten the search for each peak."""
+        starts = [None] * len(self.data) if estimates is None else self.thetas(estimates)
+        return [
+            LaplaceSampler.planned(regression, regression.laplace(start), rng, skewed=bool(loose))
+            for regression, start, loose in zip(self.regressions, starts, self.loose_terms, strict=True)
+        ]
+
+
+def scattered(estimates: np.ndarray, roots: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Draws around the results of `TobitProblem.modes`, which are normal in β and log σ."""
+    offsets = np.einsum("kij,dkj->dki", roots, rng.standard_normal((count, *estimates.shape)))
+    drawn, sigmas = estimates + offsets, estimates[:, -1]
+    drawn[..., -1] = sigmas * np.exp(offsets[..., -1] / sigmas)
+    return drawn
+
+
+@dataclass(frozen=True, eq=False)
+class TobitPolynomials:
+    """Problems that differ only in their terms. Each is built when needed, since it holds its own rows."""
+
+    whole: TobitProblem  # with the terms of them all, which may be too many to fit
+    bases: list[Basis]
+    held: np.ndarray  # polynomials by the columns of the whole
+
+    def problem(self, number: int) -> TobitProblem:
+        problem, columns = replace(self.whole, basis=self.bases[number]), np.flatnonzero(self.held[number])
+        problem.__dict__["data"] = [data.restricted(columns) for data in self.whole.data]
+        return problem
+
+    def padded(self, number: int, values: np.ndarray) -> np.ndarray:
+        """The last axis holds a polynomial's coefficients and one value more. Absent ones become zero."""
+        whole = np.zeros((*values.shape[:-1], self.held.shape[1] + 1))
+        whole[..., np.append(self.held[number], True)] = values
+        return whole

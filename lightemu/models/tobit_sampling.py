@@ -7,10 +7,10 @@ import pymc as pm
 from scipy import linalg
 
 from lightemu.inference.censored_declaration import censored_log_likelihood, declare_censored
-from lightemu.inference.censored_laplace import LaplaceSampler
 from lightemu.inference.censored_steps import ChibStep, LaplaceStep
+from lightemu.inference.conjugate import PriorRows
 from lightemu.inference.sampling import require_room, run_chains
-from lightemu.models.tobit_problem import TobitProblem
+from lightemu.models.tobit_problem import TobitProblem, scattered
 
 if TYPE_CHECKING:
     from lightemu.models.tobit import TobitFit
@@ -19,7 +19,7 @@ MOST_LIKELIHOOD_VALUES = 10_000_000
 WARM_UP = {"proposals": 10, "hamiltonian": 150, "gibbs": 500, "nuts": 300}
 
 
-def declare(problem: TobitProblem, estimates: np.ndarray) -> pm.Model:
+def declare(problem: TobitProblem, estimates: np.ndarray, priors: list[PriorRows] | None = None) -> pm.Model:
     runs, basis = problem.runs, problem.basis
     return declare_censored(
         runs.x,
@@ -27,7 +27,7 @@ def declare(problem: TobitProblem, estimates: np.ndarray) -> pm.Model:
         problem.units,
         runs.y,
         problem.limits.latent,
-        [regression.prior for regression in problem.regressions],
+        priors or [regression.prior for regression in problem.regressions],
         (basis.to_user_units @ estimates[:, :-1].T, estimates[:, -1]),
         terms=basis.names,
         outputs=runs.outputs,
@@ -39,23 +39,22 @@ def sample(fit: "TobitFit", draws: int, chains: int, rng: np.random.Generator) -
     problem, model = fit.problem, fit.model
     require_room(draws * chains, fit.estimates.size)
     step, tune = _step(fit, rng)
-    starts = [_start(fit, rng) for _ in range(chains)]
-    trace = run_chains(model, step, draws, chains, rng, tune, starts)
-    if draws * chains * len(fit.runs) <= MOST_LIKELIHOOD_VALUES and "run" in model.coords:
-        design = problem.basis.design(fit.runs.x) @ np.linalg.inv(problem.basis.to_user_units)
-        side = np.column_stack([regression.data.side for regression in problem.regressions])
+    # Chains start apart, so that R-hat has something to detect.
+    starts = [
+        {"B": fit.basis.to_user_units @ start[:, :-1].T, "sigma": start[:, -1]}
+        for start in scattered(fit.estimates, fit.roots, chains, rng)
+    ]
+    return add_log_likelihood(run_chains(model, step, draws, chains, rng, tune, starts), problem, model)
+
+
+def add_log_likelihood(trace: Any, problem: TobitProblem, model: pm.Model) -> Any:
+    """Unless it would be too large."""
+    sizes = trace["posterior"].sizes
+    if sizes["draw"] * sizes["chain"] * len(problem.runs) <= MOST_LIKELIHOOD_VALUES and "run" in model.coords:
+        design = problem.basis.design(problem.runs.x) @ np.linalg.inv(problem.basis.to_user_units)
+        side = np.column_stack([data.side for data in problem.data])
         trace["log_likelihood"] = censored_log_likelihood(trace, design, side)
     return trace
-
-
-def _start(fit: "TobitFit", rng: np.random.Generator) -> dict[str, np.ndarray]:
-    """Scattered about the mode as its standard errors say, so that R-hat has something to detect."""
-    offsets = np.einsum("kij,kj->ki", fit.roots, rng.standard_normal(fit.estimates.shape))
-    sigmas = fit.estimates[:, -1]
-    return {
-        "B": fit.basis.to_user_units @ (fit.estimates + offsets)[:, :-1].T,
-        "sigma": sigmas * np.exp(offsets[:, -1] / sigmas),
-    }
 
 
 def _step(fit: "TobitFit", rng: np.random.Generator) -> tuple[Any, int]:
@@ -68,12 +67,7 @@ def _step(fit: "TobitFit", rng: np.random.Generator) -> tuple[Any, int]:
         # NUTS silently mixes up variables that it is given in another order than the model's.
         step = pm.NUTS(model.free_RVs, scaling=_covariance(fit), is_cov=True, target_accept=0.95, model=model)
         return step, WARM_UP["nuts"]
-    samplers = [
-        LaplaceSampler.planned(regression, regression.laplace(theta), rng, skewed=bool(loose))
-        for regression, theta, loose in zip(
-            problem.regressions, problem.thetas(fit.estimates), problem.loose_terms, strict=True
-        )
-    ]
+    samplers = problem.samplers(rng, fit.estimates)
     moves = "hamiltonian" if any(sampler.hamiltonian for sampler in samplers) else "proposals"
     return LaplaceStep(variables, samplers, problem.units, model=model), WARM_UP[moves]
 
