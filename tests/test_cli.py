@@ -244,3 +244,27 @@ def test_fields_go_in_and_come_out_as_netcdf(run):
     }.items():
         status, _, err = run(*command.split())
         assert status == 2 and message in err
+
+
+def test_workbooks_and_windows_text_give_the_plain_result(run, runs):
+    runs = runs.rename(columns={"day2": "day2 °"})
+    runs.to_csv("train.csv", index=False)
+    runs.to_csv("windows.csv", index=False, sep=";", decimal=",", encoding="cp1252")
+    with pd.ExcelWriter("train.xlsx") as writer:
+        runs[:3].to_excel(writer, sheet_name="old")
+        runs.to_excel(writer, sheet_name="new")
+    plain = run(*FIT, *DAYS)
+    assert run("fit", "windows.csv", *FIT[2:], *DAYS) == plain
+    assert run("fit", "train.xlsx", *FIT[2:], *DAYS, "--sheet", "new") == plain
+    assert "--sheet" in run("fit", "train.xlsx", *DAYS)[2]
+
+
+@pytest.mark.parametrize(
+    ("cell", "warning", "levels"),
+    [("Ko\u0308ln", "as one level", 2), ("Köln.", "only in run 1,", 3), ("site 2", "", 3), ("Bonn", "", 3)],
+)
+def test_a_slip_in_one_cell_does_not_become_a_level_unnoticed(run, runs, cell, warning, levels):
+    runs.assign(city=[cell, *["site 1"] * 15, *["Köln"] * 16]).to_csv("train.csv", index=False)
+    status, _, err = run(*FIT, *DAYS, "--save", "e.nc")
+    assert status == 0 and warning in err and bool(err) == bool(warning)
+    assert len(le.load("e.nc").space["city"].levels) == levels

@@ -58,15 +58,17 @@ def _fit_table(args: argparse.Namespace) -> None:
         raise InputError("Say what to emulate, with --outputs COLUMNS or --field FILE.")
     refuse_field_options(args)
     fit_model = chosen_model(args)
-    runs = _read_runs(args.table, args.encoding)
+    runs = _read_runs(args.table, args)
     if args.results:
         runs, results = with_results(runs, args)
         # Columns of the second table are outputs or nothing.
         args.outputs = select(args.outputs, results, "--outputs") or results
         args.ignore = [*args.ignore, *(name for name in results if name not in args.outputs)]
     inputs, outputs = inputs_and_outputs(list(runs.columns), args)
-    space = _read_space(_successful(runs, outputs)[inputs], args)
-    test = _read_runs(args.test, args.encoding) if args.test else None
+    with naming(args.results or args.table):
+        succeeded = _successful(runs, outputs)
+    space = _read_space(succeeded[inputs], args)
+    test = _read_runs(args.test, args) if args.test else None
     if test is not None:
         with naming(args.test):
             _check_test_runs(test, space, outputs)
@@ -80,13 +82,9 @@ def _fit_table(args: argparse.Namespace) -> None:
 
 def _fit_field(args: argparse.Namespace) -> None:
     emulator = field_emulator(args)
-    runs, field = _read_runs(args.table, args.encoding), open_field(args.field, args.variable)
+    runs, field = _read_runs(args.table, args), open_field(args.field, args.variable)
     space = _read_space(runs[input_columns(list(runs.columns), args)], args)
-    test = (
-        (_read_runs(args.test, args.encoding), open_field(args.test_field, args.variable))
-        if args.test
-        else ()
-    )
+    test = (_read_runs(args.test, args), open_field(args.test_field, args.variable)) if args.test else ()
     with naming(f"{args.table} and {args.field}"):
         fit = emulator.fit(runs, field, space=space, seed=args.seed)
     fit = _finish(fit, args)
@@ -124,7 +122,7 @@ def run_predict(args: argparse.Namespace) -> None:
 
     check_destination(args.output, "--output", sources=[args.emulator, args.table])
     fit = le.load(args.emulator)
-    points = read_table(args.table, args.encoding)
+    points = read_table(args.table, args.encoding, args.sheet)
     with naming(args.table):
         prediction = fit.predict(points)
     if isinstance(prediction, le.FieldPrediction):
@@ -140,8 +138,8 @@ def run_predict(args: argparse.Namespace) -> None:
         write_table(table, sys.stdout)
 
 
-def _read_runs(path: str, encoding: str) -> pd.DataFrame:
-    runs = le.read_table(path, encoding)
+def _read_runs(path: str, args: argparse.Namespace) -> pd.DataFrame:
+    runs = le.read_table(path, args.encoding, args.sheet)
     if runs.empty:
         raise InputError(f"{path} has column names but no runs.")
     return runs

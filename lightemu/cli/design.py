@@ -24,7 +24,7 @@ def run_design(args: argparse.Namespace) -> None:
         raise InputError(f"{args.space}: {RUN_ID!r} is the name of the column of run ids. Rename that input.")
     first = 1
     if args.extend:
-        earlier = le.read_table(args.extend, args.encoding)
+        earlier = le.read_table(args.extend, args.encoding, args.sheet)
         with naming(args.extend):
             design = le.extend_design(space, earlier, args.runs, args.seed, args.criterion)
         numbered = RUN_ID in earlier and earlier[RUN_ID].dtype.kind == "i" and len(earlier)
@@ -41,7 +41,7 @@ def with_results(inputs: pd.DataFrame, args: argparse.Namespace) -> tuple[pd.Dat
     from lightemu.inputs.design_files import by_run_id, find_run_id, join_runs
 
     both = f"{args.table} and {args.results}"
-    results = le.read_table(args.results, args.encoding)
+    results = le.read_table(args.results, args.encoding, args.sheet)
     with naming(both):
         column = args.id or find_run_id(inputs, results)
     with naming(args.table):

@@ -193,7 +193,7 @@ def build_parser() -> argparse.ArgumentParser:
     design.add_argument("--extend", metavar="TABLE", help="earlier runs, whose gaps the new ones fill")
 
     fit = command("fit", run_fit, "fit an emulator to a table of runs and validate it", FIT_EXAMPLES)
-    fit.add_argument("table", metavar="TABLE", help="a CSV or other text table, one run to a row")
+    fit.add_argument("table", metavar="TABLE", help="CSV or other text, xlsx or Parquet; one run to a row")
     fit.add_argument("results", nargs="?", metavar="RESULTS", help="the outputs, if TABLE has only inputs")
     fit.add_argument("--id", metavar="COLUMN", help="the run id that joins them (default: the shared column)")
     fit.add_argument("--space", metavar="FILE", help="the inputs in TOML (default: read off the runs)")
@@ -230,6 +230,10 @@ def build_parser() -> argparse.ArgumentParser:
 
     for child in (demo, design, fit, sensitivity):
         child.add_argument("--seed", type=_count(0), default=0, help="of the random numbers (default: 0)")
-    for child in (design, fit, predict):
-        child.add_argument("--encoding", default="utf-8-sig", help="of the tables (default: UTF-8)")
+    for child in (design, fit, predict, sensitivity):
+        tables = child.add_argument_group("reading tables")
+        tables.add_argument("--sheet", metavar="NAME", help="which to read, of a workbook that has several")
+        tables.add_argument(
+            "--encoding", metavar="NAME", help="of text, such as cp1251 (default: Unicode, or else cp1252)"
+        )
     return parser

@@ -17,7 +17,7 @@ def run_sensitivity(args: argparse.Namespace) -> None:
     if hasattr(fit, "at") != bool(args.at):
         raise InputError("A field emulator needs --at with a table of locations, and no other takes it.")
     if hasattr(fit, "at"):
-        fit = fit.at(le.read_table(args.at))
+        fit = fit.at(le.read_table(args.at, args.encoding, args.sheet))
     groups = {name: inputs for name, *inputs in args.group}
     indices = le.sobol(fit, groups, seed=args.seed)
     if args.output == "-":

@@ -1,5 +1,6 @@
 """From whatever the user passes to named columns of numbers."""
 
+import unicodedata
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
@@ -108,7 +109,8 @@ def select_columns(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
 
 
 def fold(text: str) -> str:
-    return text.strip().casefold()
+    # An accented letter may be saved as one character or as two, and looks the same either way.
+    return unicodedata.normalize("NFKC", text).strip().casefold()
 
 
 def require_single_values(column: pd.Series) -> None:

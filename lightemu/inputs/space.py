@@ -4,6 +4,8 @@ import math
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from difflib import SequenceMatcher
+from itertools import product
 from numbers import Real
 from typing import Any
 
@@ -28,6 +30,7 @@ RUN_ID_NAME = re.compile(
     r"(run|row|case|sample|sim|simulation|member|job)[ _.-]?(id|no\.?|nr|num|number|index|#)?"
 )
 MOST_NUMERIC_TEXT_LEVELS = 10
+TYPO_LIKENESS = 0.8
 
 
 @dataclass(frozen=True)
@@ -268,9 +271,21 @@ def _read_levels(column: pd.Series) -> Categorical:
                 "Declare its levels to keep them apart."
             )
     commonest.pop("", None)
+    _warn_of_typos(column, counts.loc[[value for value in commonest.values() if isinstance(value, str)]])
     return Categorical(
         [commonest[key] for key in sorted(commonest, key=lambda key: (isinstance(key, str), key))]
     )
+
+
+def _warn_of_typos(column: pd.Series, counts: pd.Series) -> None:
+    """A slip in one cell would otherwise become a level of its own, unnoticed."""
+    for lone, usual in product(counts.index[counts == 1], counts.index[counts > 2]):
+        numbered_apart = re.findall(r"\d+", lone) != re.findall(r"\d+", usual)
+        if not numbered_apart and SequenceMatcher(None, fold(lone), fold(usual)).ratio() > TYPO_LIKENESS:
+            warn(
+                f"Input {column.name!r} has {lone!r} only in {name_runs(column.index[column.isin([lone])])}, "
+                f"and it is taken as a level of its own. If {usual!r} was meant, correct the cell."
+            )
 
 
 def _read_range(column: pd.Series, log: bool) -> Input:
