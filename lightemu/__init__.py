@@ -51,6 +51,7 @@ _HOMES = {
     "history_match": "analysis.history_matching",
     "calibrate": "analysis.calibration",
     "emulator_term": "analysis.emulator_term",
+    "plot": "reporting.plotting",
 }
 __all__ = sorted(set(_HOMES) - {"SklearnRegressor"})  # which needs scikit-learn installed
 

@@ -137,9 +137,13 @@ class Scores:
     @cached_property
     def reliability(self) -> pd.DataFrame:
         """The values in bands of their chance of being censored, and the share of each band that was."""
+        return self.reliability_of(slice(None))
+
+    def reliability_of(self, outputs: int | slice) -> pd.DataFrame:
         if self.chance is None or self.censored is None:
             raise InputError("This emulator has no limits, so it gives no chance of censoring. Fit a Tobit.")
-        values = pd.DataFrame({"predicted": self.chance.ravel(), "observed": self.censored.ravel()})
+        chance, censored = self.chance[:, outputs].ravel(), self.censored[:, outputs].ravel()
+        values = pd.DataFrame({"predicted": chance, "observed": censored})
         names = [f"{low:g} to {high:g}" for low, high in pairwise(CHANCE_EDGES)]
         bands = values.groupby(np.digitize(values["predicted"], CHANCE_EDGES[1:-1]))
         return bands.mean().assign(count=bands.size()).rename(index=names.__getitem__).rename_axis("chance")

@@ -13,6 +13,7 @@ from lightemu.inference.linalg import threads_for
 from lightemu.inference.marginals import Marginals
 from lightemu.inference.simulated import Empirical
 from lightemu.inputs.seeds import Seed, as_generator
+from lightemu.inputs.space import Space
 from lightemu.models.base import Fit
 from lightemu.models.prediction import central
 from lightemu.sensitivity import simulation
@@ -36,6 +37,7 @@ class Effect(Shown):
     law: Marginals  # over the rows of all the effects that were computed together
     rows: slice
     errors: np.ndarray
+    space: Space
 
     def _table(self, values: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(values[self.rows], self.grid, pd.Index(self.outputs, name="output"), copy=True)
@@ -163,7 +165,9 @@ def _effects(
             pd.MultiIndex.from_product(values, names=labels) if alone else pd.Index(values[0], name=labels[0])
         )
         rows = slice(start, start := start + len(own))
-        effects.append(Effect(kind, labels, grid, fit.outputs, inputs.description, law, rows, errors))
+        effects.append(
+            Effect(kind, labels, grid, fit.outputs, inputs.description, law, rows, errors, fit.space)
+        )
     return effects
 
 

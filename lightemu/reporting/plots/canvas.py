@@ -1,0 +1,166 @@
+"""Figures, colours and labels that every picture shares."""
+
+import io
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import cycle, islice
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+
+from lightemu.inputs.space import Categorical, Input
+
+# Okabe and Ito's colours, which stay apart under each kind of colour blindness.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")
+BLUE, ORANGE, RED, GREY = COLOURS[0], COLOURS[1], COLOURS[5], "#777777"
+MARKERS = "os^Dv<>P"
+SEQUENTIAL, DIVERGING = "viridis", "RdBu_r"
+GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": "--", "zorder": 1}
+PANEL = (2.7, 2.4)  # inches
+MOST_PANELS = 16
+NARROWEST = 5.5
+TITLE_LETTERS_PER_INCH = 10.5
+LONGEST_LABEL = 72
+
+
+class Picture(Figure):
+    """A figure that pyplot does not track, so it needs no display and no closing."""
+
+    def _repr_png_(self) -> bytes:
+        # A notebook learns to show figures only once pyplot has made one.
+        image = io.BytesIO()
+        self.savefig(image, format="png")
+        return image.getvalue()
+
+
+def literal(name: object, width: int = 26) -> str:
+    """A user's name, wrapped, and kept from being read as mathematics."""
+    text = str(name)
+    if len(text) > LONGEST_LABEL:
+        text = f"{text[: LONGEST_LABEL // 2]}…{text[-LONGEST_LABEL // 3 :]}"
+    return _wrapped(text, width)
+
+
+def _wrapped(text: str, width: int) -> str:
+    return textwrap.fill(text, width).replace("$", r"\$")
+
+
+def number(value: float) -> str:
+    if value and not 1e-3 <= abs(value) < 1e6:
+        mantissa, exponent = f"{value:.5e}".split("e")
+        return f"{float(mantissa):g}e{int(exponent)}"
+    return f"{value:g}"
+
+
+def styles(count: int) -> list[dict[str, Any]]:
+    """Series differ in marker as well as in colour."""
+    pairs = islice(zip(cycle(COLOURS), cycle(MARKERS)), count)
+    return [{"color": colour, "marker": marker} for colour, marker in pairs]
+
+
+def entitle(figure: Figure, title: str, *notes: str) -> None:
+    width = int(figure.get_figwidth() * TITLE_LETTERS_PER_INCH)
+    lines = [title, "; ".join(filter(None, notes))]
+    text = "\n".join(_wrapped(line, width) for line in lines if line)
+    figure.suptitle(text, fontsize=11)
+    figure.set_figheight(figure.get_figheight() + 0.2 * text.count("\n"))
+
+
+def panels(
+    count: int,
+    title: str,
+    *notes: str,
+    columns: int | None = None,
+    size: tuple[float, float] = PANEL,
+    **sharing: Any,
+) -> tuple[Figure, list[Axes]]:
+    """`count` axes, row by row, under a title and notes on what was left out."""
+    columns = columns or (count if count <= 3 else int(np.ceil(np.sqrt(count))))
+    rows = -(-count // columns)
+    height = max(rows * size[1], 1.4 * size[1] * (count == 1 and size == PANEL)) + 0.7
+    figure = Picture(figsize=(max(columns * size[0], NARROWEST), height), layout="constrained")
+    axes = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
+    for spare in axes[count:]:
+        spare.remove()
+    for panel in axes[:count]:
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.tick_params(labelsize=8)
+        for axis in (panel.xaxis, panel.yaxis):
+            axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
+            # An offset or a power in the corner is easily missed, and collides with titles.
+            axis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
+    entitle(figure, title, *notes)
+    return figure, axes[:count]
+
+
+def add_legend(figure: Figure, handles: Mapping[str, Any], title: str | None = None) -> None:
+    longest = max(map(len, handles))
+    columns = max(1, int(figure.get_figwidth() / (0.7 + 0.075 * min(longest, 40))))
+    legend = figure.legend(
+        list(handles.values()),
+        [" "] * len(handles),
+        loc="outside lower center",
+        ncols=columns,
+        frameon=False,
+        fontsize=9,
+        title=title and literal(title, 60),
+    )
+    # Set afterwards, since a legend drops labels that start with an underscore.
+    for text, name in zip(legend.get_texts(), handles, strict=True):
+        text.set_text(literal(name, 40))
+    figure.set_figheight(figure.get_figheight() + 0.22 * (-(-len(handles) // columns) + bool(title)))
+
+
+def name_ticks(axis: Axis, names: Iterable[object], most: int = 40) -> None:
+    """Names at positions 0, 1, ..., thinned to `most`."""
+    labels = [literal(name, 40) for name in names]
+    at = spread(len(labels), most)
+    crowded = axis.axis_name == "x" and len(at) * max(map(len, labels)) > 18
+    slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    axis.set_ticks(at, [labels[position] for position in at], **slant)
+
+
+def input_axis(panel: Axes, side: str, name: str, kind: Input) -> None:
+    """An axis in the input's own units and scale. Levels lie at 0, 1, ..."""
+    axis = getattr(panel, f"{side}axis")
+    axis.set_label_text(literal(name, 20), fontsize=9)
+    if isinstance(kind, Categorical):
+        name_ticks(axis, kind.levels, 12)
+        panel.set(**{f"{side}lim": (-0.5, len(kind.levels) - 0.5)})
+    elif kind.log:
+        panel.set(**{f"{side}scale": "log"})
+        if kind.upper < 100 * kind.lower:
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
+        axis.set_minor_formatter(NullFormatter())
+
+
+def input_positions(kind: Input, encoded: np.ndarray) -> np.ndarray:
+    return encoded if isinstance(kind, Categorical) else kind.decode(encoded)
+
+
+def spread(count: int, most: int) -> list[int]:
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
+
+
+def intervals(
+    panel: Axes, x: Any, middle: Any, lower: Any, upper: Any, color: str = BLUE, marker: str = "o"
+) -> Any:
+    """Points on vertical lines. A skewed law's mean may lie outside its interval, which errorbar refuses."""
+    panel.vlines(x, lower, upper, color=color, alpha=0.45, linewidth=1)
+    return panel.plot(x, middle, linestyle="", marker=marker, markersize=3.5, color=color)[0]
+
+
+def band(panel: Axes, x: Any, middle: Any, lower: Any, upper: Any, color: str = BLUE) -> Any:
+    panel.fill_between(x, lower, upper, color=color, alpha=0.22, linewidth=0)
+    return panel.plot(x, middle, color=color, linewidth=1.5)[0]
+
+
+def diagonal(panel: Axes, values: Sequence[float] | np.ndarray) -> None:
+    if len(values):
+        ends = [np.min(values), np.max(values)]
+        panel.plot(ends, ends, **GUIDE)

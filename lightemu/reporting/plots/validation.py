@@ -1,0 +1,111 @@
+"""Predictions against the values that they should have matched."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from scipy import special, stats
+
+from lightemu.analysis.field_validation import FieldValidation
+from lightemu.analysis.result import Validation
+from lightemu.analysis.scores import LEVEL
+from lightemu.reporting.plots import canvas
+from lightemu.reporting.plots.canvas import BLUE, GREY, GUIDE, RED, literal
+from lightemu.reporting.plots.choice import Names, named, some_outputs
+
+MOST_POINTS = 1000
+WIDE = (7.5, 3.2)
+
+type Scored = Validation | FieldValidation
+
+
+def _output_panels(
+    result: Scored, outputs: Names, usable: np.ndarray, *notes: str
+) -> tuple[Figure, dict[int, Axes]]:
+    """The panels, by the position of their output."""
+    every = result.scores.training.outputs
+    names, note = some_outputs(every, outputs, varying=usable)
+    figure, axes = canvas.panels(len(names), result.title, *notes, note)
+    for name, panel in zip(names, axes, strict=True):
+        panel.set_title(literal(name), fontsize=10)
+    return figure, dict(zip(map(every.index, names), axes, strict=True))
+
+
+def _label(axes: dict[int, Axes], x: str, y: str) -> None:
+    for panel in axes.values():
+        panel.set_xlabel(x, fontsize=9)
+        panel.set_ylabel(y, fontsize=9)
+
+
+def predicted(result: Scored, outputs: Names = None) -> Figure:
+    scores = result.scores
+    rows = np.array(canvas.spread(len(scores), MOST_POINTS))
+    note = f"{len(rows):,} of {len(scores):,} values" * (len(rows) < len(scores))
+    figure, axes = _output_panels(result, outputs, scores.training.varying, note)
+    handles, tables = {}, (scores.observed, scores.mean, scores.lower, scores.upper)
+    for at, panel in axes.items():
+        covered = scores.covered[rows, at]
+        for label, chosen, colour, marker in (
+            (f"mean and {LEVEL:.0%} interval", covered, BLUE, "o"),
+            ("interval misses", ~covered, RED, "D"),
+        ):
+            x, mean, lower, upper = (table[rows[chosen], at] for table in tables)
+            handles[label] = canvas.intervals(panel, x, mean, lower, upper, colour, marker)
+        canvas.diagonal(panel, scores.observed[rows, at])
+    _label(axes, "simulator", "emulator")
+    canvas.add_legend(figure, handles)
+    return figure
+
+
+def qq(result: Scored, outputs: Names = None) -> Figure:
+    scores = result.scores
+    table, df = scores.qq()
+    note = f"sorted residuals, with the {LEVEL:.0%} band of independent ones"
+    figure, axes = _output_panels(result, outputs, scores.uncertain, note)
+    rows = np.array(canvas.spread(len(table), MOST_POINTS))
+    expected = table.index.to_numpy()[rows]
+    ends = [special.betaincinv(rows + 1, len(table) - rows, (1 + side * LEVEL) / 2) for side in (-1, 1)]
+    lower, upper = stats.t.ppf(ends, df)
+    for at, panel in axes.items():
+        panel.plot(expected, table.to_numpy()[rows, at], "o", markersize=3, color=BLUE)
+        panel.fill_between(expected, lower, upper, color=GREY, alpha=0.2, linewidth=0)
+        canvas.diagonal(panel, expected)
+    _label(axes, "normal quantile" if np.isinf(df) else f"t quantile ({df:.3g} df)", "standardised residual")
+    return figure
+
+
+def by_output(panel: Axes, names: list[str], label: str) -> None:
+    canvas.name_ticks(panel.xaxis, names, 30)
+    panel.set(xlabel="output", ylabel=label, xlim=(-0.5 - len(names) / 100, 1.01 * len(names) - 0.5))
+
+
+def coverage(result: Validation, outputs: Names = None) -> Figure:
+    scores = result.scores
+    names = named(scores.training.outputs, outputs)
+    figure, (panel,) = canvas.panels(1, result.title, f"coverage of {LEVEL:.0%} intervals", size=WIDE)
+    table = scores.per_output.where(np.broadcast_to(scores.uncertain[:, None], scores.per_output.shape))
+    columns = {"coverage": "all values", "coverage_expected": "values expected not to be censored"}
+    handles = {
+        label: panel.plot(table.loc[names, column].to_numpy(), linestyle="", markersize=4, **style)[0]
+        for (column, label), style in zip(columns.items(), canvas.styles(2), strict=True)
+        if column in table
+    }
+    handles["target"] = panel.axhline(LEVEL, **GUIDE)
+    lower, upper = np.array(stats.binom.interval(LEVEL, len(scores), LEVEL)) / len(scores)
+    handles["range by chance alone"] = panel.axhspan(lower, upper, color=GREY, alpha=0.2, linewidth=0)
+    by_output(panel, names, "share of runs covered")
+    canvas.add_legend(figure, handles)
+    return figure
+
+
+def censoring(result: Scored, outputs: Names = None) -> Figure:
+    scores = result.scores
+    note = "the chance of zero, or of another limit, against how often it came"
+    figure, axes = _output_panels(result, outputs, scores.training.varying, note)
+    for at, panel in axes.items():
+        table = scores.reliability_of(at)
+        hits = (table["observed"] * table["count"]).round()
+        ends = stats.beta.interval(LEVEL, hits + 0.5, table["count"] - hits + 0.5)
+        canvas.intervals(panel, table["predicted"], table["observed"], *ends)
+        canvas.diagonal(panel, [0, 1])
+    _label(axes, "predicted chance", "share censored")
+    return figure
