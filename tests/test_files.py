@@ -38,3 +38,16 @@ def test_a_file_that_is_not_what_its_name_says_is_named(tmp_path, name, kind):
     RUNS.to_csv(tmp_path / name)
     with pytest.raises(InputError, match=f"{name}.*{kind}"):
         read_table(tmp_path / name)
+
+
+def test_text_in_another_encoding_is_refused_until_that_is_named(tmp_path):
+    (tmp_path / "runs.csv").write_text("base,y\n東京、港,1\n", encoding="shift_jis")
+    with pytest.raises(InputError, match="--encoding"):
+        read_table(tmp_path / "runs.csv")
+    assert read_table(tmp_path / "runs.csv", "shift_jis")["base"].tolist() == ["東京、港"]
+
+
+def test_a_name_may_start_with_a_tilde(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    RUNS.to_csv(tmp_path / "~$runs.csv")
+    assert_frame_equal(read_table("~$runs.csv"), RUNS)

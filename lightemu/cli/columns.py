@@ -14,7 +14,7 @@ def inputs_and_outputs(columns: list[str], args: argparse.Namespace) -> tuple[li
         raise InputError(f"{both[0]!r} is in both --inputs and --outputs. Take it out of one.")
     inputs = [name for name in input_columns(columns, args) if name not in outputs]
     if not outputs:
-        raise InputError("--ignore leaves out every column of --outputs.")
+        raise InputError("--outputs is empty, or --ignore leaves out every column of --outputs.")
     if not inputs:
         raise InputError("No column is left to be an input. Narrow --outputs or --ignore.")
     return inputs, outputs

@@ -1,5 +1,6 @@
 """Opening each kind of file that a table comes in."""
 
+import logging
 import re
 from pathlib import Path
 
@@ -10,6 +11,9 @@ from lightemu.errors import InputError, listing
 PARQUET_SUFFIXES = (".parquet", ".pq")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 
+# It would log bytes that it cannot decode, which are reported here as an error.
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
+
 
 def read_lines(file: Path, encoding: str | None) -> list[str]:
     """Without an `encoding`: the one that a byte-order mark names, or UTF-8, or Windows's Western one."""
@@ -17,19 +21,19 @@ def read_lines(file: Path, encoding: str | None) -> list[str]:
 
     content = file.read_bytes()
     try:
-        text = (
-            content.decode(encoding)
-            if encoding
-            else UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup
-        )
+        if encoding or not content:
+            text: str | None = content.decode(encoding or "utf-8")
+        else:
+            guess = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"])
+            text = None if guess.contains_replacement_characters else guess.unicode_markup
     except (UnicodeError, LookupError) as error:
         raise InputError(
             f"it cannot be read as {encoding!r} ({error}). Try utf-8, cp1252 or utf-16."
         ) from None
     if text is None or "\0" in text:
         raise InputError(
-            "it is not a text table. Name its encoding (--encoding or encoding=), or give a workbook or "
-            "a Parquet file its usual ending."
+            "it is not a text table in a usual encoding. Name its encoding (--encoding or encoding=), "
+            "or give a workbook or a Parquet file its usual ending."
         )
     return re.split(r"\r\n?|\n", text.removeprefix("\ufeff"))
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from os import PathLike
+from os.path import expanduser
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -46,7 +47,7 @@ def read_table(
     The separator and the decimal mark are read off the file. Title rows, blank rows, empty unnamed
     columns and an unnamed index column are left out. What could be read in two ways is an `InputError`.
     """
-    file = Path(path).expanduser()
+    file = Path(expanduser(path))  # Unlike Path's own method, this accepts a name such as ~$runs.xlsx.
     try:
         if file.suffix.lower() in PARQUET_SUFFIXES:
             return read_parquet(file)

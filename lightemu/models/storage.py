@@ -92,10 +92,10 @@ def _checksum(description: str, arrays: dict[str, np.ndarray]) -> int:
     return total
 
 
-def _as_path(path: str | os.PathLike[str]) -> Path:
+def _as_path(path: str | os.PathLike[str], example: str = "emulator.nc") -> Path:
     if not isinstance(path, str | os.PathLike):
-        raise InputError(f"Give a file name such as 'emulator.nc', not a {type(path).__name__}.")
-    return Path(path)
+        raise InputError(f"Give a file name such as {example!r}, not a {type(path).__name__}.")
+    return Path(os.path.expanduser(path))
 
 
 def save(fit: Stored, path: str | os.PathLike[str]) -> None:
@@ -114,13 +114,18 @@ def save(fit: Stored, path: str | os.PathLike[str]) -> None:
     }
     tree = xr.DataTree(xr.Dataset(variables, attrs=attributes), children=packer.traces)
     # HDF5 can crash when a disk fills under it, so the file is built in memory and written plainly.
-    write_atomically(_as_path(path), tree.to_netcdf(engine="h5netcdf"))
+    write_atomically(path, tree.to_netcdf(engine="h5netcdf"))
 
 
-def write_atomically(path: Path, content: memoryview) -> None:
-    target = path.expanduser().resolve()
+def writable_path(path: str | os.PathLike[str], example: str = "emulator.nc") -> Path:
+    target = _as_path(path, example).resolve()
     if not target.parent.is_dir() or (target.exists() and not target.is_file()):
         raise InputError(f"Cannot save to {str(path)!r}: give a file name in a folder that exists.")
+    return target
+
+
+def write_atomically(path: str | os.PathLike[str], content: memoryview) -> None:
+    target = writable_path(path)
     draft = target.with_name(f".lightemu-{secrets.token_hex(8)}.tmp")
     try:
         with draft.open("xb") as file:
@@ -138,7 +143,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     """Open a fit that `fit.save` wrote."""
     import xarray as xr
 
-    file, name = _as_path(path).expanduser(), repr(str(path))
+    file, name = _as_path(path), repr(str(path))
     if not file.is_file():
         raise InputError(f"There is no file {name}.")
     try:
