@@ -19,3 +19,15 @@ def compiled(function: Callable[..., Any], reorder_sums: bool = False) -> Callab
 def compiled_sum(function: Callable[..., Any]) -> Callable[..., Any]:
     """For loops that add up: they vectorise only if the order of the sum is free."""
     return compiled(function, reorder_sums=True)
+
+
+def compiled_in_place(function: Callable[..., Any], reorder_sums: bool = False) -> Callable[..., Any]:
+    """For loops that make no array, so that numba need not count references to each one at every call."""
+    loop: Any = compiled(function, reorder_sums)
+    if hasattr(loop, "targetoptions"):  # It is a plain function when compiling is switched off.
+        loop.targetoptions["_nrt"] = False
+    return loop
+
+
+def compiled_in_place_sum(function: Callable[..., Any]) -> Callable[..., Any]:
+    return compiled_in_place(function, reorder_sums=True)

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
+from lightemu.compiled import compiled, compiled_sum
 from lightemu.inference.censored import CensoredRegression, grow_triangle, to_theta
-from lightemu.inference.compiled import compiled, compiled_sum
 from lightemu.inference.conjugate import Posterior
 from lightemu.inference.linalg import invert_triangle
 

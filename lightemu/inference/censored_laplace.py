@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from scipy import linalg, special
 
+from lightemu.compiled import compiled
 from lightemu.inference.censored import CERTAIN, CensoredRegression, Peak, mills_ratio
-from lightemu.inference.compiled import compiled
 from lightemu.inference.hmc import State, Tuner, transition
 from lightemu.inference.law import blocks
 from lightemu.inference.linalg import log_determinant

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lightemu.inference.compiled import compiled_in_place
+from lightemu.compiled import compiled_in_place
 from lightemu.inference.g_priors import GPrior
 from lightemu.inference.mc3 import start_at
 from lightemu.inference.model_posterior import ModelPosterior

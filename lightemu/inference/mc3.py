@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from lightemu.inference.compiled import compiled_in_place
+from lightemu.compiled import compiled_in_place
 from lightemu.inference.g_priors import GPrior
 from lightemu.inference.model_posterior import Draws, ModelPosterior, run_search_chains
 from lightemu.inference.model_space import MOVABLE, ModelSpace, Walk, can_toggle, log_model_prior, toggle

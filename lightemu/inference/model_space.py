@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
-from lightemu.inference.compiled import compiled_in_place
+from lightemu.compiled import compiled_in_place
 from lightemu.inputs.terms import Basis, Term, without
 
 MODEL_PRIORS = ("uniform", "beta-binomial", "sparse")

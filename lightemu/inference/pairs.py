@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from lightemu.inference.compiled import compiled, compiled_sum
+from lightemu.compiled import compiled, compiled_sum
 
 MATERN52, MATERN32, GAUSSIAN, POWER = range(4)
 # Beyond this the correlation is taken as zero, well before subnormal numbers slow BLAS down.

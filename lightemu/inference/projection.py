@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import eigh
 
-from lightemu.inference.compiled import compiled_in_place, compiled_in_place_sum
+from lightemu.compiled import compiled_in_place, compiled_in_place_sum
 from lightemu.inference.g_priors import GPrior, g_prior, log_bayes_factor
 from lightemu.inference.linalg import invert_triangle, squared_norms, triangular_factor
 from lightemu.inference.model_space import ModelSpace

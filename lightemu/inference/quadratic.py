@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import blas
 
-from lightemu.inference.compiled import compiled
+from lightemu.compiled import compiled
 from lightemu.inference.linalg import squared_norms
 
 type Four = tuple[float, float, float, float]

@@ -66,7 +66,7 @@ def calibrate_width(scores: np.ndarray, by_output: bool) -> tuple[np.ndarray, fl
     runs, sizes = len(scores), np.abs(scores)
     if not sizes.any():
         return np.ones(scores.shape[1]), DFS[-1]
-    own, widest = np.ones(scores.shape[1]), np.inf
+    own, widest = np.ones(scores.shape[1]), np.full(scores.shape[1], np.inf)
     if by_output:
         own = np.clip(sizes.mean(axis=0) / sizes.mean(), 0.1, 10) ** (runs / (runs + POOLING_RUNS))
         if len(own) > 1:

@@ -11,7 +11,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 from scipy import special
 
-from lightemu.inference.compiled import compiled
+from lightemu.compiled import compiled
 from lightemu.inference.marginals import Marginals, StudentT, t_logpdf
 
 PIECES = 2048
