@@ -43,13 +43,13 @@ def survival() -> None:
 
 
 def coverage() -> None:
-    """Short chains: one of 250 draws for each held-out run."""
+    """Short chains: one of 1,000 draws for each held-out run."""
     fit, X, observed = diamond()
     rows = []
     for kind in ("noisy", "exact"):
         held, widths = [], []
         for row, (label, values) in enumerate(observed[kind].iterrows()):
-            table = le.calibrate(fit, values, sd=SD, draws=250, chains=1, seed=row).summary(0.9)
+            table = le.calibrate(fit, values, sd=SD, draws=1000, chains=1, seed=row).summary(0.9)
             truth = X.loc[label, table.index]
             held.append((table["lower"] <= truth) & (truth <= table["upper"]))
             widths.append(table.loc["foodC", "upper"] - table.loc["foodC", "lower"])

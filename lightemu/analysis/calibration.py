@@ -28,7 +28,8 @@ if TYPE_CHECKING:
     import pymc as pm
 
 PRIOR_DRAWS = 1000
-THINNINGS = (6, 12, 24, 48, 96)  # moves between draws, tried in turn until the chains converge
+WARM_UP_THINNING = 6
+THINNINGS = (8, 16, 32, 64, 128)  # moves between draws, tried in turn until the chains converge
 MOST_OUTSIDE = 0.05  # of the draws may lie beyond the inputs' bounds without a warning
 RAREST_MISFIT = 1e-4
 
@@ -143,9 +144,11 @@ class InputPosterior:
             cloud = Cloud(positions, self.judge(positions))
             if not np.isfinite(cloud.values[:, 1]).any():
                 raise InputError("The emulator cannot predict where the priors lie. Check their units.")
-            return anneal(cloud, self.judge, rng)
+            cloud = anneal(cloud, self.judge, rng)
+            # Resampling leaves the walkers related, and their spread too narrow, until they have moved on.
+            return self.explore(cloud, fit_proposal(cloud.positions, rng), PRIOR_DRAWS, WARM_UP_THINNING, rng)
 
-    def explore(self, cloud: Cloud, proposal: Jumps, draws: int, thinning: int, seed: int) -> Cloud:
+    def explore(self, cloud: Cloud, proposal: Jumps, draws: int, thinning: int, seed: Seed) -> Cloud:
         """Each walker's draws are consecutive, so that the diagnostics see their autocorrelation."""
         each = len(cloud.positions) // WALKERS
         start = cloud.take(np.arange(each - 1, each * WALKERS, each))

@@ -11,7 +11,7 @@ import pandas as pd
 from lightemu.analysis.display import format_number, wrap
 from lightemu.analysis.observations import read_observations
 from lightemu.analysis.region import FEWEST_HITS, MOST_KEPT, Region, Search, spread_apart
-from lightemu.analysis.waves import Wave, from_cube
+from lightemu.analysis.waves import Wave
 from lightemu.errors import InputError, listing, require_count, warn
 from lightemu.inputs.columns import Table, as_frame
 from lightemu.inputs.seeds import Seed, as_generator
@@ -108,7 +108,7 @@ class HistoryMatch:
     @property
     def inside(self) -> pd.DataFrame:
         """Points spread uniformly over the retained region."""
-        return self._table(from_cube(self.space, self.found.inside))
+        return self._table(self.space.from_cube(self.found.inside))
 
     @property
     def history(self) -> pd.DataFrame:
@@ -125,7 +125,7 @@ class HistoryMatch:
         The emulator's sd is the root mean square over the retained region.
         """
         seen, cube = self._wave.observations, self.found.nearest if self.empty else self.found.inside
-        _, misfits = self._wave.misfits(from_cube(self.space, np.asarray(cube)[:MOST_BUDGET_POINTS]))
+        _, misfits = self._wave.misfits(self.space.from_cube(np.asarray(cube)[:MOST_BUDGET_POINTS]))
         variances = [part.emulator.variance for part in misfits]
         columns = {
             "observed": seen.values,
@@ -160,7 +160,7 @@ class HistoryMatch:
             return self.inside
         wanted = max(2 * n, min(CANDIDATES_PER_RUN * n, MOST_KEPT))
         cube = rng.permutation(self.region.fill(self.found.inside, wanted, rng))[: 2 * wanted]
-        chosen = spread_apart(self.space, from_cube(self.space, cube), n)
+        chosen = spread_apart(self.space, self.space.from_cube(cube), n)
         if len(chosen) < n:
             warn(f"Only {len(chosen)} distinct point(s) of the region were found, so there are not {n} runs.")
         return self._table(chosen)
@@ -187,8 +187,8 @@ class HistoryMatch:
             return self.previous._fault
         # This wave emptied the region. Its emulator is trusted only where the earlier ones left room.
         cube = np.random.default_rng(0).random((MOST_KEPT, len(self.space)))
-        anywhere = from_cube(self.space, self.previous.found.inside if self.previous else cube)
-        nearest = from_cube(self.space, np.asarray(self.found.nearest))
+        anywhere = self.space.from_cube(self.previous.found.inside if self.previous else cube)
+        nearest = self.space.from_cube(np.asarray(self.found.nearest))
         if self._wave.excess(nearest)[0] <= 1:
             nearest = anywhere[[self._wave.excess(anywhere).argmin()]]
         return self._wave.blame(anywhere, nearest)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from lightemu.analysis.walkers import WALKERS, Cloud, below, descend, spread_out
-from lightemu.analysis.waves import Wave, from_cube
+from lightemu.analysis.waves import Wave
 from lightemu.inference.law import blocks
 from lightemu.inference.linalg import threads_for
 from lightemu.inference.parallel import run_tasks
@@ -63,7 +63,7 @@ class Region:
     def _sweep(self, points: int, quota: int, seed: int) -> Sweep:
         cube, survivors = np.random.default_rng(seed).random((points, len(self.space))), []
         for wave in self.waves:
-            failed = wave.implausibility(from_cube(self.space, cube)) > wave.cutoffs
+            failed = wave.implausibility(self.space.from_cube(cube)) > wave.cutoffs
             cube = cube[~failed.any(axis=1)]
             survivors.append(len(cube))
         return Sweep(np.array(survivors), failed.sum(axis=0), cube[:quota].copy())
@@ -80,7 +80,7 @@ class Region:
 
     def narrowed(self, earlier: Search) -> Search:
         """What the last wave leaves of the points that the earlier ones retained."""
-        kept = self.waves[-1].excess(from_cube(self.space, earlier.inside)) <= 1
+        kept = self.waves[-1].excess(self.space.from_cube(earlier.inside)) <= 1
         if not kept.any():
             return Search(0.0, 0.0, earlier.inside[kept])
         # A walker's successive states count as one point.
@@ -96,7 +96,7 @@ class Region:
             return descend(Cloud(scores, self._judge(scores)), self._judge, rng)
 
     def _judge(self, scores: np.ndarray) -> np.ndarray:
-        excess = self.excess(from_cube(self.space, special.ndtr(scores)))
+        excess = self.excess(self.space.from_cube(special.ndtr(scores)))
         return np.column_stack([-(scores**2).sum(axis=1) / 2, excess])
 
     def fill(self, inside: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -105,7 +105,8 @@ def spread_out(
     """A fresh cloud from `log_density`, which `weights` turn the given one into."""
     chances = weights / weights.sum()
     proposal = fit_proposal(cloud.positions[rng.choice(len(chances), len(chances), p=chances)], rng)
-    start = cloud.take(rng.choice(len(chances), WALKERS, p=chances))
+    # Sorting keeps relatives side by side, where the diagnostics see that they are alike.
+    start = cloud.take(np.sort(rng.choice(len(chances), WALKERS, p=chances)))
     return walk(start, judge, log_density, proposal, moves, rng)
 
 

@@ -16,12 +16,6 @@ THREE_SIGMA = 3.0  # holds 95% of any unimodal law (Pukelsheim 1994), so no cut-
 REFERENCE_POINTS = 500
 
 
-def from_cube(space: Space, cube: np.ndarray) -> np.ndarray:
-    """Encoded points from points of the unit cube, where each level owns an equal slice."""
-    counts = space.level_counts
-    return np.where(counts > 0, np.minimum(np.floor(cube * counts), counts - 1), cube)
-
-
 @dataclass(frozen=True, eq=False)
 class Wave:
     """Points are encoded in `space`, which all waves share. The fit's own may be narrower."""
@@ -51,7 +45,7 @@ class Wave:
         for option, value in (("cutoff", cutoff), ("joint_cutoff", joint_cutoff)):
             if value is not None and not (isinstance(value, Real) and value > 0):
                 raise InputError(f"{option} is {value!r}; give a number above 0, or None to have it chosen.")
-        reference = from_cube(fit.space, np.random.default_rng(0).random((REFERENCE_POINTS, len(fit.space))))
+        reference = fit.space.from_cube(np.random.default_rng(0).random((REFERENCE_POINTS, len(fit.space))))
         df = 1 / np.concatenate([part.heaviness for part in observations.misfits(fit.law, reference)]).mean()
 
         def distance(outputs: int, risk: float) -> float:
