@@ -1,6 +1,6 @@
 """History matching: ruling out the inputs at which the simulator cannot have given what was observed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from html import escape
 from typing import Any
@@ -19,6 +19,7 @@ from lightemu.inputs.space import Space
 from lightemu.models.base import Fit
 from lightemu.models.prediction import central
 
+FEWEST_COUNTED = 10
 CANDIDATES_PER_RUN = 50
 MOST_BUDGET_POINTS = 500
 
@@ -61,8 +62,9 @@ def history_match(
         found = max(found, region.narrowed(previous.found), key=lambda each: len(each.inside))
     if len(found.inside) < FEWEST_HITS:
         searched = region.search(rng)
-        # A point in hand outweighs a search that found none.
-        found = searched if searched.share or not found.share else found
+        # A search can miss a part of the region, so a count that is large enough to use keeps its say.
+        counted = len(found.inside) >= FEWEST_COUNTED or found.share > searched.share == 0
+        found = replace(found if counted else searched, inside=np.vstack([found.inside, searched.inside]))
     return HistoryMatch(region, previous, np.r_[points, sweep.survivors][-2], sweep.failures, found)
 
 
