@@ -52,6 +52,7 @@ _HOMES = {
     "calibrate": "analysis.calibration",
     "emulator_term": "analysis.emulator_term",
     "plot": "reporting.plotting",
+    "write_report": "reporting.report",
 }
 __all__ = sorted(set(_HOMES) - {"SklearnRegressor"})  # which needs scikit-learn installed
 

@@ -2,6 +2,7 @@
 
 import io
 import os
+import shlex
 import sys
 import warnings
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command. The exit status is 0 on success and 2 after a mistake that the user can mend."""
     parser = build_parser()
     args = parser.parse_args(argv)
+    args.typed = shlex.join([parser.prog, *(sys.argv[1:] if argv is None else argv)])
     if args.command is None:
         parser.print_help()
         return 0

@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+import tempfile
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,10 +20,15 @@ from lightemu.errors import InputError, naming
 if TYPE_CHECKING:
     import pandas as pd
 
+    from lightemu.analysis.result import Validation
+
+DEMO_REPORT = "lightemu-demo{}.html"
+
 
 def run_demo(args: argparse.Namespace) -> None:
     from lightemu.simulators import relief
 
+    check_destination(args.report, "--report", sources=[])
     X = le.latin_hypercube(relief.space, 64, seed=args.seed)
     X_test = relief.random_inputs(200, seed=args.seed + 1)
     print(
@@ -29,16 +36,32 @@ def run_demo(args: argparse.Namespace) -> None:
         f"The emulator learns from {len(X)} space-filling runs and is tested on {len(X_test)} others.\n"
     )
     fit = le.fit(X, relief(X), space=relief.space, seed=args.seed)
-    print(fit, le.validate(fit, X_test, relief(X_test)), sep="\n\n")
-    print("\nFor your own runs, see: lightemu fit --help")
+    validation = le.validate(fit, X_test, relief(X_test))
+    print(fit, validation, sep="\n\n", flush=True)
+    _report(fit, validation, args.report or _unused_demo_path(), args)
+    print("For your own runs, see: lightemu fit --help")
+
+
+def _unused_demo_path() -> Path:
+    """Nobody asked for this file, so it replaces none, and a read-only folder is no error."""
+    folder = Path() if os.access(".", os.W_OK) else Path(tempfile.mkdtemp(prefix="lightemu-"))
+    paths = (folder / DEMO_REPORT.format(f"-{number}" if number > 1 else "") for number in count(1))
+    return next(path for path in paths if not os.path.lexists(path)).absolute()
+
+
+def _report(fit: le.Fit, validation: Validation, path: str | Path, args: argparse.Namespace) -> None:
+    from lightemu.reporting.report import write_validated
+
+    write_validated(fit, validation, path, args.seed, args.typed)
+    print(f"\nWrote the report to {path}")
 
 
 def run_fit(args: argparse.Namespace) -> None:
-    check_destination(
-        args.save,
-        "--save",
-        sources=[args.table, args.results, args.space, args.test, args.field, args.test_field],
-    )
+    sources = [args.table, args.results, args.space, args.test, args.field, args.test_field]
+    check_destination(args.save, "--save", sources)
+    check_destination(args.report, "--report", sources)
+    if args.save and args.report and Path(args.save).resolve() == Path(args.report).resolve():
+        raise InputError(f"--save and --report both name {args.save}. Give each a file of its own.")
     if args.id and not args.results:
         raise InputError("--id joins two tables. Give the table of outputs too, or leave it out.")
     if args.space and (args.inputs or args.categorical or args.log):
@@ -77,7 +100,12 @@ def _fit_table(args: argparse.Namespace) -> None:
         fit = fit_model(runs[inputs], runs[outputs], space=space, seed=args.seed)
     fit = _finish(fit, args)
     with naming(args.test or args.table):
-        print(le.cross_validate(fit, args.folds, args.seed) if test is None else le.validate(fit, test, test))
+        validation = (
+            le.cross_validate(fit, args.folds, args.seed) if test is None else le.validate(fit, test, test)
+        )
+    print(validation, flush=True)
+    if args.report:
+        _report(fit, validation, args.report, args)
 
 
 def _fit_field(args: argparse.Namespace) -> None:

@@ -22,6 +22,11 @@ def refuse_field_options(args: argparse.Namespace) -> None:
 def field_emulator(args: argparse.Namespace) -> le.FieldEmulator:
     if args.outputs or args.model not in (None, "tobit"):
         raise InputError("--field has its own outputs and its own model. Leave out --outputs and --model.")
+    if args.report:
+        raise InputError(
+            "--report takes single outputs, not a whole field. Use --save in its place, then in Python "
+            "write_report(load(FILE).at(locations), 'report.html')."
+        )
     if bool(args.test) != bool(args.test_field):
         raise InputError("Give both --test, for the test runs' inputs, and --test-field, for their fields.")
     options = given_options(args, (*MODEL_OPTIONS, "cells", "transform"))

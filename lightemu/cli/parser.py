@@ -14,7 +14,7 @@ from lightemu.cli.sensitivity import run_sensitivity
 EXAMPLES = """examples:
   lightemu demo
   lightemu design space.toml -n 64 > design.csv
-  lightemu fit train.csv --outputs 'day*' --test test.csv --save emulator.nc
+  lightemu fit train.csv --outputs 'day*' --test test.csv --save emulator.nc --report report.html
   lightemu predict emulator.nc new.csv > predictions.csv
   lightemu sensitivity emulator.nc --output indices.csv
 
@@ -37,6 +37,8 @@ examples:
     lightemu fit train.csv --outputs 'day*'
   check it on other runs, and keep it:
     lightemu fit train.csv --outputs 'day*' --test test.csv --save emulator.nc
+  write a page to hand over:
+    lightemu fit train.csv --outputs 'day*' --report report.html
   say how to treat the columns:
     lightemu fit runs.csv --outputs cost,delay --ignore notes --categorical site --log mass
   pass exactly through the runs:
@@ -179,7 +181,8 @@ def build_parser() -> argparse.ArgumentParser:
         child.set_defaults(run=run)
         return child
 
-    demo = command("demo", run_demo, "fit and validate an emulator of a built-in stand-in simulator")
+    demo = command("demo", run_demo, "emulate a built-in stand-in simulator, and write a report")
+    demo.add_argument("--report", metavar="FILE", help="where to write it (default: a new file here)")
 
     design = command("design", run_design, "write a space-filling design as CSV", DESIGN_EXAMPLES)
     design.add_argument("space", metavar="SPACE", help="the inputs and their ranges or levels")
@@ -210,6 +213,9 @@ def build_parser() -> argparse.ArgumentParser:
     validation.add_argument("--test", metavar="TABLE", help="runs to validate on (default: leave one out)")
     validation.add_argument("--folds", type=_count(2), metavar="N", help="validate by refitting N times")
     fit.add_argument("--save", metavar="FILE", help="where to keep the emulator, such as emulator.nc")
+    fit.add_argument(
+        "--report", metavar="FILE", help="an HTML page: whether it can be trusted, and which inputs matter"
+    )
 
     predict = command("predict", run_predict, "predict at new inputs, as CSV or maps", PREDICT_EXAMPLES)
     predict.add_argument("emulator", metavar="EMULATOR", help="a file written by 'lightemu fit --save'")
