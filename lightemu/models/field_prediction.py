@@ -62,7 +62,7 @@ class FieldPrediction:
     @property
     def probability_zero(self) -> "xr.DataArray":
         """The chance of a value that is zero, or too small to detect."""
-        return self._maps(self._chance_of_zero)[0]
+        return self._maps(self._chance_of_zero)[0].assign_attrs(long_name="chance of zero")
 
     def quantile(self, probability: float) -> "xr.DataArray":
         if not (isinstance(probability, Real) and 0 < probability < 1):
@@ -76,7 +76,8 @@ class FieldPrediction:
 
     def exceedance(self, threshold: float) -> "xr.DataArray":
         """P(value > threshold) in each cell."""
-        return self._maps(_exceedance(threshold))[0]
+        chances = self._maps(_exceedance(threshold))[0]
+        return chances.assign_attrs(long_name=f"P({self.fit.grid.name} > {float(threshold):g})")
 
     def to_dataset(self, level: float = 0.95, thresholds: Sequence[float] = ()) -> "xr.Dataset":
         """All the maps at once, with the exceedance of any `thresholds`."""

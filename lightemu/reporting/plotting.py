@@ -2,27 +2,46 @@
 
 import inspect
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import pandas as pd
+import xarray as xr
 from matplotlib.figure import Figure
 
+from lightemu.analysis.calibration import Calibration
+from lightemu.analysis.comparison import Comparison
 from lightemu.analysis.cross_validation import cross_validate
 from lightemu.analysis.field_validation import FieldValidation
+from lightemu.analysis.history_matching import HistoryMatch
 from lightemu.analysis.result import Validation
 from lightemu.errors import InputError, require_choice
 from lightemu.models.base import Fit
 from lightemu.models.field import FieldFit
+from lightemu.models.field_prediction import FieldPrediction
+from lightemu.models.prediction import Prediction
 from lightemu.models.term_search import TermSearch
-from lightemu.reporting.plots import designs, effects, indices, validation
+from lightemu.reporting.plots import (
+    comparisons,
+    designs,
+    effects,
+    fields,
+    indices,
+    matching,
+    posteriors,
+    predictions,
+    validation,
+)
 from lightemu.reporting.plots.choice import Names
 from lightemu.sensitivity.effects import Effect, MainEffects
 from lightemu.sensitivity.result import SobolIndices
+from lightemu.sensitivity.uncertainty import Uncertainty
 
 type Drawers = dict[str, Callable[..., Figure]]
 
 _SCORED: Drawers = {"predicted": validation.predicted, "qq": validation.qq, "zero": validation.censoring}
 _VALIDATED: Drawers = _SCORED | {"coverage": validation.coverage}
+_SAMPLED: Drawers = {kind: partial(posteriors.draws, kind=kind) for kind in posteriors.ARVIZ_PLOTS}
 
 
 def _cross_validated(drawers: Drawers) -> Drawers:
@@ -38,12 +57,15 @@ _PICTURES: dict[type, tuple[str, Drawers]] = {
     Fit: (
         "a fit",
         _cross_validated(_VALIDATED)
-        | {"runs": lambda fit, inputs=None: designs.fitted_runs(fit.runs, inputs)},
+        | {
+            "runs": designs.fitted_runs,
+            "inclusion": indices.inclusion,
+        }
+        | _SAMPLED,
     ),
     FieldFit: (
         "a field's fit",
-        _cross_validated(_SCORED)
-        | {"runs": lambda fit, inputs=None: designs.fitted_runs(fit.data.runs, inputs)},
+        _cross_validated(_SCORED) | {"runs": designs.fitted_runs} | _SAMPLED,
     ),
     Validation: ("a validation", _VALIDATED),
     FieldValidation: ("a field's validation", _SCORED),
@@ -58,7 +80,25 @@ _PICTURES: dict[type, tuple[str, Drawers]] = {
             "pairs": indices.pairs,
         },
     ),
-    TermSearch: ("a term search", {"inclusion": indices.inclusion}),
+    TermSearch: ("a term search", {"inclusion": indices.inclusion} | _SAMPLED),
+    Prediction: (
+        "a prediction",
+        {"prediction": predictions.prediction, "points": predictions.points, "profile": predictions.profiles},
+    ),
+    Uncertainty: (
+        "an uncertainty analysis",
+        {
+            "uncertainty": predictions.uncertainty,
+            "draws": predictions.uncertainty_draws,
+            "profile": predictions.uncertainty_profile,
+        },
+    ),
+    FieldPrediction: ("a predicted field", {"maps": fields.prediction}),
+    xr.DataArray: ("a field as a DataArray", {"maps": fields.maps}),
+    Comparison: ("a comparison", {"measures": comparisons.measures, "gap": comparisons.gap}),
+    HistoryMatch: ("a history match", {"implausibility": matching.implausibility}),
+    Calibration: ("a calibration", _SAMPLED),
+    xr.DataTree: ("a trace", _SAMPLED),
 }
 
 
@@ -82,6 +122,8 @@ def plot(result: Any, kind: str | None = None, outputs: Names = None, *, inputs:
 
 
 def _pictures_of(result: object) -> tuple[str, Drawers]:
+    if isinstance(result, pd.DataFrame) and result.columns.names == ["quantity", "fit"]:
+        return "compared Sobol indices", {"indices": indices.side_by_side}
     for result_type, pictures in _PICTURES.items():
         if isinstance(result, result_type):
             return pictures

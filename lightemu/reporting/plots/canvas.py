@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from lightemu.inputs.space import Categorical, Input
@@ -19,12 +21,19 @@ COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#0
 BLUE, ORANGE, RED, GREY = COLOURS[0], COLOURS[1], COLOURS[5], "#777777"
 MARKERS = "os^Dv<>P"
 SEQUENTIAL, DIVERGING = "viridis", "RdBu_r"
+# It jumps in the middle, so that the side of a cut-off is never in doubt.
+SPLIT = LinearSegmentedColormap.from_list(
+    "split", [(0, "#003A5C"), (0.5, COLOURS[4]), (0.5, "#FFF3D6"), (1, RED)]
+)
 GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": "--", "zorder": 1}
 PANEL = (2.7, 2.4)  # inches
+WIDE = (7.5, 3.2)
 MOST_PANELS = 16
 NARROWEST = 5.5
 TITLE_LETTERS_PER_INCH = 10.5
 LONGEST_LABEL = 72
+PEAKED = 100  # values whose largest is this many times their median are drawn on a log scale
+LOG_RANGE = 1e4  # between the ends of such a scale
 
 
 class Picture(Figure):
@@ -83,7 +92,7 @@ def panels(
     rows = -(-count // columns)
     height = max(rows * size[1], 1.4 * size[1] * (count == 1 and size == PANEL)) + 0.7
     figure = Picture(figsize=(max(columns * size[0], NARROWEST), height), layout="constrained")
-    axes = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
+    axes = list(figure.subplots(rows, columns, squeeze=False, gridspec_kw={"wspace": 0.06}, **sharing).flat)
     for spare in axes[count:]:
         spare.remove()
     for panel in axes[:count]:
@@ -109,6 +118,9 @@ def add_legend(figure: Figure, handles: Mapping[str, Any], title: str | None = N
         fontsize=9,
         title=title and literal(title, 60),
     )
+    for handle in legend.legend_handles:
+        if isinstance(handle, Line2D):
+            handle.set_markersize(5)
     # Set afterwards, since a legend drops labels that start with an underscore.
     for text, name in zip(legend.get_texts(), handles, strict=True):
         text.set_text(literal(name, 40))
@@ -139,8 +151,22 @@ def input_axis(panel: Axes, side: str, name: str, kind: Input) -> None:
         axis.set_minor_formatter(NullFormatter())
 
 
+def output_axis(panel: Axes, names: Sequence[str], label: str, most: int = 30) -> None:
+    name_ticks(panel.xaxis, names, most)
+    panel.set(xlabel="output", ylabel=label, xlim=(-0.5 - len(names) / 100, 1.01 * len(names) - 0.5))
+
+
+def shifts(count: int) -> np.ndarray:
+    """Offsets that set series side by side at one tick."""
+    return 0.5 * (np.arange(count) + 0.5) / count - 0.25
+
+
 def input_positions(kind: Input, encoded: np.ndarray) -> np.ndarray:
     return encoded if isinstance(kind, Categorical) else kind.decode(encoded)
+
+
+def is_peaked(values: np.ndarray) -> bool:
+    return bool(values.min() >= 0 and values.max() > PEAKED * np.median(values))
 
 
 def spread(count: int, most: int) -> list[int]:

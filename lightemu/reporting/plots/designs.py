@@ -8,8 +8,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from lightemu.inputs.runs import Runs
 from lightemu.inputs.space import Categorical, Continuous, Space
+from lightemu.models.base import Fit
+from lightemu.models.field import FieldFit
 from lightemu.reporting.plots import canvas
 from lightemu.reporting.plots.choice import Names, leading_inputs
 
@@ -49,7 +50,8 @@ def _likely_scale(kind: Continuous | Categorical, column: pd.Series) -> Continuo
     return min(kind, logged, key=lambda scale: abs(np.median(scale.encode(column)) - 0.5))
 
 
-def fitted_runs(runs: Runs, inputs: Names = None) -> Figure:
+def fitted_runs(fit: Fit | FieldFit, inputs: Names = None) -> Figure:
+    runs = fit.data.runs if isinstance(fit, FieldFit) else fit.runs
     return _scatter(runs.space, runs.x, runs.failed_x, inputs, "Training set")
 
 
@@ -62,6 +64,8 @@ def _scatter(space: Space, x: np.ndarray, failed: np.ndarray, inputs: Names, sub
         names, cut = leading_inputs(gaps, inputs, MOST_INPUTS, "that best tell failed runs apart")
     else:
         names, cut = leading_inputs(pd.Series(0, candidates), inputs, MOST_INPUTS, "that come first")
+    if len(candidates) < len(space):
+        cut = cut.replace("inputs", "continuous inputs")
     title = f"{subject} of {len(points):,} runs" + f", of which {len(failed):,} failed" * bool(len(failed))
     rng, positions = np.random.default_rng(0), {}
     for name in names:

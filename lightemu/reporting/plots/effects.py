@@ -88,7 +88,7 @@ def curves(effect: Effect, outputs: Names = None) -> Figure:
     cut = f", at {len(picked)} of {len(values)} levels" * (discrete and len(picked) < len(values))
     figure, axes = _pair_panels(effect, outputs, f"with 95% bands{cut}")
     tables, handles = (effect.mean, *effect.interval()), {}
-    shifts = 0.5 * (np.arange(len(picked)) + 0.5) / len(picked) - 0.25
+    shifts = canvas.shifts(len(picked))
     for output, panel in axes.items():
         grids = [_on_grid(effect, table[output]) for table in tables]
         for at, colour, shift in zip(picked, canvas.COLOURS, shifts, strict=False):

@@ -106,8 +106,26 @@ def pairs(result: SobolIndices, outputs: Names = None) -> Figure:
     return figure
 
 
+def side_by_side(table: pd.DataFrame, inputs: Names = None) -> Figure:
+    """What `compare_sobol` returns."""
+    rows, cut = leading_inputs(table["total"].mean(axis=1), inputs, MOST_BARS, "that matter most")
+    figure, axes = _row_panels(2, rows, 3.4, "Sobol indices by fit, with posterior intervals", cut)
+    fits, handles = list(table.columns.unique("fit")), {}
+    for order, panel in zip(ORDERS, axes, strict=True):
+        for fit, style, shift in zip(fits, canvas.styles(len(fits)), canvas.shifts(len(fits)), strict=True):
+            values, lower, upper = (table.loc[rows, (order + end, fit)] for end in ("", "_lower", "_upper"))
+            at = np.arange(len(rows)) + 1.5 * shift
+            panel.hlines(at, lower, upper, color=style["color"])
+            (handles[str(fit)],) = panel.plot(values, at, linestyle="", markersize=4, clip_on=False, **style)
+    _finish_shares(axes, [label for label, _ in ORDERS.values()])
+    canvas.add_legend(figure, handles)
+    return figure
+
+
 def inclusion(result: Any) -> Figure:
     """Of a term search, or of a fit that averages over one."""
+    if not hasattr(result, "inclusion"):
+        raise InputError("This fit did not choose its terms. Draw what select_terms returns.")
     every = result.inclusion
     table = every.sort_values("posterior", ascending=False, kind="stable").head(MOST_ROWS)
     cut = f"the likeliest {len(table)} of {len(every):,} terms" * (len(table) < len(every))

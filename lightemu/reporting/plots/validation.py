@@ -13,7 +13,6 @@ from lightemu.reporting.plots.canvas import BLUE, GREY, GUIDE, RED, literal
 from lightemu.reporting.plots.choice import Names, named, some_outputs
 
 MOST_POINTS = 1000
-WIDE = (7.5, 3.2)
 
 type Scored = Validation | FieldValidation
 
@@ -36,6 +35,13 @@ def _label(axes: dict[int, Axes], x: str, y: str) -> None:
         panel.set_ylabel(y, fontsize=9)
 
 
+def _log_with_zero(panel: Axes, linear_up_to: float) -> None:
+    panel.set_xscale("symlog", linthresh=linear_up_to)
+    panel.set_yscale("symlog", linthresh=linear_up_to)
+    panel.set_xlim(-linear_up_to / 4, 2 * panel.dataLim.x1)
+    panel.set_ylim(-linear_up_to / 4, 2 * panel.dataLim.y1)
+
+
 def predicted(result: Scored, outputs: Names = None) -> Figure:
     scores = result.scores
     rows = np.array(canvas.spread(len(scores), MOST_POINTS))
@@ -50,7 +56,10 @@ def predicted(result: Scored, outputs: Names = None) -> Figure:
         ):
             x, mean, lower, upper = (table[rows[chosen], at] for table in tables)
             handles[label] = canvas.intervals(panel, x, mean, lower, upper, colour, marker)
-        canvas.diagonal(panel, scores.observed[rows, at])
+        observed = scores.observed[rows, at]
+        canvas.diagonal(panel, observed)
+        if canvas.is_peaked(observed) and scores.lower[rows, at].min() >= 0:
+            _log_with_zero(panel, 10 ** np.ceil(np.log10(observed.max() / canvas.LOG_RANGE)))
     _label(axes, "simulator", "emulator")
     canvas.add_legend(figure, handles)
     return figure
@@ -73,15 +82,10 @@ def qq(result: Scored, outputs: Names = None) -> Figure:
     return figure
 
 
-def by_output(panel: Axes, names: list[str], label: str) -> None:
-    canvas.name_ticks(panel.xaxis, names, 30)
-    panel.set(xlabel="output", ylabel=label, xlim=(-0.5 - len(names) / 100, 1.01 * len(names) - 0.5))
-
-
 def coverage(result: Validation, outputs: Names = None) -> Figure:
     scores = result.scores
     names = named(scores.training.outputs, outputs)
-    figure, (panel,) = canvas.panels(1, result.title, f"coverage of {LEVEL:.0%} intervals", size=WIDE)
+    figure, (panel,) = canvas.panels(1, result.title, f"coverage of {LEVEL:.0%} intervals", size=canvas.WIDE)
     table = scores.per_output.where(np.broadcast_to(scores.uncertain[:, None], scores.per_output.shape))
     columns = {"coverage": "all values", "coverage_expected": "values expected not to be censored"}
     handles = {
@@ -92,14 +96,14 @@ def coverage(result: Validation, outputs: Names = None) -> Figure:
     handles["target"] = panel.axhline(LEVEL, **GUIDE)
     lower, upper = np.array(stats.binom.interval(LEVEL, len(scores), LEVEL)) / len(scores)
     handles["range by chance alone"] = panel.axhspan(lower, upper, color=GREY, alpha=0.2, linewidth=0)
-    by_output(panel, names, "share of runs covered")
+    canvas.output_axis(panel, names, "share of runs covered")
     canvas.add_legend(figure, handles)
     return figure
 
 
 def censoring(result: Scored, outputs: Names = None) -> Figure:
     scores = result.scores
-    note = "the chance of zero, or of another limit, against how often it came"
+    note = "chance of zero (or a limit) against its frequency"
     figure, axes = _output_panels(result, outputs, scores.training.varying, note)
     for at, panel in axes.items():
         table = scores.reliability_of(at)
