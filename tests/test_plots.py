@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 import warnings
+from dataclasses import replace
 
 import matplotlib as mpl
 import numpy as np
@@ -193,6 +194,25 @@ def test_a_comparison_has_a_series_for_each_fit(fit):
     assert_allclose(np.concatenate([line.get_ydata() for line in lines]), result.per_output["error"])
     with pytest.raises(le.InputError, match="plug-in"):
         le.plot(result, "gap")
+
+
+def test_the_gap_counts_every_prediction(fit):
+    result = le.compare({"a": fit, "b": fit}, X_TEST, Y_TEST)
+    for panel, same in zip(le.plot(replace(result, pairs=(("a", "b"),)), "gap").axes, (0, 1), strict=True):
+        (bar,) = [bar for bar in panel.patches if bar.get_height()]
+        assert bar.get_height() == Y_TEST.size
+        assert abs(bar.get_center()[0] - same) < bar.get_width()
+
+
+def test_a_predicted_field_shows_its_mean_sd_and_chance_of_zero():
+    noise = np.random.default_rng(0).normal(0, 0.2, (30, 5, 4))
+    field = np.maximum(Y[COST].to_numpy()[:, None, None] - np.arange(5)[:, None] + noise, 0)
+    fit = le.FieldEmulator(terms="linear", transform=None).fit(X, field, space=SPACE, seed=0)
+    maps = fit.predict(X_TEST[:5])
+    last_row = le.plot(maps).axes[6:9]
+    for panel, expected in zip(last_row, (maps.mean, maps.sd, maps.probability_zero), strict=True):
+        assert_allclose(panel.collections[0].get_array(), expected[4].T)
+    assert le.plot(maps.exceedance(1)).get_suptitle() == "P(value > 1)"
 
 
 def test_maps_put_the_first_axis_along_x_and_use_its_units():

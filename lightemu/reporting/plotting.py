@@ -42,6 +42,7 @@ type Drawers = dict[str, Callable[..., Figure]]
 _SCORED: Drawers = {"predicted": validation.predicted, "qq": validation.qq, "zero": validation.censoring}
 _VALIDATED: Drawers = _SCORED | {"coverage": validation.coverage}
 _SAMPLED: Drawers = {kind: partial(posteriors.draws, kind=kind) for kind in posteriors.ARVIZ_PLOTS}
+_FITTED: Drawers = {"runs": designs.fitted_runs, **_SAMPLED}
 
 
 def _cross_validated(drawers: Drawers) -> Drawers:
@@ -65,7 +66,7 @@ _PICTURES: dict[type, tuple[str, Drawers]] = {
     ),
     FieldFit: (
         "a field's fit",
-        _cross_validated(_SCORED) | {"runs": designs.fitted_runs} | _SAMPLED,
+        _cross_validated(_SCORED) | _FITTED,
     ),
     Validation: ("a validation", _VALIDATED),
     FieldValidation: ("a field's validation", _SCORED),
