@@ -1,3 +1,4 @@
+import base64
 import os
 import tempfile
 from pathlib import Path
@@ -45,9 +46,10 @@ def undrawn(monkeypatch):
     monkeypatch.setattr(report, "_picture", lambda *_: None)
 
 
+@pytest.mark.filterwarnings("error:Glyph")
 def test_the_page_is_self_contained_and_users_text_stays_text():
     X, Y = runs()
-    names = {"a": "<script>alert(1)</script>", "b": '"><img src=x> $é$ {{ 1 }}', "y": "</title><i>y"}
+    names = {"a": "<script>alert(1)</script>", "b": '"><img src=x> $é$ {{ 1 }}', "y": "</title><i>速度"}
     X["c"] = X["c"].replace("far", "<u>far")
     Y[X["a"] > 0.8] = np.nan
     fit = LINEAR.fit(X.rename(columns=names), Y.rename(columns=names)).sample(100, 2, seed=0)
@@ -55,8 +57,10 @@ def test_the_page_is_self_contained_and_users_text_stays_text():
     page = read()
     assert not page.select("script, i, u")
     assert all(name in words(page.body) for name in names.values())
-    assert len(page.select("img")) == 6
-    assert all(image["src"].startswith("data:image/png;base64,") for image in page.select("[src]"))
+    assert len(page.select("img")) == 5
+    assert all(image["src"].startswith("data:image/") for image in page.select("[src]"))
+    predicted = base64.b64decode(page.img["src"].removeprefix("data:image/svg+xml;base64,")).decode()
+    assert "&lt;i&gt;速度" in predicted
     assert all(link["href"] == "data:," or page.select(link["href"]) for link in page.select("[href]"))
     assert "have converged" in words(page.find(id="convergence"))
     assert f"most clearly where {names['a']} is 0.8" in words(page.select_one(".card"))
@@ -90,7 +94,8 @@ def test_the_answer_follows_the_worst_fault():
 )
 def test_other_emulators_are_reported(emulator, undrawn):
     X, Y = runs(40)
-    le.write_report(emulator.fit(X, Y.clip(lower=1), seed=0), "report.html", X[:20].assign(idle=0.5), Y[:20])
+    fit = emulator.fit(X[["b"]], Y.clip(lower=1), seed=0)
+    le.write_report(fit, "report.html", *runs(20, seed=1))
     assert read().select_one(".bars b").text == "b"
     assert repr(emulator) in read().get_text()
 

@@ -25,7 +25,7 @@ def field_emulator(args: argparse.Namespace) -> le.FieldEmulator:
     if args.report:
         raise InputError(
             "--report takes single outputs, not a whole field. Use --save in its place, then in Python "
-            "write_report(load(FILE).at(locations), 'report.html')."
+            "write_report(load(FILE).at(locations), 'report.html', X_test, Y_test)."
         )
     if bool(args.test) != bool(args.test_field):
         raise InputError("Give both --test, for the test runs' inputs, and --test-field, for their fields.")

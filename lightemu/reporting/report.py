@@ -5,12 +5,16 @@ import hashlib
 import io
 import os
 import platform
+import warnings
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib import rc_context
+from matplotlib.font_manager import findfont, get_font
+from matplotlib.text import Text
 
 from lightemu.analysis.cross_validation import cross_validate
 from lightemu.analysis.display import format_number
@@ -35,6 +39,7 @@ MOST_LEADERS = 6
 MOST_SHOWN_PARAMETERS = 10
 PIXELS_PER_INCH = 96  # as CSS defines them
 SHARPNESS = 1.5
+MISSING_GLYPH = "Glyph .* missing from font|Matplotlib currently does not support"
 
 
 class Answer(NamedTuple):
@@ -121,10 +126,21 @@ def _share(value: float) -> str:
 
 
 def _picture(result: Any, kind: str | None = None) -> Picture:
-    figure, image = plot(result, kind), io.BytesIO()
-    figure.savefig(image, format="png", dpi=SHARPNESS * PIXELS_PER_INCH)
-    source = f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", MISSING_GLYPH)
+        figure = plot(result, kind)
+        # Matplotlib's font lacks many scripts. SVG is larger, but leaves the text to the browser's fonts.
+        plain = all(map(_has_glyphs, figure.findobj(Text)))
+        image, (suffix, media) = io.BytesIO(), ("png", "png") if plain else ("svg", "svg+xml")
+        with rc_context({"svg.fonttype": "none"}):
+            figure.savefig(image, format=suffix, dpi=SHARPNESS * PIXELS_PER_INCH)
+    source = f"data:image/{media};base64,{base64.b64encode(image.getvalue()).decode()}"
     return Picture(source, round(figure.get_figwidth() * PIXELS_PER_INCH))
+
+
+def _has_glyphs(text: Text) -> bool:
+    font = get_font(findfont(text.get_fontproperties()))
+    return all(letter.isascii() or font.get_char_index(ord(letter)) for letter in text.get_text())
 
 
 def _validation_section(validation: Validation) -> dict[str, Any]:
@@ -144,7 +160,7 @@ def _validation_section(validation: Validation) -> dict[str, Any]:
         "censoring_key": CENSORING_KEY if censored else None,
         "censoring": _picture(validation, "zero") if censored else None,
         "predicted": _picture(validation),
-        "coverage": _picture(validation, "coverage") if has_errors else None,
+        "coverage": _picture(validation, "coverage") if has_errors and len(table) > 1 else None,
         "qq": _picture(validation, "qq") if has_errors else None,
     }
 
