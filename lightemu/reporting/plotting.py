@@ -57,12 +57,7 @@ _PICTURES: dict[type, tuple[str, Drawers]] = {
     pd.DataFrame: ("a design", {"design": designs.design}),
     Fit: (
         "a fit",
-        _cross_validated(_VALIDATED)
-        | {
-            "runs": designs.fitted_runs,
-            "inclusion": indices.inclusion,
-        }
-        | _SAMPLED,
+        _cross_validated(_VALIDATED) | _FITTED | {"inclusion": indices.inclusion},
     ),
     FieldFit: (
         "a field's fit",
