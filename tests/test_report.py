@@ -76,6 +76,13 @@ def test_it_opens_with_trust_and_the_inputs_that_matter(undrawn):
     assert f"numpy {np.__version__}" in words(page.find(id="settings"))
 
 
+def test_it_says_when_the_verdict_is_about_extrapolation(undrawn):
+    X, Y = runs()
+    for last, expected in ((0.2, True), (0.9, False)):
+        le.write_report(LINEAR.fit(X[X["a"] < last], Y[X["a"] < last]), "report.html", *runs(seed=1))
+        assert ("judges extrapolation" in words(read().select_one(".card"))) == expected
+
+
 def test_the_answer_follows_the_worst_fault():
     (X, Y), (X_test, Y_test) = runs(), runs(200, seed=1)
     fit = LINEAR.fit(X, Y)
