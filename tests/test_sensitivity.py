@@ -10,6 +10,7 @@ from scipy import special, stats
 import lightemu as le
 from lightemu.cli import main
 from lightemu.inference.law import Law
+from lightemu.inputs.runs import prepare_runs
 from lightemu.sensitivity import expansion
 from lightemu.simulators import borehole, ishigami, sobol_g
 
@@ -238,10 +239,27 @@ def test_units_and_repetition_change_nothing(gp):
         np.testing.assert_allclose(other.total, s.total, atol=1e-3)
 
 
-def test_a_numeric_switch_is_pointed_out():
-    switched = le.Lightweight("linear").fit(X.assign(b=X["b"].gt(3) * 1.0), Y)
+def test_a_numeric_switch_takes_its_two_values(tmp_path):
+    x = X.assign(b=np.where(X["b"] > 3, 0.9, 0.3))
+    le.Lightweight("linear").fit(x, (x["a"] + x["b"] / 0.6).rename("y")).save(tmp_path / "fit.nc")
+    switched, ranged = le.load(tmp_path / "fit.nc"), np.ptp(x["a"]) ** 2 / 12
+    for given, variance in [(None, 1 / 4), ({0.9: 0.1, 0.3: 0.9}, 0.09), (stats.uniform(0.3, 0.6), 1 / 12)]:
+        s = le.sobol(switched, distribution={"b": given} if given else None, draws=2)
+        assert s.first.loc["b", "y"] == pytest.approx(variance / (variance + ranged))
+        assert ("two values of 'b' are equally likely" in s.distribution) == (given is None)
+    assert le.main_effects(switched)["b"].mean["y"].to_dict() == pytest.approx({0.3: -0.5, 0.9: 0.5})
+    assert len(le.main_effects(switched, {"b": stats.uniform(0.3, 0.6)})["b"].mean) == 21
+    match = le.history_match(switched, {"y": 2}, sd=0.1, points=2000)
+    tables = [match.inside, match.propose(6, seed=0), le.latin_hypercube(switched.space, 8, seed=0)]
+    tables += [le.extend_design(switched.space, x, 36, seed=0)]
+    tables += [le.next_runs(le.Lightweight("linear").fit(x, Y), 6, seed=0)]
+    assert [set(table["b"]) for table in tables] == [{0.3, 0.9}] * 5
+
+
+def test_a_declared_range_with_two_values_is_pointed_out():
+    switched = le.Lightweight("linear").fit(X.assign(b=np.where(X["b"] > 3, 9, 1)), Y, space=SPACE)
     assert "only two values of 'b'" in le.sobol(switched, draws=2).distribution
-    assert "two values" not in le.sobol(switched, distribution={"b": [0, 1]}, draws=2).distribution
+    assert "two values" not in le.sobol(switched, distribution={"b": [1, 9]}, draws=2).distribution
 
 
 def test_the_residual_is_unexplained():
@@ -278,7 +296,32 @@ def test_censored_and_transformed_outputs_equal_brute_force(emulator):
     assert (lower < upper).all().all() and "Monte Carlo" in repr(s)
 
 
-def test_a_field_is_analysed_at_locations():
+@pytest.mark.parametrize("emulator", [le.Tobit("linear", lower=5), le.GaussianProcess(transform="log")])
+def test_monte_carlo_indices_have_their_own_r_hat(emulator):
+    """One chain is moved in a way that changes the indices, and then in a way that does not."""
+    x = design(le.Space({"u": le.Continuous(0, 1), "v": le.Continuous(0, 1)}), 30)
+    y = (20 + x["u"] + x["v"] + 0.05 * np.random.default_rng(0).standard_normal(30)).rename("y")
+    full = emulator.fit_prepared(prepare_runs(x, y), np.random.default_rng(0)).sample(200, chains=2, seed=0)
+
+    def r_hat(name, place, change):
+        trace = full.trace.copy(deep=True)
+        trace["posterior"][name].values[place] *= change
+        moved = replace(full, trace=trace)
+        if emulator.transform:
+            moved = replace(moved, latent=replace(full.latent, trace=trace))
+        s = le.sobol(moved, draws=64)
+        assert not s.exact and moved.convergence.r_hat > 1.3
+        return s.diagnostics("total")["r_hat"].max()
+
+    assert le.sobol(full, draws=64).diagnostics("total")["r_hat"].max() < 1.1
+    if emulator.transform:
+        assert r_hat("r", np.s_[0, :, 0], 1e-12) > 1.3
+    else:
+        assert r_hat("B", np.s_[0, :, 1], 2) > 1.3
+        assert r_hat("B", np.s_[0, :, 0], 2) < 1.1
+
+
+def test_a_field_is_analysed_at_locations(tmp_path, capsys):
     rng, axis = np.random.default_rng(0), np.linspace(-1, 1, 8)
     x = pd.DataFrame(rng.random((40, 2)), columns=["rain", "idle"])
     level = x["rain"].to_numpy()[:, None, None] - axis[:, None] ** 2 - axis**2
@@ -287,6 +330,13 @@ def test_a_field_is_analysed_at_locations():
         le.sobol(field)
     s = le.sobol(field.at({"middle": {"axis1": 3, "axis2": 4}}), draws=20)
     np.testing.assert_allclose(s.total["middle"], [1, 0], atol=0.02)
+    field.save(path := str(tmp_path / "field.nc"))
+    (tmp_path / "sites.csv").write_text("axis1,axis2\n3,4\n2,4\n")
+    assert main(["sensitivity", path, "--at", str(tmp_path / "sites.csv"), "--output", "-"]) == 0
+    totals = pd.read_csv(io.StringIO(capsys.readouterr().out)).query("order == 'total'")
+    assert list(totals["output"].unique()) == ["axis1=3, axis2=4", "axis1=2, axis2=4"]
+    np.testing.assert_allclose(totals["value"], [1, 0, 1, 0], atol=0.02)
+    assert main(["sensitivity", path]) == 2 and "--at" in capsys.readouterr().err
 
 
 def test_uncertainty_analysis_matches_the_normal_distribution():

@@ -64,8 +64,7 @@ def _safe_points(runs: Runs, count: int, rng: np.random.Generator) -> np.ndarray
     failed = runs.failed_x[np.isfinite(runs.failed_x[:, levels == 0]).all(axis=1)]
     sequence, kept = qmc.Sobol(len(levels), rng=rng), np.empty((0, len(levels)))
     while len(kept) < count and sequence.num_generated < MOST_SCREENED:
-        unit = sequence.random(count)
-        points = np.where(levels > 0, np.floor(unit * levels), unit)
+        points = runs.space.from_cube(sequence.random(count))
         if len(failed):
             points = points[_nearest(points, runs.x, levels) <= _nearest(points, failed, levels)]
         kept = np.vstack([kept, points])

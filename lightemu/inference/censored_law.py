@@ -1,17 +1,18 @@
 """The predictive law of a censored regression."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from lightemu.inference.censored_marginals import NORMAL_DF, CensoredNormals, Limits
-from lightemu.inference.law import Law, blocks
+from lightemu.inference.law import Law, blocks, trace_positions
 from lightemu.inference.marginals import Marginals, StudentT
 from lightemu.inference.simulated import Empirical, SimulatedSum
 from lightemu.inputs.terms import Basis
 
 MOST_COMPONENTS = 1000
+FEWEST_THINNED = 50
 TIGHT_SIGMA = 0.03  # the sd of log σ under which a normal serves: that of a t with over 550 df
 TIGHT_SKEW = 0.25
 
@@ -48,6 +49,13 @@ class CensoredLaw(Law):
     def width(self) -> int:
         return 2 * self._components[1].size
 
+    def thinned(self, start: int, stride: int) -> "CensoredLaw":
+        coefficients, sigmas, _ = self._components
+        if len(sigmas) < stride * FEWEST_THINNED:
+            return self
+        kept = slice(start, None, stride)
+        return replace(self, coefficient_draws=coefficients[kept], sigma_draws=sigmas[kept])
+
     def marginals(self, x: np.ndarray) -> CensoredNormals:
         coefficients, sigmas, roots = self._components
         location = np.empty((len(x), *sigmas.T.shape))
@@ -62,7 +70,7 @@ class CensoredLaw(Law):
         return CensoredNormals(location, np.sqrt(variance), self.limits)
 
     def sample(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
-        chosen = rng.integers(len(self.sigma_draws), size=draws)
+        chosen = trace_positions(len(self.sigma_draws), draws, rng)
         coefficients, sigmas = self.coefficient_draws[chosen], self.sigma_draws[chosen, None]
         if self.roots is not None and not self.plugged_in:
             coefficients += np.einsum("kij,djk->dik", self.roots, rng.standard_normal(coefficients.shape))

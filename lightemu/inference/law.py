@@ -20,6 +20,27 @@ def blocks(count: int, width: int, values: int | None = None) -> Iterator[slice]
     return (slice(start, min(start + size, count)) for start in range(0, max(1, count), size))
 
 
+class AlongChains(np.random.Generator):
+    """A generator under which joint draws follow a trace in order, so that R-hat can judge them.
+
+    `places` says how far through the chains, laid end to end, each draw lies. It reaches a law that
+    holds a trace through any others that are wrapped around it.
+    """
+
+    def __init__(self, rng: np.random.Generator, places: np.ndarray) -> None:
+        super().__init__(rng.bit_generator)
+        self.places = places
+
+
+def trace_positions(length: int, draws: int, rng: np.random.Generator) -> np.ndarray:
+    """Which of a trace's states each joint draw uses."""
+    return (
+        (rng.places * length).astype(int)
+        if isinstance(rng, AlongChains)
+        else rng.integers(length, size=draws)
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class JointT:
     """A matrix-t law: Σ ~ IW(Ŝ, δ̂), then Y ~ MN(mean, C, Σ)."""
@@ -83,6 +104,10 @@ class Law(ABC):
     def mean(self, x: np.ndarray) -> np.ndarray:
         """Points by outputs, at any number of points."""
         return np.concatenate([self.marginals(x[rows]).mean for rows in self.point_blocks(len(x))])
+
+    def thinned(self, start: int, stride: int) -> "Law":
+        """A cheaper law whose mean is right on average over each `start` below `stride`, or else this one."""
+        return self
 
     def moments(self, x: np.ndarray, outputs: np.ndarray) -> Moments:
         """For the outputs at those positions. A law whose outputs are correlated must override this."""

@@ -6,7 +6,7 @@ from typing import cast
 
 import numpy as np
 
-from lightemu.inference.law import Law, Moments, blocks
+from lightemu.inference.law import Law, Moments, blocks, trace_positions
 from lightemu.inference.marginals import StudentT
 from lightemu.inference.t_mixture import TMixture
 from lightemu.progress import progress_bar
@@ -26,6 +26,7 @@ class Mixture(Law):
     build: Callable[[int], Law]
     weights: np.ndarray
     component_size: int
+    is_trace: bool = False  # whether the components are equally weighted states, in the order of the chains
     _kept: dict[int, Law] = field(default_factory=dict, init=False, repr=False)
 
     def component(self, number: int) -> Law:
@@ -64,7 +65,10 @@ class Mixture(Law):
         return Moments(mean, scatter / total, df)
 
     def sample(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
-        chosen = rng.choice(len(self.weights), draws, p=self.weights)
+        count = len(self.weights)
+        chosen = (
+            trace_positions(count, draws, rng) if self.is_trace else rng.choice(count, draws, p=self.weights)
+        )
         result = None
         for number in progress_bar("Drawing", np.unique(chosen)):
             drawn = self.component(number).sample(x, int((chosen == number).sum()), rng)

@@ -5,12 +5,14 @@ import math
 import numpy as np
 import pandas as pd
 
-from lightemu.errors import require_choice, require_count, warn
+from lightemu.errors import InputError, require_choice, require_count, warn
 from lightemu.inputs.columns import Table
 from lightemu.inputs.design_arrays import sliced_array
 from lightemu.inputs.design_search import CRITERIA, spread_out, within_cells
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.inputs.space import Space
+
+MOST_VALUES = 20_000_000  # runs times inputs
 
 
 def latin_hypercube(space: Space, n: int, seed: Seed = None, criterion: str = "maximin") -> pd.DataFrame:
@@ -38,7 +40,7 @@ def latin_hypercube(space: Space, n: int, seed: Seed = None, criterion: str = "m
         start = within_cells(np.column_stack(cells), n, rng)
         stratum_count = 1 if strata is None else math.isqrt(n)
         points[:, ~is_factor] = spread_out(start, slices, criterion, rng, stratum_count)
-    return space.decode(points)
+    return _table(space, points)
 
 
 def extend_design(
@@ -60,13 +62,23 @@ def extend_design(
         points[len(old) :, ~is_factor] = within_cells(cells, total, rng)
         slices = np.unique(points[:, is_factor], axis=0, return_inverse=True)[1]
         points[:, ~is_factor] = spread_out(points[:, ~is_factor], slices, criterion, rng, fixed=len(old))
-    return space.decode(points[len(old) :]).set_axis(pd.RangeIndex(len(old), total))
+    return _table(space, points[len(old) :]).set_axis(pd.RangeIndex(len(old), total))
+
+
+def _table(space: Space, points: np.ndarray) -> pd.DataFrame:
+    return space.decode(np.where(space.two_valued, space.from_cube(points), points))
 
 
 def _checked(space: Space, n: int, criterion: str) -> Space:
     require_count("The number of runs", n)
     require_choice("The criterion", criterion, CRITERIA)
-    return space if isinstance(space, Space) else Space(space)
+    space = space if isinstance(space, Space) else Space(space)
+    if n > (most := MOST_VALUES // len(space)):
+        raise InputError(
+            f"A design of {len(space):,} input(s) takes at most {most:,} runs, not {n:,}. "
+            "Make several with different seeds, and use them one at a time."
+        )
+    return space
 
 
 def _slice_count(space: Space, n: int) -> int:

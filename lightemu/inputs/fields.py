@@ -189,7 +189,7 @@ def prepare_field(inputs: Table, field: Field, coordinates: Coordinates, space: 
     fixed = [name for name, values in placement.items() if is_constant(values)]
     varying = space and {name: kind for name, kind in space.items() if name not in fixed}
     runs = prepare_runs(
-        frame.drop(columns=fixed, errors="ignore"), table, Space(varying) if varying else None
+        frame.drop(columns=fixed, errors="ignore"), table, Space(varying) if varying else None, is_field=True
     )
     runs = replace(runs, columns=tuple(frame.columns if space is None else space))
     if (negative := (runs.y < 0).any(axis=1)).any():

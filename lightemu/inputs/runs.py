@@ -25,6 +25,7 @@ SAME_POINT = 1e-9  # as a share of each input's range
 SAME_OUTPUT = 1e-7  # as a share of each output's standard deviation
 BEYOND_BOUNDS = 0.01  # as a share of each input's range; less may be a rounded bound
 OUTPUT_RANGES = (1e-120, 1e120)  # beyond these, sums of squares overflow or vanish
+MOST_OUTPUTS, MOST_VALUES = 300_000, 100_000_000  # a fit takes some 50 bytes for each output of each run
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,12 +114,16 @@ class Runs:
         return x, extrapolated
 
 
-def prepare_runs(inputs: Table, outputs: Table, space: Space | None = None) -> Runs:
+def prepare_runs(
+    inputs: Table, outputs: Table, space: Space | None = None, *, is_field: bool = False
+) -> Runs:
     """Check the user's tables, leave out failed runs and constant inputs, and encode the rest."""
     if space is not None and not isinstance(space, Space):
         space = Space(space)
     frame = as_frame(inputs, "x", None if space is None else list(space))
     results = as_frame(outputs, "y")
+    if not is_field:
+        _require_room(*results.shape)
     y, failed = read_outcomes(frame, results)
     columns = tuple(frame.columns if space is None else space)
     both = [name for name in results.columns if name in columns]
@@ -141,6 +146,14 @@ def prepare_runs(inputs: Table, outputs: Table, space: Space | None = None) -> R
         failed_x=_encode_failed(space, frame[failed]),
         failed_labels=tuple(labels[row] for row in np.flatnonzero(failed)),
     )
+
+
+def _require_room(runs: int, outputs: int) -> None:
+    if outputs > MOST_OUTPUTS or runs * outputs > MOST_VALUES:
+        raise InputError(
+            f"{outputs:,} output(s) from {runs:,} runs are over the limit of {MOST_OUTPUTS:,} outputs and "
+            f"{MOST_VALUES:,} values in all. Fit the outputs in parts, or use a coarser grid or fewer runs."
+        )
 
 
 def read_outcomes(inputs: pd.DataFrame, outputs: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:

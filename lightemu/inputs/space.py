@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from itertools import product
 from numbers import Real
@@ -35,11 +35,16 @@ TYPO_LIKENESS = 0.8
 
 @dataclass(frozen=True)
 class Continuous:
-    """A real input between two bounds. With `log=True` the emulator works with its logarithm."""
+    """A real input between two bounds. With `log=True` the emulator works with its logarithm.
+
+    A `two_valued` input is a switch coded as numbers. It is fitted like any other, but designs and analyses
+    give it only its two bounds, with equal probability.
+    """
 
     lower: float
     upper: float
     log: bool = False
+    two_valued: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         bounds = (self.lower, self.upper)
@@ -47,8 +52,9 @@ class Continuous:
             self.lower >= self.upper
         ):
             raise InputError(f"A continuous input needs finite bounds with lower < upper, not {bounds}.")
-        if not isinstance(self.log, bool | np.bool_):
-            raise InputError(f"log is {self.log!r}; give True or False.")
+        for option in ("log", "two_valued"):
+            if not isinstance(value := getattr(self, option), bool | np.bool_):
+                raise InputError(f"{option} is {value!r}; give True or False.")
         if self.log and self.lower <= 0:
             raise InputError(f"A log-scaled input needs a positive lower bound, not {self.lower}.")
         object.__setattr__(self, "lower", float(self.lower))
@@ -73,7 +79,10 @@ class Continuous:
         return self.to_unit(_finite_numbers(column, positive=self.log))
 
     def decode(self, unit: np.ndarray) -> np.ndarray:
-        return self.from_unit(unit)
+        values = self.from_unit(unit)
+        if self.two_valued:  # A simulator may compare a switch for equality.
+            return np.where(unit == 0, self.lower, np.where(unit == 1, self.upper, values))
+        return values
 
 
 @dataclass(frozen=True)
@@ -164,6 +173,16 @@ class Space(Mapping[str, Input]):
         """How many combinations of levels there are; 1 without categorical inputs."""
         return math.prod(filter(None, self.level_counts.tolist()))
 
+    @property
+    def two_valued(self) -> np.ndarray:
+        """Which inputs are numbers that take only their two bounds."""
+        return np.array([isinstance(kind, Continuous) and kind.two_valued for kind in self.values()])
+
+    def from_cube(self, cube: np.ndarray) -> np.ndarray:
+        """Encoded points from points of the unit cube, where each level or value owns an equal slice."""
+        counts = self.level_counts + 2 * self.two_valued
+        return np.where(counts > 0, np.minimum(np.floor(cube * counts), counts - 1), cube)
+
     def encode(self, table: Table) -> np.ndarray:
         """Points by inputs: continuous inputs on [0, 1], categorical ones as level codes."""
         frame = select_columns(as_frame(table, "x", list(self)), list(self))
@@ -180,7 +199,8 @@ class Space(Mapping[str, Input]):
     def from_data(cls, table: Table, categorical: Collection[str] = (), log: Collection[str] = ()) -> "Space":
         """Read a space off the runs: text, boolean and categorical columns are categorical inputs.
 
-        Run ids are left out with a warning. A column with one value becomes a single level.
+        Run ids are left out with a warning. A column with one value becomes a single level, and
+        a numeric one that repeats two values is `two_valued`.
         """
         frame = as_frame(table, "x")
         if frame.empty:
@@ -292,7 +312,8 @@ def _read_range(column: pd.Series, log: bool) -> Input:
     values = _finite_numbers(column, positive=log)
     if is_constant(values):
         return Categorical([values[0]])
-    return Continuous(values.min(), values.max(), log=log)
+    two_valued = len(values) > 2 and bool(((values == values.min()) | (values == values.max())).all())
+    return Continuous(values.min(), values.max(), log=log, two_valued=two_valued)
 
 
 def is_constant(values: np.ndarray) -> np.ndarray:

@@ -206,7 +206,7 @@ class KernelFit(Fit):
         draws = self.theta_draws.reshape(-1, *self.theta.shape)
         chosen = draws[np.linspace(0, len(draws) - 1, min(len(draws), MIXED_DRAWS)).astype(int)]
         weights = np.full(len(chosen), 1 / len(chosen))
-        return Mixture(lambda number: problem.law(chosen[number]), weights, problem.law_size)
+        return Mixture(lambda number: problem.law(chosen[number]), weights, problem.law_size, is_trace=True)
 
     def _leave_one_out(self) -> Marginals | None:
         law = self._law()

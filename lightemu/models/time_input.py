@@ -247,7 +247,9 @@ class TimeInputFit(KernelFit):
 
         def moved_mixture(mixture: Mixture) -> Law:
             size = problem.law_size + len(wanted) * (len(wanted) + len(problem.times) + len(self.runs))
-            return Mixture(lambda number: moved(mixture.component(number)), mixture.weights, size)
+            return replace(
+                mixture, build=lambda number: moved(mixture.component(number)), component_size=size
+            )
 
         outputs, fresh = problem.match(wanted), name_times(wanted, self.outputs, problem.times)
         names = tuple(self.outputs[at] if at >= 0 else name for at, name in zip(outputs, fresh, strict=True))

@@ -38,6 +38,14 @@ def draw_count(fit: Fit, draws: int | None, exact: bool) -> int:
     return int(worth // FEWEST_DRAWS * FEWEST_DRAWS)
 
 
+def require_room(subject: str, values: int, most: int, advice: str) -> None:
+    if values > most:
+        raise InputError(
+            f"{subject} would hold {values:,} values, over the limit of {most:,}. "
+            f"{advice}, or fit a part of the outputs."
+        )
+
+
 def output_position(outputs: tuple[str, ...], output: str) -> int:
     if output not in outputs:
         raise InputError(f"There is no output {output!r}. Choose from {listing(outputs)}.")
@@ -64,22 +72,17 @@ class Shown(ABC):
         return f"<p><b>{html.escape(title)}</b></p>{text}<p>{'<br>'.join(map(html.escape, notes))}</p>"
 
 
-def draw_diagnostics(draws: np.ndarray, names: pd.Index, fit: Fit, in_order: bool) -> pd.DataFrame:
+def draw_diagnostics(draws: np.ndarray, names: pd.Index, fit: Fit) -> pd.DataFrame:
     """R-hat, ESS and the Monte Carlo error of the posterior mean, for draws by quantities.
 
-    Draws that are not in the order of the chains cannot judge them, and take the trace's figures.
+    The draws of a sampled fit are in the order of its chains.
     """
     table = pd.DataFrame(
         {"r_hat": np.nan, "ess_bulk": float(len(draws)), "ess_tail": float(len(draws))}, names
     )
     if fit.trace is not None:
-        trace = fit.convergence
-        if in_order:
-            chains = draws[: len(draws) // trace.chains * trace.chains].reshape(trace.chains, -1, len(names))
-            table = diagnose(np.nan_to_num(chains), names, may_rest=True)
-        else:
-            table["r_hat"] = trace.r_hat
-            table[["ess_bulk", "ess_tail"]] = np.minimum(len(draws), [trace.ess_bulk, trace.ess_tail])
+        parts = np.array_split(np.nan_to_num(draws), fit.trace["posterior"].sizes["chain"])
+        table = diagnose(np.array([part[: len(parts[-1])] for part in parts]), names, may_rest=True)
     table["mcse"] = draws.std(axis=0) / np.sqrt(table["ess_bulk"])
     table.loc[np.isnan(draws[0])] = np.nan
     return table

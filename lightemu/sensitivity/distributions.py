@@ -114,12 +114,19 @@ def _describe(space: Space, given: list[str]) -> str:
         text += f"; {listing(given, 4)} as given"
     if len(given) < len(space):
         text += f"{', the others' if given else ' and'} uniform over their ranges or levels"
-    logged = [name for name, kind in space.items() if getattr(kind, "log", False) and name not in given]
-    return text + (f" ({listing(logged, 4)} on the log scale)." if logged else ".")
+    default = {
+        name: kind for name, kind in space.items() if isinstance(kind, Continuous) and name not in given
+    }
+    logged = [name for name, kind in default.items() if kind.log and not kind.two_valued]
+    text += f" ({listing(logged, 4)} on the log scale)." if logged else "."
+    if switches := [name for name, kind in default.items() if kind.two_valued]:
+        text += f" The two values of {listing(switches, 4)} are equally likely, with nothing between."
+    return text
 
 
 def _switches(runs: Runs, given: list[str]) -> str:
-    counts = dict(zip(runs.space, runs.value_counts, strict=True))
+    """Of inputs that were declared as whole ranges."""
+    counts = dict(zip(runs.space, runs.value_counts * ~runs.space.two_valued, strict=True))
     names = [name for name in runs.space.continuous if counts[name] == 2 and name not in given]
     if not names:
         return ""
@@ -132,6 +139,12 @@ def _switches(runs: Runs, given: list[str]) -> str:
 def _margin(name: str, kind: Input, given: Any) -> Margin:
     if isinstance(kind, Categorical):
         return Margin.discrete(np.arange(len(kind.levels)), _level_probabilities(name, kind, given))
+    if given is None and kind.two_valued:
+        return Margin.discrete(np.arange(2), np.ones(2))
+    if isinstance(given, Mapping):
+        values = _encoded(name, kind, lambda: list(given))
+        order = np.argsort(values)
+        return Margin.discrete(values[order], _level_probabilities(name, Categorical(given), given)[order])
     if given is None:
         nodes, weights = special.roots_legendre(UNIFORM_NODES)
         return Margin((nodes + 1) / 2, weights / 2, lambda u: u)

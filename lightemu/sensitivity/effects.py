@@ -1,5 +1,6 @@
 """Main effects, joint effects and pure interactions: E[f | some inputs] − E[f], with posterior bands."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
@@ -17,12 +18,13 @@ from lightemu.inputs.space import Space
 from lightemu.models.base import Fit
 from lightemu.models.prediction import central
 from lightemu.sensitivity import simulation
-from lightemu.sensitivity.common import MOST_SHOWN_OUTPUTS, Shown, checked_inputs, draw_count
+from lightemu.sensitivity.common import MOST_SHOWN_OUTPUTS, Shown, checked_inputs, draw_count, require_room
 from lightemu.sensitivity.distributions import Inputs, positions_of
 from lightemu.sensitivity.functionals import Axis, Functionals
 from lightemu.sensitivity.surfaces import surface_of
 
 TAIL = 0.001  # a grid leaves out this much at either end of a distribution that is not the default
+MOST_POINTS, MOST_VALUES = 200, 20_000_000  # along one input; in all the grids, times the outputs
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -143,8 +145,12 @@ def _effects(
     kind: str, fit: Fit, inputs: Inputs, subsets: list[tuple[int, ...]], points: int, seed: Seed
 ) -> list[Effect]:
     require_count("points", points, least=2)
+    if points > MOST_POINTS:
+        raise InputError(f"points is {points:,}; give at most {MOST_POINTS}, and interpolate between them.")
     rng, names = as_generator(seed), list(fit.space)
     grids = [_grid(inputs, position, points) for position in range(len(names))]
+    size = len(fit.outputs) * sum(math.prod(len(grids[at]) for at in subset) for subset in subsets)
+    require_room("These effects", size, MOST_VALUES, "Ask for fewer points")
     by_subset = [_cells(subset, grids) for subset in subsets]
     cells = np.vstack(by_subset)
     alone = [cells * (np.arange(len(names)) == at) for at in subsets[0]] if len(subsets[0]) > 1 else []
@@ -182,6 +188,8 @@ def _cells(subset: tuple[int, ...], grids: list[np.ndarray]) -> np.ndarray:
 def _grid(inputs: Inputs, position: int, points: int) -> np.ndarray:
     if levels := inputs.space.level_counts[position]:
         return np.arange(levels, dtype=float)
+    if inputs.space.two_valued[position] and np.isin(inputs.margins[position].nodes, (0, 1)).all():
+        return np.arange(2.0)
     lowest, highest = inputs.margins[position].quantile(np.array([TAIL, 1 - TAIL]))
     return np.linspace(min(lowest, 0), max(highest, 1), points)
 
@@ -219,8 +227,9 @@ def _simulated(
 
     width = len(distinct) * max(outputs, law.width // 3)
     count = simulation.affordable(simulation.MEAN_VALUES, width, 16, 256)
-    replicates = simulation.replicated(lambda: effects(law.mean(design(count))))
-    x = design(simulation.affordable(simulation.DRAWN_VALUES, 2 * len(distinct) * outputs * draws, 16, 128))
+    replicates = simulation.replicated(law, lambda part: effects(part.mean(design(count))))
+    size = 2 * len(distinct) * outputs * draws
+    x = design(simulation.drawn_points(law, simulation.DRAWN_VALUES, size, 16, 128))
     # Draws include the nugget or residual. Two at the same points share all else, which sets the width.
     twins = simulation.simulate(law, np.vstack([x, x]), draws, rng)
     drawn = np.array([[effects(half) for half in np.split(values, 2)] for values in twins])

@@ -12,7 +12,7 @@ from lightemu.inference.linalg import threads_for
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.models.base import Fit
-from lightemu.sensitivity.common import checked_inputs, draw_count
+from lightemu.sensitivity.common import checked_inputs, draw_count, require_room
 from lightemu.sensitivity.distributions import Inputs, positions_of
 from lightemu.sensitivity.expansion import Expansion, Terms
 from lightemu.sensitivity.result import SobolIndices
@@ -20,6 +20,7 @@ from lightemu.sensitivity.simulation import simulated_variances, standard_error
 from lightemu.sensitivity.surfaces import surface_of
 
 SPREAD_POINTS = 1024
+MOST_VALUES = 250_000_000  # draws times indices times outputs
 ROUNDING = 1e-22  # a variance below this share of the runs' own is rounding error
 
 
@@ -47,6 +48,8 @@ def sobol(
     members = np.array([[name in group for name in fit.space] for group in named.values()])
     surface, outputs = surface_of(fit.law), len(fit.outputs)
     count = draw_count(fit, draws, exact=surface is not None)
+    size = count * len(named) * (len(named) + 3) // 2 * outputs
+    require_room(f"{count:,} draws of these indices", size, MOST_VALUES, "Take fewer draws, group the inputs")
     with threads_for(len(fit.runs)):
         if surface is None:
             replicates, drawn = simulated_variances(fit.law, inputs, members, outputs, count, rng)

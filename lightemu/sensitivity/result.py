@@ -90,7 +90,7 @@ class SobolIndices(Shown):
     def diagnostics(self, order: str = "first") -> pd.DataFrame:
         """R-hat (of a sampled fit), effective sample sizes and Monte Carlo error of each index's draws."""
         draws, names = self.draws(order).astype(float), self._table(self.values, order).stack().index
-        return draw_diagnostics(draws.reshape(len(draws), -1), names, self.fit, in_order=self.exact)
+        return draw_diagnostics(draws.reshape(len(draws), -1), names, self.fit)
 
     def aggregate(self, weights: str = "variance") -> "SobolIndices":
         """One column for all outputs, each counting by its "variance" or, if units differ, "equal"."""

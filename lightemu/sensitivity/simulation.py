@@ -5,9 +5,10 @@ from itertools import combinations
 
 import numpy as np
 
-from lightemu.inference.law import Law, blocks
+from lightemu.inference.law import AlongChains, Law, blocks
 from lightemu.progress import progress_bar
 from lightemu.sensitivity.distributions import Inputs
+from lightemu.sensitivity.surfaces import mixes_kernels
 
 REPLICATES = 8  # independent sets of points, whose scatter gives the error
 MEAN_VALUES, DRAWN_VALUES = 4_000_000, 30_000_000
@@ -18,8 +19,15 @@ def affordable(values: int, width: int, fewest: int, most: int) -> int:
     return 2 ** int(np.log2(np.clip(values // width, fewest, most)))
 
 
-def replicated(estimate: Callable[[], np.ndarray]) -> np.ndarray:
-    return np.array([estimate() for _ in progress_bar("Integrating", range(REPLICATES))])
+def drawn_points(law: Law, values: int, width: int, fewest: int, most: int) -> int:
+    """Under a trace of kernels, every draw has to factorise its own covariance between the points."""
+    return fewest if mixes_kernels(law) else affordable(values, width, fewest, most)
+
+
+def replicated(law: Law, estimate: Callable[[Law], np.ndarray]) -> np.ndarray:
+    """Each replicate may use its own part of a long trace. Their scatter then holds that error too."""
+    starts = progress_bar("Integrating", range(REPLICATES))
+    return np.array([estimate(law.thinned(start, REPLICATES)) for start in starts])
 
 
 def standard_error(replicates: np.ndarray) -> np.ndarray:
@@ -35,10 +43,11 @@ def plausible(replicates: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def simulate(law: Law, x: np.ndarray, draws: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    """Joint draws, each points by outputs."""
+    """Joint draws, each points by outputs. Those of a sampled fit are evenly spaced along its chains."""
+    places = (np.arange(draws) + 0.5) / draws
     batches = list(blocks(draws, len(x) * law.mean(x[:1]).size, DRAWN_VALUES))
     for batch in progress_bar("Simulating", batches):
-        yield from law.sample(x, batch.stop - batch.start, rng)
+        yield from law.sample(x, batch.stop - batch.start, AlongChains(rng, places[batch]))
 
 
 def simulated_variances(
@@ -59,10 +68,10 @@ def simulated_variances(
         return _pick_freeze(values.reshape(sets, -1, outputs))
 
     count = affordable(MEAN_VALUES, sets * max(outputs, law.width // 3), 128, 2048)
-    replicates = replicated(lambda: variances(law.mean(design(count))))
-    x = design(affordable(DRAWN_VALUES, sets * outputs * draws, 128, 1024))
+    replicates = replicated(law, lambda part: variances(part.mean(design(count))))
+    x = design(drawn_points(law, DRAWN_VALUES, sets * outputs * draws, 128, 1024))
     # The draws have fewer points. The mean at the same points shows their error, which is taken off.
-    rough, functions = variances(law.mean(x)), simulate(law, x, draws, rng)
+    rough, functions = variances(law.thinned(0, REPLICATES).mean(x)), simulate(law, x, draws, rng)
     return replicates, (variances(values) - rough + plausible(replicates, rng) for values in functions)
 
 

@@ -15,6 +15,7 @@ from lightemu.inference.matrix_t import MatrixT
 from lightemu.inference.mixture import MOST_KEPT_VALUES, Mixture
 from lightemu.inference.superposition import Superposition
 from lightemu.inference.t_mixture import TMixture
+from lightemu.inference.transforms import Transformed
 from lightemu.progress import progress_bar
 from lightemu.sensitivity.functionals import Functionals
 from lightemu.sensitivity.leaf import Deviation, Leaf, Surface
@@ -30,6 +31,18 @@ def surface_of(law: Law) -> Surface | None:
         return _reduce(law)
     except _NoClosedFormError:
         return None
+
+
+def mixes_kernels(law: Law) -> bool:
+    """Whether some part of the law is a mixture over a trace."""
+    match law:
+        case Transformed():
+            return mixes_kernels(law.latent)
+        case Superposition():
+            return any(map(mixes_kernels, law.parts))
+        case Blend():
+            return any(map(mixes_kernels, law.spreads))
+    return isinstance(law, Mixture) and law.is_trace
 
 
 def _reduce(law: Law) -> Surface:
@@ -162,9 +175,8 @@ class Choice(Surface):
         mean, ends = self.mean(functionals), np.cumsum(self.law.weights)
         chosen = np.searchsorted(ends[:-1], (np.arange(count) + 0.5) / count)
         left = np.bincount(chosen)
-        is_chain = next(_reduce(self.law.component(0)).leaves()).process is not None
         # Polynomials taken in turn would look like drift in a chain. Shuffling holds them all at once.
-        if not is_chain and len(ends) * mean.size <= MOST_KEPT_VALUES:
+        if not self.law.is_trace and len(ends) * mean.size <= MOST_KEPT_VALUES:
             rng.shuffle(chosen)
         started = {}
         for number in chosen:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from lightemu.errors import InputError
+from lightemu.inference.law import Law
 from lightemu.inference.linalg import threads_for
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.models.base import Fit
@@ -64,7 +65,7 @@ class Uncertainty(Shown):
     def diagnostics(self) -> pd.DataFrame:
         """R-hat (of a sampled fit), effective sample sizes and Monte Carlo error of the draws."""
         draws = self.draws.mT.reshape(len(self.draws), -1)
-        return draw_diagnostics(draws, self._names, self.fit, self.exact).dropna(how="all")
+        return draw_diagnostics(draws, self._names, self.fit).dropna(how="all")
 
     def _preview(self) -> tuple[str, pd.DataFrame, list[str]]:
         return (
@@ -107,9 +108,7 @@ def uncertainty(
 def _simulated(
     fit: Fit, inputs: Inputs, thresholds: np.ndarray, count: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    law = fit.law
-
-    def expected() -> np.ndarray:
+    def expected(law: Law) -> np.ndarray:
         x, parts = inputs.points(POINTS, rng)[0], []
         for rows in law.point_blocks(len(x)):
             one = law.marginals(x[rows])
@@ -118,9 +117,9 @@ def _simulated(
         mean, variance, above = np.concatenate(parts, axis=1)
         return np.array([mean.mean(axis=0), mean.var(axis=0) + variance.mean(axis=0), above.mean(axis=0)])
 
-    replicates = simulation.replicated(expected)
+    replicates = simulation.replicated(fit.law, expected)
     size = simulation.affordable(4 * simulation.DRAWN_VALUES, count * len(thresholds), 256, 2 * POINTS)
-    functions = simulation.simulate(law, inputs.points(size, rng)[0], count, rng)
+    functions = simulation.simulate(fit.law, inputs.points(size, rng)[0], count, rng)
     drawn = np.array([[y.mean(axis=0), y.var(axis=0), (y > thresholds).mean(axis=0)] for y in functions])
     values = replicates.mean(axis=0)
     # The predictive variance also holds the doubt about the overall mean, which is no spread of the output.
