@@ -14,8 +14,9 @@ import lightemu as le
 from lightemu.inference import censored, censored_declaration
 from lightemu.inference.censored import CensoredData, CensoredRegression, to_theta
 from lightemu.inference.censored_gibbs import ChibSweep, draw_positive
-from lightemu.inference.censored_laplace import LaplaceSampler, Proposal
+from lightemu.inference.censored_laplace import censored_proposal
 from lightemu.inference.censored_marginals import CensoredNormals, Limits
+from lightemu.inference.laplace import LaplaceSampler
 from lightemu.inference.priors import prior_rows
 
 REFERENCE_PRIOR = le.ConjugatePrior(scale=0.001, df=0.001)
@@ -87,7 +88,7 @@ def calibration_p_value(sampler, prior_df=6):
             thetas = np.array([theta := sweep(theta, rng) for _ in range(100)])[10::10]
         else:
             hamiltonian = sampler == "hamiltonian"
-            moves = LaplaceSampler(Proposal(regression, peak), 1 if hamiltonian else 4, hamiltonian)
+            moves = LaplaceSampler(censored_proposal(regression, peak), 1 if hamiltonian else 4, hamiltonian)
             chain = moves.chain(peak.theta, 20, rng, moves.tuner(0))
             thetas = np.array([next(chain)[0] for _ in range(20)])[3::2]
         ranks.append((thetas < to_theta(beta, sigma)).sum(axis=0))
@@ -139,7 +140,7 @@ def test_batched_weights_are_exact_though_they_skip_rows_far_below_the_limit(mon
     X, z = simulate(20_000, noise=0.2)
     z[(X.a + 2 * X.b).idxmax()] = 0
     regression = le.Tobit("quadratic").fit(X, z, draws=0).problem.regressions[0]
-    proposal = Proposal(regression, regression.laplace())
+    proposal = censored_proposal(regression, regression.laplace())
     thetas = proposal.draw(10, np.random.default_rng(0))
     for batch, tolerance in ((thetas, 1e-5), (thetas * 3, 1e-2 if not kept else 1e-5)):
         direct = np.array([regression.log_density(theta)[0] for theta in batch]) - proposal.log_density(batch)

@@ -10,16 +10,15 @@ has rᵢ = ±(h, −limit), with + at an upper limit. A large problem builds tho
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import linalg, special
 
-from lightemu.errors import InputError
 from lightemu.inference.conjugate import PriorRows
+from lightemu.inference.laplace import Peak, find_peak
 from lightemu.inference.law import blocks
-from lightemu.inference.linalg import invert_triangle, log_determinant, triangular_factor
-from lightemu.progress import progress_bar
+from lightemu.inference.linalg import log_determinant, triangular_factor
 
 type Design = Callable[[np.ndarray], np.ndarray]
 
@@ -27,7 +26,6 @@ MOST_KEPT_VALUES = 10_000_000
 ROW_BLOCK_VALUES = 100_000  # small enough to stay in the processor's cache
 CERTAIN = 8.3  # beyond this many sds, Φ is 1 in double precision
 ROUGH_ROWS = 50_000  # Newton's first steps see about this many censored rows
-MOST_NEWTON_STEPS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,17 +106,10 @@ def mills_ratio(t: np.ndarray) -> np.ndarray:
     return np.sqrt(2 / np.pi) / special.erfcx(-t / np.sqrt(2))
 
 
-@dataclass(frozen=True, eq=False)
-class Peak:
-    theta: np.ndarray
-    root: np.ndarray  # root·root′ is the inverse of the curvature there
-    height: float
-
-    @property
-    def log_mass(self) -> float:
-        """Laplace's approximation to the log integral, for a peak from `laplace`, less its extra power."""
-        volume = log_determinant(self.root) + len(self.theta) * np.log(2 * np.pi)
-        return float(self.height + (volume - np.log(self.theta[-1])) / 2)
+def log_mass(peak: Peak) -> float:
+    """Laplace's approximation to the log integral, for a peak from `laplace`, less its extra power."""
+    volume = log_determinant(peak.root) + len(peak.theta) * np.log(2 * np.pi)
+    return float(peak.height + (volume - np.log(peak.theta[-1])) / 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,29 +177,7 @@ class CensoredRegression:
         return self._newton(power, start, 1, rough or not self.data.is_small)
 
     def _newton(self, power: float, theta: np.ndarray, stride: int, rough: bool) -> Peak:
-        value, gradient, curvature = self.expand(theta, power, stride=stride)
-        # In squared standard errors. Where a pass is dear, the last step is taken on trust.
-        tolerance = 1e-2 if rough else 1e-8
-        for _ in progress_bar("Finding the mode", iter(range(MOST_NEWTON_STEPS))):
-            try:
-                root = invert_triangle(np.linalg.cholesky(np.asarray_chkfinite(curvature)).T)
-            except (np.linalg.LinAlgError, ValueError):
-                break
-            step = root @ (gradient @ root)
-            gain = gradient @ step
-            if gain < tolerance:
-                return Peak(theta + step, root, value + gain / 2)
-            for share in 0.5 ** np.arange(40):
-                trial = self.expand(theta + share * step, power, stride=stride)
-                if trial[0] > value:
-                    break
-            else:  # Rounding error now hides any rise.
-                return Peak(theta, root, value)
-            theta, (value, gradient, curvature) = theta + share * step, trial
-        raise InputError(
-            "The posterior's mode could not be found, as these runs barely determine some coefficients. "
-            "Use fewer terms, or give a proper prior."
-        )
+        return find_peak(partial(self.expand, power=power, stride=stride), theta, rough)
 
 
 def to_theta(coefficients: np.ndarray, sigma: float | np.ndarray) -> np.ndarray:

@@ -12,10 +12,11 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from lightemu.inference.censored import CensoredRegression, Peak
-from lightemu.inference.censored_laplace import Proposal
+from lightemu.inference.censored import CensoredRegression, log_mass
+from lightemu.inference.censored_laplace import censored_proposal
 from lightemu.inference.censored_space import CensoredSpace
 from lightemu.inference.conjugate import PriorRows
+from lightemu.inference.laplace import Peak
 from lightemu.inference.linalg import cholesky_in_place, log_determinant, solve_lower
 
 type Score = Callable[[np.ndarray], float]
@@ -51,7 +52,7 @@ class _Expansion:
         change = (self.g / self.space.g - 1)[:, None]
         stretch = 1 + change * np.clip(variances, 0, 1 - 1e-12)
         added = np.log(stretch) + change * (shrunk @ peak.theta[:-1] @ axes) ** 2 / stretch
-        return self._log_prior_constant + peak.log_mass - added.sum(axis=1) / 2
+        return self._log_prior_constant + log_mass(peak) - added.sum(axis=1) / 2
 
     @property
     def typical_g(self) -> float:
@@ -60,7 +61,7 @@ class _Expansion:
 
     def corrected(self, draws: int) -> float:
         # One seed for all models makes the evidence a fixed function, which a Metropolis chain needs.
-        proposal = Proposal(self.regression, self.peak, CORRECTION_DF)
+        proposal = censored_proposal(self.regression, self.peak, CORRECTION_DF)
         thetas = proposal.draw(draws, np.random.default_rng(0))
         squares = ((thetas[:, :-1] @ self.regression.prior.precision_root.T) ** 2).sum(axis=1)
         joint = self._log_prior_constant - np.outer(squares / 2, self.g / self.space.g - 1)

@@ -1,7 +1,7 @@
 """The samplers of a censored regression, as PyMC steps."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -10,11 +10,11 @@ from pymc.step_methods.compound import BlockedStep
 from lightemu.errors import InputError
 from lightemu.inference.censored import CensoredData, CensoredRegression, to_theta
 from lightemu.inference.censored_gibbs import ChibSweep
-from lightemu.inference.censored_laplace import LaplaceSampler
 from lightemu.inference.censored_prior import require_limits, require_proper
+from lightemu.inference.laplace import LaplaceSampler
+from lightemu.inference.laplace_step import LaplaceStep, Point
 from lightemu.inference.priors import Prior, conjugate_posterior, prior_rows
 
-type Point = dict[str, np.ndarray]
 # (G, shift): PyMC's coefficients are G·β + shift, where shift is regressors by outputs.
 type Units = tuple[np.ndarray, np.ndarray]
 
@@ -117,41 +117,16 @@ class ChibStep(CensoredStep):
         return self._write(point, np.array(thetas)), [{}]
 
 
-class LaplaceStep(CensoredStep):
-    """Draws in batches, so it must be the only step that moves B and sigma."""
-
-    name = "laplace"
-    stats_dtypes_shapes: ClassVar[dict[str, Any]] = {"acceptance_rate": (np.float64, [])}
+class CensoredLaplaceStep(CensoredStep, LaplaceStep):
+    """The Laplace sampler in (β/σ, 1/σ), where the log posterior is concave."""
 
     def __init__(
         self,
         vars: Sequence[Any],
         samplers: Sequence[LaplaceSampler],
         units: Units,
-        model: pm.Model | None = None,
-        rng: Any = None,
+        model: pm.Model,
         blocked: bool = True,
     ) -> None:
-        self._samplers = samplers
-        self._tuners = [sampler.tuner(0) for sampler in samplers]
-        self._bind(vars, model, units, rng)
-
-    def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
-        """A chain without a warm-up keeps the last tuning, which lets a chain be continued."""
-        super().setup_chain(rng, tune, draws)
-        if tune:
-            self._tuners = [sampler.tuner(tune) for sampler in self._samplers]
-        self._warm_up, self._length = tune, tune + draws
-        self._chains: list[Iterator[tuple[np.ndarray, float]]] = []
-
-    def __getstate__(self) -> dict[str, Any]:
-        # Generators cannot travel between processes, and the next chain starts its own.
-        return self.__dict__ | {"_chains": []}
-
-    def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
-        self._chains = self._chains or [
-            sampler.chain(theta, self._length, self.rng, tuner, self._warm_up)
-            for sampler, tuner, theta in zip(self._samplers, self._tuners, self._read(point), strict=True)
-        ]
-        thetas, accepted = zip(*map(next, self._chains), strict=True)
-        return self._write(point, np.array(thetas)), [{"acceptance_rate": sum(accepted) / len(accepted)}]
+        super().__init__(vars, samplers, model)
+        self._bind(vars, model, units, None)

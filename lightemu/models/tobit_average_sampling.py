@@ -8,8 +8,10 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from lightemu.inference.censored_steps import CensoredStep, Point
+from lightemu.inference.censored import log_mass
+from lightemu.inference.censored_steps import CensoredStep
 from lightemu.inference.conjugate import PriorRows
+from lightemu.inference.laplace_step import Point
 from lightemu.inference.sampling import require_room, run_chains
 from lightemu.models.tobit_problem import TobitPolynomials
 from lightemu.models.tobit_sampling import add_log_likelihood, declare
@@ -32,7 +34,7 @@ def declare_average(polynomials: TobitPolynomials, weights: np.ndarray) -> pm.Mo
         for k, regression in enumerate(polynomials.problem(number).regressions):
             rows[number, k] = polynomials.padded(number, regression.prior.rows)
             powers[number, k] = len(regression.prior.precision_root)
-            log_evidences[number] += regression.laplace(rough=True).log_mass
+            log_evidences[number] += log_mass(regression.laplace(rough=True))
     stacked = np.zeros((*powers.shape, 1 + max(map(len, rows.values())), width))
     for place, own in rows.items():
         stacked[place][: len(own)] = own

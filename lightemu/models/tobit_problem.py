@@ -7,10 +7,11 @@ import numpy as np
 
 from lightemu.errors import InputError, listing, naming
 from lightemu.inference.censored import CensoredData, CensoredRegression, to_theta
-from lightemu.inference.censored_laplace import LaplaceSampler
+from lightemu.inference.censored_laplace import censored_sampler
 from lightemu.inference.censored_marginals import Limits
 from lightemu.inference.censored_prior import only_censored_inform, require_proper, weak_prior
 from lightemu.inference.conjugate import PriorRows
+from lightemu.inference.laplace import LaplaceSampler
 from lightemu.inference.priors import Prior, prior_rows
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import Basis
@@ -108,7 +109,7 @@ class TobitProblem:
         """One for each output. The `estimates` of `modes` shorten the search for each peak."""
         starts = [None] * len(self.data) if estimates is None else self.thetas(estimates)
         return [
-            LaplaceSampler.planned(regression, regression.laplace(start), rng, skewed=bool(loose))
+            censored_sampler(regression, regression.laplace(start), rng, skewed=bool(loose))
             for regression, start, loose in zip(self.regressions, starts, self.loose_terms, strict=True)
         ]
 

@@ -7,7 +7,7 @@ import pymc as pm
 from scipy import linalg
 
 from lightemu.inference.censored_declaration import censored_log_likelihood, declare_censored
-from lightemu.inference.censored_steps import ChibStep, LaplaceStep
+from lightemu.inference.censored_steps import CensoredLaplaceStep, ChibStep
 from lightemu.inference.conjugate import PriorRows
 from lightemu.inference.sampling import require_room, run_chains
 from lightemu.models.tobit_problem import TobitProblem, scattered
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from lightemu.models.tobit import TobitFit
 
 MOST_LIKELIHOOD_VALUES = 10_000_000
-WARM_UP = {"proposals": 10, "hamiltonian": 150, "gibbs": 500, "nuts": 300}
+WARM_UP = {"gibbs": 500, "nuts": 300}
 
 
 def declare(problem: TobitProblem, estimates: np.ndarray, priors: list[PriorRows] | None = None) -> pm.Model:
@@ -67,9 +67,8 @@ def _step(fit: "TobitFit", rng: np.random.Generator) -> tuple[Any, int]:
         # NUTS silently mixes up variables that it is given in another order than the model's.
         step = pm.NUTS(model.free_RVs, scaling=_covariance(fit), is_cov=True, target_accept=0.95, model=model)
         return step, WARM_UP["nuts"]
-    samplers = problem.samplers(rng, fit.estimates)
-    moves = "hamiltonian" if any(sampler.hamiltonian for sampler in samplers) else "proposals"
-    return LaplaceStep(variables, samplers, problem.units, model=model), WARM_UP[moves]
+    laplace = CensoredLaplaceStep(variables, problem.samplers(rng, fit.estimates), problem.units, model=model)
+    return laplace, laplace.warm_up
 
 
 def _covariance(fit: "TobitFit") -> np.ndarray:
