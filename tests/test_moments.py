@@ -30,5 +30,7 @@ def test_moments_agree_with_marginals_and_draws(emulator):
     moments = fit.law.moments(prediction.x, outputs)
     np.testing.assert_allclose(moments.mean, prediction.mean.to_numpy()[:, outputs], rtol=1e-4)
     np.testing.assert_allclose(np.sqrt(moments.variance), prediction.sd.to_numpy()[:, outputs], rtol=1e-4)
+    np.testing.assert_allclose(fit.law.mean(prediction.x), fit.law.marginals(prediction.x).mean, rtol=1e-12)
+    assert fit.law.mean(prediction.x[:0]).shape == (0, 5)
     draws, sd = prediction.sample(40_000, seed=0)[:, 1, outputs], np.sqrt(moments.variance[1])
     np.testing.assert_allclose(moments.covariance[1] / np.outer(sd, sd), np.corrcoef(draws.T), atol=0.04)

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from lightemu.inference.law import Law, Moments
+from lightemu.inference.law import Law, Moments, weighted_mean
 from lightemu.inference.marginals import StudentT
 
 # Held-out runs say little about points beyond them, where errors outgrow the members' own variances.
@@ -44,18 +43,17 @@ class Blend(Law):
         return np.outer(1 + WIDENING * outside, self.factors)
 
     def marginals(self, x: np.ndarray) -> StudentT:
-        mean, variance = np.zeros((2, len(x), len(self.factors)))
-        first: Any = None
-        for member, weight, spread, share in zip(
-            self.members, self.weights, self.spreads, self.shares, strict=True
-        ):
-            own = member.marginals(x)
-            # Measured from the first member, so that a constant comes back exactly.
-            first = own.mean if first is None else first
-            mean += weight * (own.mean - first)
+        means, variance = [], np.zeros((len(x), len(self.factors)))
+        for member, spread, share in zip(self.members, self.spreads, self.shares, strict=True):
             if share:
-                variance += share * (own if spread is member else spread.marginals(x)).sd ** 2
-        return StudentT(first + mean, self._widths(x) * np.sqrt(variance * (1 - 2 / self.df)), self.df)
+                own = spread.marginals(x)
+                variance += share * own.sd**2
+            means.append(own.mean if share and spread is member else member.mean(x))
+        scale = self._widths(x) * np.sqrt(variance * (1 - 2 / self.df))
+        return StudentT(weighted_mean(iter(means), self.weights), scale, self.df)
+
+    def mean(self, x: np.ndarray) -> np.ndarray:
+        return weighted_mean((member.mean(x) for member in self.members), self.weights)
 
     def moments(self, x: np.ndarray, outputs: np.ndarray) -> Moments:
         found = {law: law.moments(x, outputs) for law in dict.fromkeys((*self.members, *self.spreads))}

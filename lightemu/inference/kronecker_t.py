@@ -103,12 +103,24 @@ class KroneckerT(Law):
         ]
         return np.stack(parts, axis=1)
 
-    def _project(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The mean, T and the trend's loadings."""
+    def _locate(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The mean, Hₓ and T."""
         process, design = self.process, self.basis.input_design(x)
         correlations = process.kernel.between(process.points, process.kernel.form.points(x))
         mean = design @ self.trend_coefficients + correlations.T @ process.weights + self.offset
+        return mean, design, correlations
+
+    def _project(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The mean, T and the trend's loadings."""
+        mean, design, correlations = self._locate(x)
         return mean, correlations, self.trend_loadings(design, correlations)
+
+    def mean(self, x: np.ndarray) -> np.ndarray:
+        mean = np.empty((len(x), len(self.offset)))
+        with threads_for(0):
+            for block in self._blocks(len(x)):
+                mean[block] = self._locate(x[block])[0]
+        return mean
 
     def marginals(self, x: np.ndarray) -> StudentT:
         process, posterior = self.process, self.posterior

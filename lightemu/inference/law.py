@@ -77,6 +77,12 @@ def correlation_of(covariance: np.ndarray) -> np.ndarray:
     return covariance / sd[..., :, None] / sd[..., None, :]
 
 
+def weighted_mean(means: Iterator[np.ndarray], weights: np.ndarray) -> np.ndarray:
+    """Measured from the first, so that a constant comes back exactly. It holds one at a time."""
+    first = next(means)
+    return first + sum(weight * (mean - first) for weight, mean in zip(weights[1:], means, strict=True))
+
+
 class Law(ABC):
     """Points `x` are encoded. Outputs are in the user's units."""
 

@@ -74,18 +74,28 @@ class MatrixT(Law):
         width = self._run_count + len(self.posterior.mean)
         return list(blocks(count, 1, values=BLOCK_POINTS * max(1, 100 // width)))
 
-    def _project(self, x: np.ndarray) -> _Projection:
+    def _locate(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Q, H₀ and T. Their cost is linear in the runs, where that of C is quadratic."""
         design, process = self.basis.design(x), self.process
         mean = design @ self.posterior.mean
         if process is None or len(x) == 0:
-            correlations, own = np.empty((self._run_count, len(x))), np.ones(len(x))
+            correlations = np.empty((self._run_count, len(x)))
         else:
             correlations = process.kernel.between(process.points, process.kernel.form.points(x))
             mean += correlations.T @ process.weights
+        mean += self.offset
+        return mean, design, correlations
+
+    def _project(self, x: np.ndarray) -> _Projection:
+        (mean, design, correlations), process, own = self._locate(x), self.process, np.ones(len(x))
+        if process and len(x):
             design = design - correlations.T @ process.trend_weights
             own = np.maximum(1 - squared_lengths(process.inverse_factor, correlations), 0) + process.nugget
-        mean += self.offset
         return _Projection(x, mean, correlations, self.posterior.row_root.T @ design.T, own)
+
+    def mean(self, x: np.ndarray) -> np.ndarray:
+        with threads_for(0):
+            return np.concatenate([self._locate(x[block])[0] for block in self._blocks(len(x))])
 
     def marginals(self, x: np.ndarray) -> StudentT:
         mean, variance = np.empty((len(x), len(self.offset))), np.empty(len(x))

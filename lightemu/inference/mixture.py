@@ -6,7 +6,7 @@ from typing import cast
 
 import numpy as np
 
-from lightemu.inference.law import Law, Moments, blocks, trace_positions
+from lightemu.inference.law import Law, Moments, blocks, trace_positions, weighted_mean
 from lightemu.inference.marginals import StudentT
 from lightemu.inference.t_mixture import TMixture
 from lightemu.progress import progress_bar
@@ -52,6 +52,10 @@ class Mixture(Law):
 
     def marginals(self, x: np.ndarray) -> TMixture:
         return self.mix(lambda law: law.marginals(x))
+
+    def mean(self, x: np.ndarray) -> np.ndarray:
+        means = (self.component(number).mean(x) for number in range(len(self.weights)))
+        return weighted_mean(means, self.weights)
 
     def moments(self, x: np.ndarray, outputs: np.ndarray) -> Moments:
         mean, total, df = np.zeros((len(x), len(outputs))), 0.0, np.inf

@@ -32,6 +32,9 @@ class Superposition(Law):
     def marginals(self, x: np.ndarray) -> StudentT:
         return self._at_points([part.marginals(x) for part in self.parts], x)
 
+    def mean(self, x: np.ndarray) -> np.ndarray:
+        return np.hstack([part.mean(x) for part in self.parts]) @ self.loadings + self.offset
+
     def moments(self, x: np.ndarray, outputs: np.ndarray) -> Moments:
         loadings = self.loadings[:, outputs] @ np.eye(len(outputs))  # dense, even if they are stored sparse
         mean = np.tile(self.offset[outputs], (len(x), 1))
