@@ -1,5 +1,7 @@
 """The `lightemu` command. Numerical libraries are imported inside the commands, so `--help` is instant."""
 
+import atexit
+import gc
 import io
 import os
 import shlex
@@ -11,8 +13,16 @@ from lightemu.cli.parser import build_parser, tell
 from lightemu.errors import InputError
 
 
+def _collect_garbage_rarely() -> None:
+    """Imports make many objects that last. Searching them, then again on exit, is a third of a short job."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command. The exit status is 0 on success and 2 after a mistake that the user can mend."""
+    if argv is None:
+        _collect_garbage_rarely()
     parser = build_parser()
     args = parser.parse_args(argv)
     args.typed = shlex.join([parser.prog, *(sys.argv[1:] if argv is None else argv)])
