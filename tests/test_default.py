@@ -11,6 +11,7 @@ from textbook import SPACE, problem
 import lightemu as le
 from lightemu import simulators
 from lightemu.inference.stacking import RIDGE_RUNS, balanced_weights, calibrate_width, stacking_weights
+from lightemu.inference.warping import warp
 from lightemu.inputs.runs import prepare_runs
 from lightemu.models import default, members
 
@@ -193,3 +194,20 @@ def test_one_factor_alone_needs_replicates():
 def test_many_inputs_are_not_taken_for_a_grid():
     rng = np.random.default_rng(0)
     assert not list(default._slices(prepare_runs(rng.random((200, 150)), rng.random(200)), rng))
+
+
+def test_the_sd_follows_the_members_and_grows_beyond_the_runs(fit):
+    points = NEW[:2].assign(x1=[0.5, X.x1.max() + 0.25 * np.ptp(X.x1)], x2=0.5, x3=0.5)
+    shares = dict(zip(fit.names, fit.shares, strict=True))
+    variance = sum(shares[name] * member.predict(points).sd ** 2 for name, member in fit.members.items())
+    assert_allclose(fit.predict(points).sd, np.sqrt(variance) * fit.factors * [[1], [2.5]])
+    assert shares[members.SEPARATE] == 0 and sum(shares.values()) == pytest.approx(1)
+
+
+def test_heavy_tails_are_not_taken_for_too_few_runs(fit):
+    assert le.validate(replace(fit, df=4.0), NEW, TRUTH).calibration != "unclear"
+
+
+def test_a_warp_goes_on_straight_beyond_the_range():
+    a, x = np.array(2.0), np.array([-1.0, 0.0, 1.0, 2.0])
+    assert_allclose(np.diff(warp(x, a)), [np.exp(-1), np.sinh(1), np.exp(1)])

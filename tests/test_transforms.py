@@ -6,13 +6,18 @@ from textbook import problem
 
 import lightemu as le
 from lightemu.inference.marginals import StudentT
+from lightemu.inference.simulated import Empirical
 from lightemu.inference.transforms import TRANSFORMS, TransformedMarginals
 
 X, Y = problem(40, noise=0.1)
 Y = Y - Y.min() + 0.2
 NEW = problem(5, seed=1)[0]
 EMULATORS = [le.Lightweight, le.GaussianProcess, le.PrincipalComponentGP, le.TimeInputGP]
-CURVES = {"log": (np.log, np.exp), "log1p": (np.log1p, np.expm1), "sqrt": (np.sqrt, lambda z: np.maximum(z, 0) ** 2)}
+CURVES = {
+    "log": (np.log, np.exp),
+    "log1p": (np.log1p, np.expm1),
+    "sqrt": (np.sqrt, lambda z: np.maximum(z, 0) ** 2),
+}
 
 
 def law(name, df=12.0):
@@ -35,7 +40,9 @@ def test_moments_are_those_of_the_matching_normal(name):
     normal, inverse = stats.norm(0.6, 0.4 * np.sqrt(12 / 10)), CURVES[name][1]
     mean = normal.expect(inverse, lb=-8, ub=8)
     assert_allclose(law(name).mean, mean, rtol=1e-6)
-    assert_allclose(law(name).sd ** 2, normal.expect(lambda z: (inverse(z) - mean) ** 2, lb=-8, ub=8), rtol=1e-6)
+    assert_allclose(
+        law(name).sd ** 2, normal.expect(lambda z: (inverse(z) - mean) ** 2, lb=-8, ub=8), rtol=1e-6
+    )
 
 
 @pytest.mark.parametrize("name", CURVES)
@@ -45,7 +52,10 @@ def test_density_and_score_follow_from_the_cdf(name):
 
     y = np.array([[1.3]])
     assert_allclose(np.exp(law(name).logpdf(y)), (cdf(1.30001) - cdf(1.29999)) / 2e-5, rtol=1e-6)
-    below, above = integrate.quad(lambda v: cdf(v) ** 2, -1, 1.3), integrate.quad(lambda v: (1 - cdf(v)) ** 2, 1.3, 99)
+    below, above = (
+        integrate.quad(lambda v: cdf(v) ** 2, -1, 1.3),
+        integrate.quad(lambda v: (1 - cdf(v)) ** 2, 1.3, 99),
+    )
     assert_allclose(law(name).crps(y), below[0] + above[0], rtol=5e-3)
     assert cdf(-2.0) == 0
 
@@ -70,3 +80,11 @@ def test_a_transformed_fit_samples_validates_and_saves(tmp_path):
 def test_outputs_outside_the_domain_are_named():
     with pytest.raises(le.InputError, match=r"above 0.*'y2'.*run 7"):
         le.Lightweight(transform="log").fit(X, Y.assign(y2=Y.y2.where(Y.index != 7, 0)))
+
+
+def test_the_law_of_simulated_values_is_that_of_their_source():
+    draws = stats.norm(1, 2).ppf((np.arange(4000) + 0.5) / 4000).reshape(-1, 1, 1)
+    ours, y = Empirical(draws, np.ones((1, 1))), np.array([[2.2]])
+    exact = StudentT(np.ones((1, 1)), np.full((1, 1), 2.0), 1e6)
+    for measure in ("cdf", "crps", "logpdf"):
+        assert_allclose(getattr(ours, measure)(y), getattr(exact, measure)(y), rtol=0.01)

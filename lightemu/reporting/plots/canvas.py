@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
+from matplotlib.axis import Axis, XAxis
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -131,8 +131,8 @@ def name_ticks(axis: Axis, names: Iterable[object], most: int = 40) -> None:
     """Names at positions 0, 1, ..., thinned to `most`."""
     labels = [literal(name, 40) for name in names]
     at = spread(len(labels), most)
-    crowded = axis.axis_name == "x" and len(at) * max(map(len, labels)) > 18
-    slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    crowded = isinstance(axis, XAxis) and len(at) * max(map(len, labels)) > 18
+    slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
     axis.set_ticks(at, [labels[position] for position in at], **slant)
 
 

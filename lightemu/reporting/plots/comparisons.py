@@ -1,5 +1,7 @@
 """Several fits side by side."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -30,7 +32,10 @@ def measures(result: Comparison, outputs: Names = None) -> Figure:
     ):
         table = validation.per_output
         table = table.assign(width=table["width"] / spread)[table["error"].notna()].reindex(names)
-        look = style | {"linestyle": "", "markersize": 5 if len(names) <= 2 * MOST_PANELS else 1.5}
+        look: dict[str, Any] = style | {
+            "linestyle": "",
+            "markersize": 5 if len(names) <= 2 * MOST_PANELS else 1.5,
+        }
         for measure, panel in zip(MEASURES, axes, strict=True):
             (handles[fit],) = panel.plot(np.arange(len(names)) + shift, table[measure].to_numpy(), **look)
     for (label, target), panel in zip(MEASURES.values(), axes, strict=True):

@@ -93,7 +93,8 @@ def _scatter(space: Space, x: np.ndarray, failed: np.ndarray, inputs: Names, sub
 
 def _slicing_factors(space: Space) -> list[str]:
     """As many categorical inputs as colours and markers can tell apart."""
-    factors, count = [], 1
+    factors: list[str] = []
+    count = 1
     for name, levels in zip(space, space.level_counts, strict=True):
         if levels > 1 and count * levels <= MOST_SLICES:
             factors, count = [*factors, name], count * levels

@@ -1,6 +1,7 @@
 """Predictions at points, and outputs under random inputs."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -104,7 +105,8 @@ def uncertainty_draws(result: Uncertainty, outputs: Names = None) -> Figure:
         value, lower, upper = table.loc[(name, quantity), ["value", "lower", "upper"]]
         draws = result.draws[:, column, at]
         if np.ptp(draws) > 1e-9 * np.abs(draws).max():
-            handles["posterior"] = panel.hist(draws, 25, color=BLUE, alpha=0.6)[2][0]
+            bars: Any = panel.hist(draws, 25, color=BLUE, alpha=0.6)[2]
+            handles["posterior"] = bars[0]
         handles["95% interval"] = panel.axvspan(lower, upper, color=canvas.GREY, alpha=0.2, linewidth=0)
         handles["estimate"] = panel.axvline(value, color="black", linewidth=1.2)
         above = f"P({name} > {canvas.number(result.thresholds[at])})" if quantity == "exceedance" else ""

@@ -1,5 +1,7 @@
 """Predictions against the values that they should have matched."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -88,7 +90,7 @@ def coverage(result: Validation, outputs: Names = None) -> Figure:
     figure, (panel,) = canvas.panels(1, result.title, f"coverage of {LEVEL:.0%} intervals", size=canvas.WIDE)
     table = scores.per_output.where(np.broadcast_to(scores.uncertain[:, None], scores.per_output.shape))
     columns = {"coverage": "all values", "coverage_expected": "values expected not to be censored"}
-    handles = {
+    handles: dict[str, Any] = {
         label: panel.plot(table.loc[names, column].to_numpy(), linestyle="", markersize=4, **style)[0]
         for (column, label), style in zip(columns.items(), canvas.styles(2), strict=True)
         if column in table
