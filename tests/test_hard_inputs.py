@@ -14,11 +14,19 @@ from textbook import SPACE, problem
 
 import lightemu as le
 
+
+class TobitAtMode(le.Tobit):
+    def fit(self, X, Y, **options):
+        return le.Tobit(lower=self.lower, upper=self.upper).fit(X, Y, draws=0, **options)
+
+
 # Append an emulator here to hold it to every test in this file.
 SEPARATE = le.GaussianProcess(covariance="separate")
 COMPONENTS = le.PrincipalComponentGP()
 TIME_INPUT = le.TimeInputGP()  # It reads the times off y1, y2 and y3.
 DEFAULT = le.DefaultEmulator()
+TOBIT = TobitAtMode(lower=None, upper=3.6)  # It censors some runs of y1 and y2.
+TRANSFORMED = le.GaussianProcess(transform="sqrt")
 EMULATORS = [
     le.Lightweight("quadratic"),
     le.GaussianProcess(),
@@ -27,14 +35,18 @@ EMULATORS = [
     TIME_INPUT,
     le.AveragedPolynomial(),
     DEFAULT,
+    TOBIT,
+    TRANSFORMED,
 ]
+NAMES = {id(SEPARATE): "separate", id(TRANSFORMED): "transformed"}
 
 pytestmark = pytest.mark.filterwarnings("error::lightemu.DataWarning", "error::RuntimeWarning")
 X, Y = problem()
 NEW, TRUTH = problem(40, seed=1)
+Y, TRUTH = Y + 2, TRUTH + 2  # positive, for the transform
 
 
-@pytest.fixture(params=EMULATORS, ids=lambda each: "separate" if each is SEPARATE else type(each).__name__)
+@pytest.fixture(params=EMULATORS, ids=lambda each: NAMES.get(id(each), type(each).__name__))
 def emulator(request):
     return request.param
 
@@ -56,13 +68,25 @@ def error(fit):
 def assert_unchanged(prediction, emulator, scale=1.0, shift=0.0, tolerance=1e-9):
     """The tolerance is a share of the predictive sd."""
     base = base_fit(emulator).predict(NEW)
-    assert_allclose(((prediction.mean[list(Y)] - shift) / scale - base.mean) / base.sd, 0, atol=tolerance)
-    assert_allclose(prediction.sd[list(Y)] / scale, base.sd, rtol=tolerance)
+    floor = 1e-5 * (emulator is TOBIT)  # Far past its limit, an sd is below the rounding error of the mean.
+    gaps = (prediction.mean[list(Y)] - shift) / scale - base.mean
+    assert_allclose(gaps / base.sd.clip(lower=floor), 0, atol=tolerance)
+    assert_allclose(prediction.sd[list(Y)] / scale, base.sd, rtol=tolerance, atol=floor * tolerance)
 
 
 def with_repeat(move=0.0, change=0.0):
     inputs = pd.concat([X, X[7:8].assign(x1=X.x1[7] + move)], ignore_index=True)
     return inputs, pd.concat([Y, Y[7:8] + change], ignore_index=True)
+
+
+def test_the_limit_censors_some_runs():
+    assert 0.05 < (Y["y1"] > TOBIT.upper).mean() < 0.5
+
+
+def expect_no_exact_constants(emulator, request):
+    if emulator is TOBIT:
+        reason = "its density needs σ > 0, so a constant keeps an sd of about 1e-5"
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
 
 
 @pytest.mark.parametrize("move", [0, 1e-12])
@@ -90,13 +114,14 @@ def test_repeats_are_left_out_together():
 
 
 @pytest.mark.parametrize("value", [0, 0.1])
-def test_a_constant_output_is_predicted_exactly_and_changes_nothing(emulator, value):
+def test_a_constant_output_is_predicted_exactly_and_changes_nothing(emulator, value, request):
     outputs = Y.assign(flat=value)[["flat", *Y]]
     prediction = at_times(emulator, range(4)).fit(X, outputs, seed=0).predict(NEW)
     assert (prediction.mean["flat"] == value).all()
+    assert_unchanged(prediction, emulator, tolerance=1e-2)
+    expect_no_exact_constants(emulator, request)
     assert (prediction.sd["flat"] == 0).all()
     assert (prediction.sample(3, seed=0)[:, :, 0] == value).all()
-    assert_unchanged(prediction, emulator, tolerance=1e-2)
 
 
 def test_a_vanishing_output_is_named_and_constant_beside_the_others(emulator):
@@ -106,7 +131,8 @@ def test_a_vanishing_output_is_named_and_constant_beside_the_others(emulator):
     assert_unchanged(prediction, emulator, tolerance=1e-2)
 
 
-def test_every_output_may_be_constant(emulator):
+def test_every_output_may_be_constant(emulator, request):
+    expect_no_exact_constants(emulator, request)
     assert (emulator.fit(X, np.full(60, 0.1), seed=0).predict(NEW).quantile(0.9) == 0.1).all(axis=None)
 
 
@@ -127,7 +153,12 @@ def test_the_units_of_inputs_do_not_matter(emulator, scale, shift):
 def test_predictions_follow_the_units_of_outputs(emulator, scale, shift):
     if emulator is TIME_INPUT and np.ndim(scale):
         pytest.skip("its outputs are one quantity, with one unit and one variance")
-    assert_unchanged(emulator.fit(X, Y * scale + shift, seed=0).predict(NEW), emulator, scale, shift, 1e-2)
+    if emulator is TRANSFORMED and shift:
+        pytest.skip("a transform depends on where zero lies")
+    moved = emulator
+    if emulator is TOBIT:
+        moved = replace(emulator, upper=dict(zip(Y, np.full(3, emulator.upper) * scale + shift, strict=True)))
+    assert_unchanged(moved.fit(X, Y * scale + shift, seed=0).predict(NEW), emulator, scale, shift, 1e-2)
 
 
 def test_failed_runs_are_named_once_and_left_out(emulator):
@@ -155,7 +186,8 @@ def test_a_declared_level_without_runs_is_not_taken_for_the_baseline(emulator):
 def test_points_outside_the_runs_are_marked(emulator):
     prediction = base_fit(emulator).predict(X[:3].assign(x2=[-1, 0.5, 3]))
     assert list(prediction.extrapolated) == [True, False, True]
-    assert (prediction.sd.loc[2] > prediction.sd.loc[1]).all()
+    at_limit = (prediction.mean.loc[2] > TOBIT.upper - 1e-6) & (emulator is TOBIT)
+    assert ((prediction.sd.loc[2] > prediction.sd.loc[1]) | at_limit).all()
 
 
 def test_columns_are_matched_by_name(emulator):
@@ -193,6 +225,8 @@ def test_results_are_always_points_by_outputs(emulator, outputs):
 
 @pytest.mark.parametrize("formula", ["x1", "x1 * x2"])
 def test_an_exact_polynomial_has_a_finite_variance_at_and_beside_runs(emulator, formula):
+    if emulator is TRANSFORMED:
+        formula = f"({formula}) ** 2"  # so that it is exact on the scale that is modelled
     points = pd.concat([X, X.assign(x1=X.x1 + 1e-10), NEW], ignore_index=True)
     prediction = at_times(emulator, [0]).fit(X, X.eval(formula).rename("y"), seed=0).predict(points)
     assert prediction.sd["y"].between(0, 0.01).all()
@@ -200,8 +234,11 @@ def test_an_exact_polynomial_has_a_finite_variance_at_and_beside_runs(emulator, 
     assert np.isfinite(prediction.sample(2, seed=0)).all()
 
 
-def test_memory_is_bounded(emulator):
+def test_memory_is_bounded(emulator, monkeypatch):
     """Correlations to the runs, all at once, would take 480 bytes a point."""
+    if emulator in (TOBIT, TRANSFORMED):
+        # Their laws are twice the size, and are kept up to a fixed budget. This puts the points beyond it.
+        monkeypatch.setattr("lightemu.models.prediction.MOST_KEPT_VALUES", 1_000_000)
     fit, points = base_fit(emulator), NEW.iloc[np.arange(200_000) % 40]
     expected = fit.predict(NEW).sd
     tracemalloc.start()
@@ -215,8 +252,10 @@ def test_memory_is_bounded(emulator):
 
 
 def test_draws_keep_a_constraint_among_outputs(emulator):
-    if emulator is SEPARATE:
+    if emulator in (SEPARATE, TOBIT):
         pytest.skip("its outputs are independent by definition")
+    if emulator is TRANSFORMED:
+        pytest.skip("the constraint is not linear on the scale that it models")
     if emulator is TIME_INPUT:
         pytest.skip("its outputs are one quantity over time, correlated by a kernel")
     fit = emulator.fit(X, Y.assign(y4=Y.sum(axis=1)), seed=0)
@@ -248,6 +287,11 @@ def test_there_may_be_more_outputs_than_runs(emulator, request):
 def test_aliased_terms_are_named(polynomial):
     with pytest.raises(le.InputError, match="'x3' follows from 'x2'"):
         polynomial.fit(X.assign(x3=X.x2), Y)
+
+
+def test_a_censored_regression_names_aliased_terms():
+    with pytest.raises(le.InputError, match="'x2', 'x3' are aliased"):
+        le.Tobit("linear").fit(X.assign(x3=X.x2), Y)
 
 
 def test_a_process_without_a_trend_accepts_two_equal_inputs():
@@ -295,7 +339,8 @@ assert not {{"pymc", "arviz"}} & set(sys.modules)
 def test_a_generator_moves_on_and_the_global_state_does_not(emulator):
     before, rng = np.random.get_state(), np.random.default_rng(0)  # noqa: NPY002
     prediction = emulator.fit(X, Y, seed=rng).predict(NEW)
-    assert (prediction.sample(2, seed=rng) != prediction.sample(2, seed=rng)).all()
+    one, other = prediction.sample(2, seed=rng), prediction.sample(2, seed=rng)
+    assert (one != other)[one != TOBIT.upper].all()
     np.testing.assert_equal(np.random.get_state(), before)  # noqa: NPY002
 
 

@@ -52,6 +52,11 @@ def only_censored_inform(data: CensoredData, names: Sequence[str]) -> list[str]:
 
 def _require_identified(regression: CensoredRegression, names: Sequence[str]) -> np.ndarray:
     """The directions that neither the prior nor an uncensored value holds."""
+    if (runs := len(regression.data.y)) < (flat := regression.prior.flat_count):
+        raise InputError(
+            f"{flat} coefficients need at least {flat + FEWEST_DF} uncensored values, but there are only "
+            f"{runs} runs. Add runs, use fewer terms, or give a proper prior."
+        )
     if not regression.data.uncensored_count:
         raise InputError(
             "Every value is censored, so there is nothing to fit. Check the limits, or leave the output out."
