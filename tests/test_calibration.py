@@ -160,3 +160,8 @@ def test_doubtful_posteriors_warn(fit):
 def test_bad_input_is_named(fit, options, words):
     with pytest.raises(le.InputError, match=words):
         le.calibrate(fit, OBSERVED, **{"sd": 0.1} | options)
+
+
+def test_an_input_fixed_beyond_its_bounds_is_named(fit):
+    with pytest.warns(le.DataWarning, match="'a' is fixed beyond its bounds"):
+        le.calibrate(fit, {"v": 2}, sd=1, fixed={"a": 4.5, "c": "p"}, draws=125, chains=2)

@@ -259,6 +259,11 @@ class Calibration:
                 f"Much of the posterior of {listing(names)} is beyond its bounds, where the emulator "
                 "extrapolates. Truncate the prior, or add runs there."
             )
+        if names := [name for name in np.array(list(self.space))[outside] if name in target.fixed]:
+            found.append(
+                f"Input {listing(names)} is fixed beyond its bounds, where the emulator extrapolates. "
+                "Check the value and its units, or add runs there."
+            )
         best = x[[self.log_likelihood.argmax()]]
         misfit = next(target.observations.misfits(target.fit.law, best, target.emulator_variance))
         k, df = len(target.observations.outputs), 1 / misfit.heaviness[0]
