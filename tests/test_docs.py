@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+import lightemu as le
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -28,3 +30,9 @@ def test_links_lead_to_files(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text(encoding="utf-8")
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_api_page_has_every_public_name_and_no_other():
+    page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    assert set(re.findall(r"^\| `(\w+)", page, re.MULTILINE)) == {*le._HOMES, "simulators"}
+    assert [name for name in le.simulators.__all__ if f"`{name}`" not in page] == []
