@@ -200,7 +200,7 @@ def test_the_sd_follows_the_members_and_grows_beyond_the_runs(fit):
     points = NEW[:2].assign(x1=[0.5, X.x1.max() + 0.25 * np.ptp(X.x1)], x2=0.5, x3=0.5)
     shares = dict(zip(fit.names, fit.shares, strict=True))
     variance = sum(shares[name] * member.predict(points).sd ** 2 for name, member in fit.members.items())
-    assert_allclose(fit.predict(points).sd, np.sqrt(variance) * fit.factors * [[1], [2.5]])
+    assert_allclose(fit.predict(points).sd, np.sqrt(variance.to_numpy()) * np.outer([1, 2.5], fit.factors))
     assert shares[members.SEPARATE] == 0 and sum(shares.values()) == pytest.approx(1)
 
 
