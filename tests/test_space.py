@@ -28,7 +28,7 @@ def test_a_space_is_read_off_the_column_types():
         "word": le.Categorical(["a", "b"]),
         "flag": le.Categorical([False, True]),
         "kind": le.Categorical([2, 1]),
-        "exact": le.Continuous(0.5, 2),
+        "exact": le.Continuous(0.5, 2, two_valued=True),
     }
 
 
