@@ -145,7 +145,7 @@ def test_batched_weights_are_exact_though_they_skip_rows_far_below_the_limit(mon
     for batch, tolerance in ((thetas, 1e-5), (thetas * 3, 1e-2 if not kept else 1e-5)):
         direct = np.array([regression.log_density(theta)[0] for theta in batch]) - proposal.log_density(batch)
         np.testing.assert_allclose(proposal.log_weights(batch), direct, rtol=0, atol=tolerance)
-    assert len(proposal._in_doubt) < 0.8 * len(regression.data.censored)
+    assert len(proposal.target._in_doubt) < 0.8 * len(regression.data.censored)
 
 
 @pytest.mark.parametrize("mean", [3.0, 0.1, 0.0, -2.0, -40.0, -1000.0])
