@@ -1,28 +1,9 @@
 """The emulators, their predictions, and their files."""
 
-# Loading rebuilds a fit by the name of its class, so every emulator is imported with the package.
-from lightemu.models import (
-    averaged,
-    default,
-    field,
-    gaussian_process,
-    lightweight,
-    principal_components,
-    time_input,
-    tobit,
-    tobit_average,
-    transformed,
-)
+from importlib import import_module
 
-__all__ = [
-    "averaged",
-    "default",
-    "field",
-    "gaussian_process",
-    "lightweight",
-    "principal_components",
-    "time_input",
-    "tobit",
-    "tobit_average",
-    "transformed",
-]
+# Loading rebuilds a fit by the name of its class, so whatever the package exports from here is imported.
+# Any of those emulators may be wrapped in a transform.
+for _home in [*import_module("lightemu")._HOMES.values(), "models.transformed"]:
+    if _home.startswith("models."):
+        import_module(f"lightemu.{_home}")
