@@ -29,6 +29,7 @@ _HOMES = {
     "PrincipalComponentGP": "models.principal_components",
     "DefaultEmulator": "models.default",
     "Tobit": "models.tobit",
+    "GeneralizedLinear": "models.generalized_linear",
     "ChibStep": "inference.censored_steps",
     "fit": "models.default",
     "AveragedPolynomial": "models.averaged",

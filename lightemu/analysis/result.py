@@ -103,6 +103,11 @@ class Validation:
             notes.append(f"Constant in training, so left out of the overall figures: {listing(constant, 5)}.")
         if exact := scores.names(varying & scores.exact):
             notes.append(f"Predicted exactly, so their intervals are not judged: {listing(exact, 5)}.")
+        if scores.discrete:
+            notes.append(
+                "A count at the end of its interval is covered at random, in proportion to its chance that "
+                "lies inside, so that the target for coverage stays 0.95."
+            )
         if zeros := int((scores.observed[:, varying] == 0).sum()):
             notes.append(f"The relative measures skip {zeros:,} value(s) that are zero.")
         return tuple(notes)

@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import special
 
 from lightemu.errors import InputError
+from lightemu.inference.discrete import Discrete, require_counts
 from lightemu.inference.marginals import Marginals
 from lightemu.inference.t_mixture import TMixture
 from lightemu.inference.transforms import TransformedMarginals
@@ -40,6 +41,7 @@ class Scores:
     df: np.ndarray  # that t's degrees of freedom, for each run
     chance: np.ndarray | None = None  # of being censored at either limit, if the emulator has limits
     censored: np.ndarray | None = None
+    discrete: bool = False  # whether the values are counts
 
     @property
     def _arrays(self) -> tuple[str, ...]:
@@ -59,8 +61,11 @@ class Scores:
     ) -> "Scores":
         """Score each block's law at its rows of `observed`. Rows in no block are NaN."""
         tables, df = np.full((7, *observed.shape), np.nan), np.full(len(observed), np.nan)
-        observed, chance, censored = observed.copy(), None, None
+        observed, chance, censored, discrete = observed.copy(), None, None, False
         for rows, law in blocks:
+            if isinstance(law, Discrete) and not discrete:
+                require_counts(observed, training.outputs, labels)
+                discrete = True
             if law.censoring is not None:
                 if chance is None or censored is None:
                     chance, censored = np.full(observed.shape, np.nan), np.zeros(observed.shape, dtype=bool)
@@ -73,7 +78,20 @@ class Scores:
             tables[:, rows] = law.mean, law.sd, lower, upper, law.crps(observed[rows]), between, residuals
         mean, sd, lower, upper, crps, between, residuals = tables
         return cls(
-            training, labels, observed, mean, sd, lower, upper, crps, between, residuals, df, chance, censored
+            training,
+            labels,
+            observed,
+            mean,
+            sd,
+            lower,
+            upper,
+            crps,
+            between,
+            residuals,
+            df,
+            chance,
+            censored,
+            discrete,
         )
 
     def __len__(self) -> int:
@@ -113,6 +131,8 @@ class Scores:
 
     @cached_property
     def covered(self) -> np.ndarray:
+        if self.discrete:  # Whole-number intervals hold more than their level, which would hide a fault.
+            return np.abs(self.residuals) <= special.ndtri((1 + LEVEL) / 2)
         inside = (self.observed >= self.lower) & (self.observed <= self.upper)
         return inside | (self._matched & (self.sd <= self._rounding)) | self.exact
 
@@ -122,7 +142,7 @@ class Scores:
 
         Beside a point mass that ratio is nearly always tiny and now and then huge, so normal scores stand in.
         """
-        if self.chance is not None:
+        if self.chance is not None or self.discrete:
             return self.residuals
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.where(self._matched & (self.sd <= self._rounding), 0.0, self.errors / self.sd)

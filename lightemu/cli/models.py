@@ -27,6 +27,10 @@ MODELS = {
     "quadratic": Model(lambda **given: le.Lightweight("quadratic", **given)),
     "averaged": Model(lambda **given: le.AveragedPolynomial(**given), ("terms",)),
     "tobit": Model(lambda **given: le.Tobit(**given), ("terms", "lower", "upper")),
+    "poisson": Model(lambda **given: le.GeneralizedLinear(family="poisson", **given), ("terms",)),
+    "negative-binomial": Model(
+        lambda **given: le.GeneralizedLinear(family="negative-binomial", **given), ("terms",)
+    ),
 }
 MODEL_OPTIONS = tuple(dict.fromkeys(option for model in MODELS.values() for option in model.options))
 

@@ -130,7 +130,7 @@ def _add_model_options(parser: argparse.ArgumentParser) -> None:
         help="for principal-components: how many to emulate (default: chosen from the runs)",
     )
     group.add_argument(
-        "--terms", choices=(*trends, "cubic"), help="for tobit, averaged and fields: the polynomial"
+        "--terms", choices=(*trends, "cubic"), help="for tobit, averaged, counts and fields: the polynomial"
     )
     limit = _number(float, math.isfinite, "a number")
     group.add_argument(

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from lightemu.inference.marginals import Marginals
+from lightemu.inference.marginals import Marginals, normal_scores, shares_of_mass
 from lightemu.inference.transforms import TRANSFORMS
 
 LARGEST_LOG = 345.0  # a mean stops at about 1e150, so that its square is finite too
@@ -198,15 +198,13 @@ class CensoredNormals(Marginals):
         return total
 
     def qq_residuals(self, y: np.ndarray) -> tuple[np.ndarray, float]:
-        """A censored value takes a random place within its point mass (Dunn and Smyth 1996)."""
+        """A censored value takes a random place within its point mass."""
         side, z = self.limits.side(y), self._latent_values(y)
-        # Seeded by the block's own laws, so that results repeat but blocks differ.
-        rng = np.random.default_rng(np.frombuffer(self.latent_mean[:2].tobytes(), np.uint32))
-        share = np.where(side, 1 - rng.random(side.shape), 1.0)
+        share = np.where(side, shares_of_mass(self.latent_mean), 1.0)
         below, above = self._below(z), self._above(z)
         sign = np.where(side, side, np.where(above < below, 1, -1))
         tail = share * np.where(sign > 0, above, below)
-        return -sign * special.ndtri(np.clip(tail, np.finfo(float).tiny, 1 - 1e-16)), np.inf
+        return normal_scores(tail, sign), np.inf
 
 
 def _finite(limit: np.ndarray) -> np.ndarray:

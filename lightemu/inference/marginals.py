@@ -99,5 +99,16 @@ class StudentT(Marginals):
         return self._standardise(y), float(np.max(self.df))
 
 
+def shares_of_mass(location: np.ndarray) -> np.ndarray:
+    """A random place in (0, 1] within each value's point mass (Dunn and Smyth 1996)."""
+    # Seeded by the block's own laws, so that results repeat but blocks differ.
+    return 1 - np.random.default_rng(np.frombuffer(location[:2].tobytes(), np.uint32)).random(location.shape)
+
+
+def normal_scores(tail: np.ndarray, side: np.ndarray) -> np.ndarray:
+    """From the chance in the lower (−1) or the upper (1) tail, which keeps large scores precise."""
+    return -side * special.ndtri(np.clip(tail, np.finfo(float).tiny, 1 - 1e-16))
+
+
 def t_logpdf(z: np.ndarray, df: float | np.ndarray) -> np.ndarray:
     return -special.betaln(0.5, df / 2) - np.log(df) / 2 - (df + 1) / 2 * np.log1p(z**2 / df)

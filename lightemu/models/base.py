@@ -74,6 +74,28 @@ class Emulator(Stored, ABC):
         """Fit to runs that are already checked and transformed."""
 
 
+@dataclass(frozen=True)
+class SampledEmulator(Emulator):
+    """One with no closed form, so that fitting samples unless it is told not to."""
+
+    def fit(
+        self,
+        X: Table,
+        Y: Table,
+        *,
+        space: Space | None = None,
+        seed: Seed = None,
+        draws: int = 1000,
+        chains: int = 4,
+    ) -> "Fit":
+        """Sample the posterior. With `draws=0`, find only its mode and standard errors."""
+        require_count("draws", draws, least=0)
+        require_count("chains", chains)
+        rng = as_generator(seed)
+        fit = self.fit_prepared(prepare_runs(X, Y, space), rng)
+        return fit.sample(draws, chains, rng) if draws else fit
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(Stored, ABC):
     """An immutable fit. Its fields are what is saved, and all else is derived from them."""
@@ -173,6 +195,10 @@ class Fit(Stored, ABC):
     def held_out(self) -> tuple[np.ndarray, Marginals] | None:
         """Runs that fitting itself predicted from the others, and those predictions."""
         return None
+
+    def remedies(self) -> list[str]:
+        """Changes to try when validation finds it inaccurate or too sure, in place of the usual advice."""
+        return []
 
     def coefficients(self, level: float = 0.95) -> pd.DataFrame:
         """The polynomial's coefficients in the user's units, one row for each output and term."""

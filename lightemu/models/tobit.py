@@ -14,19 +14,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from lightemu.errors import InputError, listing, require_choice, require_count, warn
+from lightemu.errors import InputError, listing, require_choice, warn
 from lightemu.inference.censored_law import CensoredLaw
 from lightemu.inference.censored_marginals import Limits
 from lightemu.inference.censored_prior import require_limits
 from lightemu.inference.priors import Prior, check_prior
 from lightemu.inference.transforms import TRANSFORMS
-from lightemu.inputs.columns import Table
-from lightemu.inputs.runs import Runs, prepare_runs
-from lightemu.inputs.seeds import Seed, as_generator
-from lightemu.inputs.space import Space
+from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import Basis, Terms, check_terms, term_names
-from lightemu.models.base import Emulator, Fit
+from lightemu.models.base import Fit, SampledEmulator
 from lightemu.models.tobit_problem import TobitProblem
+from lightemu.models.trend import mode_table
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -37,7 +35,7 @@ SAMPLERS = ("laplace", "gibbs", "nuts")
 
 
 @dataclass(frozen=True)
-class Tobit(Emulator):
+class Tobit(SampledEmulator):
     """A value at or beyond `lower` or `upper` is censored there. Outputs are independent.
 
     A limit is a number, None, or a mapping from output names to either, and is in the user's units.
@@ -92,23 +90,6 @@ class Tobit(Emulator):
             )
         lower, upper = np.array([self._limits_of(output) for output in outputs]).T
         return Limits(lower, upper, self.transform)
-
-    def fit(
-        self,
-        X: Table,
-        Y: Table,
-        *,
-        space: Space | None = None,
-        seed: Seed = None,
-        draws: int = 1000,
-        chains: int = 4,
-    ) -> Fit:
-        """Sample the posterior. With `draws=0`, find only its mode and standard errors."""
-        require_count("draws", draws, least=0)
-        require_count("chains", chains)
-        rng = as_generator(seed)
-        fit = self.fit_prepared(prepare_runs(X, Y, space), rng)
-        return fit.sample(draws, chains, rng) if draws else fit
 
     def fit_prepared(self, runs: Runs, rng: np.random.Generator) -> Fit:
         """The fit at the mode. The transform is part of its law, which has exact means."""
@@ -176,13 +157,7 @@ class TobitFit(Fit):
     @property
     def mode(self) -> pd.DataFrame:
         """The mode in (B, log sigma) with standard errors: under a flat prior, maximum likelihood."""
-        to_user = np.eye(len(self.basis) + 1)
-        to_user[:-1, :-1] = self.basis.to_user_units
-        columns = {"estimate": self.estimates @ to_user.T, "se": np.linalg.norm(to_user @ self.roots, axis=2)}
-        index = pd.MultiIndex.from_product(
-            [self.outputs, [*self.basis.names, "sigma"]], names=["output", "term"]
-        )
-        return pd.DataFrame({name: values.ravel() for name, values in columns.items()}, index=index)
+        return mode_table(self.basis, self.outputs, [*self.basis.names, "sigma"], self.estimates, self.roots)
 
     def plug_in(self, estimate: str = "mode") -> "TobitFit":
         """The fit with B and sigma fixed at their posterior "mode", "median" or "mean" (that of sigma²)."""

@@ -15,7 +15,7 @@ from lightemu.inference.laplace import LaplaceSampler
 from lightemu.inference.priors import Prior, prior_rows
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import Basis
-from lightemu.models.trend import MOST_REGRESSORS
+from lightemu.models.trend import require_few_regressors
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,16 +32,12 @@ class TobitProblem:
         runs, found = self.runs, []
         for k, (lower, upper) in enumerate(zip(*self.limits.latent, strict=True)):
             data = CensoredData.between(runs.x, self.basis.design, runs.y[:, k], lower, upper)
-            found.append(replace(data, y=data.y - runs.centre[k]))
+            found.append(replace(data, y=(data.y - runs.centre[k]) * runs.varying[k]))
         return found
 
     @cached_property
     def regressions(self) -> list[CensoredRegression]:
-        if len(self.basis) > MOST_REGRESSORS:
-            raise InputError(
-                f"The polynomial has {len(self.basis):,} coefficients, over the limit of "
-                f"{MOST_REGRESSORS:,}. Use fewer terms."
-            )
+        require_few_regressors(self.basis)
         if hopeless := [
             output
             for output, data in zip(self.runs.outputs, self.data, strict=True)

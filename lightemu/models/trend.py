@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from lightemu.errors import InputError, listing
 from lightemu.inference.conjugate import Posterior, PriorRows, update
@@ -23,6 +24,26 @@ def runs_for_prior(prior: PriorRows) -> int:
     """The fewest runs that make the posterior proper and its variances finite."""
     needed = int(np.ceil(FEWEST_DF + prior.flat_count - prior.df))
     return max(needed, 0 if prior.has_scale else prior.flat_count + 1)
+
+
+def require_few_regressors(basis: Basis) -> Basis:
+    if len(basis) > MOST_REGRESSORS:
+        raise InputError(
+            f"The polynomial has {len(basis):,} coefficients, over the limit of {MOST_REGRESSORS:,}. "
+            "Use fewer terms."
+        )
+    return basis
+
+
+def mode_table(
+    basis: Basis, outputs: tuple[str, ...], names: list[str], estimates: np.ndarray, roots: np.ndarray
+) -> pd.DataFrame:
+    """Estimates and standard errors in the user's units. Each output's start with the coefficients."""
+    to_user = np.eye(len(names))
+    to_user[: len(basis), : len(basis)] = basis.to_user_units
+    columns = {"estimate": estimates @ to_user.T, "se": np.linalg.norm(to_user @ roots, axis=2)}
+    index = pd.MultiIndex.from_product([outputs, names], names=["output", "term"])
+    return pd.DataFrame({name: values.ravel() for name, values in columns.items()}, index=index)
 
 
 @dataclass(frozen=True, eq=False)
