@@ -1,6 +1,6 @@
 """A plain reading of the scores. Accuracy and calibration are judged apart."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -39,6 +39,9 @@ def judge(fit: Fit, scores: Scores, joint: JointTest | None = None, mostly_seen:
     if mostly_seen:
         text = "These are mostly training runs, so the figures say little about new inputs."
         return Verdict("untested", "untested", text, ("Validate on fresh runs, or cross-validate.",))
+    if fit.held_out() is not None:
+        # Its degrees of freedom describe the tails, not how well the variance is known.
+        scores = replace(scores, df=np.full(len(scores), np.inf))
     contradicted = scores.names(~fit.runs.varying & ~scores.exact)
     accuracy, accuracy_text = _accuracy(scores)
     calibration, calibration_text = _calibration(scores)
@@ -169,7 +172,7 @@ def _advice(fit: Fit, scores: Scores, inaccurate: bool, calibration: str) -> lis
     if narrow and takes_kernel_as_known(fit):
         advice.append("Try fit.sample() (--full-bayes): these intervals take the kernel as known.")
     if inaccurate or narrow:
-        advice += _other_models(fit, inaccurate)
+        advice += fit.remedies() or _other_models(fit, inaccurate)
     if inaccurate or calibration == "too narrow":
         wide_ranging = [
             name
