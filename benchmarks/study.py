@@ -25,11 +25,11 @@ def diamond() -> tuple[le.Fit, pd.DataFrame, dict[str, pd.DataFrame]]:
 def survival() -> None:
     """Each held-out run is the observation in turn. The share retained is that of 2,000 random points."""
     from lightemu.analysis.observations import read_observations
-    from lightemu.analysis.waves import Wave, from_cube
+    from lightemu.analysis.waves import Wave
 
     fit, X, observed = diamond()
     x, rows = fit.space.encode(X), []
-    anywhere = from_cube(fit.space, np.random.default_rng(0).random((2000, len(fit.space))))
+    anywhere = fit.space.from_cube(np.random.default_rng(0).random((2000, len(fit.space))))
     for kind, sd in (("exact", SD), ("noisy", SD), ("exact", 0.0)):
         kept, shares = [], []
         for row, (_, values) in enumerate(observed[kind].iterrows()):

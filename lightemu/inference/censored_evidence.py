@@ -19,8 +19,6 @@ from lightemu.inference.conjugate import PriorRows
 from lightemu.inference.laplace import Peak
 from lightemu.inference.linalg import cholesky_in_place, log_determinant, solve_lower
 
-type Score = Callable[[np.ndarray], float]
-
 MANY_PER_PARAMETER = 20  # uncensored values, from which Laplace's method needs no correction
 CORRECTION_DF = 8.0  # tails long enough to cover the other values of g
 NEAR_LOG_G = 0.5  # how far the g of an expansion may lie from the posterior mean of log g
