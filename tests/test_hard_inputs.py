@@ -252,7 +252,7 @@ def test_memory_is_bounded(emulator, monkeypatch):
 
 
 def test_draws_keep_a_constraint_among_outputs(emulator):
-    if emulator in (SEPARATE, TOBIT):
+    if emulator is TOBIT:
         pytest.skip("its outputs are independent by definition")
     if emulator is TRANSFORMED:
         pytest.skip("the constraint is not linear on the scale that it models")

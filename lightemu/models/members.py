@@ -17,6 +17,7 @@ from lightemu.models.base import Fit
 from lightemu.models.gaussian_process import GaussianProcess
 from lightemu.models.kernel_fit import KernelFit
 from lightemu.models.principal_components import Components, PrincipalComponentFit, PrincipalComponentGP
+from lightemu.models.separate_kernels import COMBINATION, simple_combinations
 from lightemu.models.shared_kernel import SharedKernel
 from lightemu.models.trend import Trend
 
@@ -46,7 +47,7 @@ POOLING_SD = 2.0  # how far an output's own log r is expected to lie from the sh
 def has_distinct_outputs(runs: Runs) -> bool:
     """Whether no output is a linear combination of others, which treating each on its own would break."""
     trend = Trend.checked(runs, "constant", "weak")
-    return len(trend.distinct_outputs(1e-6)) == runs.varying.sum()
+    return len(trend.distinct_outputs(COMBINATION)) == runs.varying.sum()
 
 
 class _Pooled(LogPrior):
@@ -127,7 +128,8 @@ class Members:
 
     def _separate(self) -> KernelFit | None:
         runs = self.runs
-        if not (self.is_fold or (runs.varying.sum() <= self._most_kernels and has_distinct_outputs(runs))):
+        keeps_constraints = has_distinct_outputs(runs) or simple_combinations(runs) is not None
+        if not (self.is_fold or (runs.varying.sum() <= self._most_kernels and keeps_constraints)):
             return None
         problem = GaussianProcess(covariance="separate", warp=True).problem(runs)
         return _solved(problem, self._pooled_modes(SEPARATE, problem))
