@@ -1,3 +1,5 @@
+import warnings
+
 import joblib
 import numpy as np
 import pandas as pd
@@ -152,6 +154,10 @@ def test_doubtful_posteriors_warn(fit):
         ({"fixed": {"c": "p"}, "priors": {"c": {"p": 1}}}, "both fixed"),
         ({"priors": {"a": 3}}, "use fixed="),
         ({"priors": {"a": pm.Flat.dist()}}, "proper"),
+        ({"priors": {"a": stats.gamma}}, "its parameters"),
+        ({"priors": {"a": stats.norm(3, -1)}}, "its parameters"),
+        ({"priors": {"a": stats.norm([3, 4], 1)}}, "its parameters"),
+        ({"priors": {"m/s": stats.uniform(-2, 1)}}, "Check their units"),
         ({"priors": {"c": {"r": 1}}}, "chances"),
         ({"priors": {"m/s": pm.Uniform.dist(-2, -1)}}, "Check their units"),
         ({"sd": 0, "emulator_variance": False}, "no variance"),
@@ -165,3 +171,24 @@ def test_bad_input_is_named(fit, options, words):
 def test_an_input_fixed_beyond_its_bounds_is_named(fit):
     with pytest.warns(le.DataWarning, match="'a' is fixed beyond its bounds"):
         le.calibrate(fit, {"v": 2}, sd=1, fixed={"a": 4.5, "c": "p"}, draws=125, chains=2)
+
+
+def test_scipy_priors_come_back_when_the_observations_say_nothing(fit):
+    priors = {"a": stats.Normal(mu=3, sigma=0.2), "m/s": stats.lognorm(0.5, scale=10)}
+    result = le.calibrate(fit, OBSERVED, sd=1e4, priors=priors, fixed={"c": "p"})
+    intervals = result.summary()[["lower", "upper"]]
+    np.testing.assert_allclose(intervals.loc["a"], [2.608, 3.392], atol=0.04)
+    np.testing.assert_allclose(intervals.loc["m/s"], priors["m/s"].interval(0.95), rtol=0.1)
+    assert "95% intervals" in repr(result) and "95% intervals" in le.plot(result).get_suptitle()
+    score, speed = result.model["normal score of m∕s"], result.model["m∕s"]
+    assert speed.eval({score: 1.001}) == pytest.approx(10 * np.exp(0.5005), rel=1e-5)
+    assert np.isfinite(result.model.compile_dlogp()(result.model.initial_point())).all()
+
+
+def test_the_term_compiles_with_numba_and_no_warning(fit):
+    a = pt.dscalar()
+    mean = le.emulator_term(fit, {"a": a, "m/s": 5, "c": "p"}).mean
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        compiled = pytensor.function([a], mean, mode="NUMBA")
+        np.testing.assert_allclose(compiled(3.3), mean.eval({a: 3.3}))

@@ -238,3 +238,12 @@ def test_coordinates_of_ones_own_fit_save_and_cross_validate(tmp_path):
 def test_mistakes_name_the_way_out(pond_fit, mistake, message):
     with pytest.raises(le.InputError, match=message):
         mistake(pond_fit, *ponds(20, 1))
+
+
+def test_locations_have_short_names_and_say_how_to_validate_them(plume_fit):
+    sites = plume_fit.at({"distance": [12.34567, 20], "angle": [np.pi / 8, 0]})
+    assert sites.outputs == ("distance=12.34567, angle=0.3927", "distance=20, angle=0")
+    close = plume_fit.at({"distance": [20, 20], "angle": [np.pi / 8, np.pi / 8 + 1e-5]})
+    assert close.outputs[1] == "distance=20, angle=0.39271"
+    with pytest.raises(le.InputError, match=r"^Chosen locations.*give test runs"):
+        le.cross_validate(sites)

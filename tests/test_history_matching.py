@@ -170,3 +170,29 @@ fit = le.Lightweight("linear").fit({"x": range(0, 80, 10)}, {"y": [0, 1, 2, 3, 4
 print(le.history_match(fit, {"y": 3}, sd=1e-4, points=100).propose(5))
 """
     assert not loaded_modules(code, tmp_path) & {"pymc", "pytensor", "arviz", "arviz_stats"}
+
+
+def test_new_runs_never_repeat_a_label():
+    first = X.set_axis(range(1, 41))
+    fit = le.GaussianProcess().fit(first, np.sin(4 * first.a + first.b).rename("u"), space=SPACE)
+    match = le.history_match(fit, {"u": 0.5}, sd=0.2, points=2000)
+    runs = match.propose(20, seed=0)
+    for new in (runs, le.next_runs(fit, 2, seed=0), le.extend_design(SPACE, first, 2, seed=0)):
+        assert list(new.index[:2]) == [41, 42]
+    later = le.Lightweight("linear").fit(runs, outputs(runs), space=SPACE)
+    assert le.history_match(later, {"v": 0.5}, sd=0.1, previous=match, points=2000).propose(1).index == [61]
+
+
+def test_an_input_that_never_varied_rules_nothing_out_at_other_values(exact):
+    first, held = le.history_match(exact, {"u": 0.5}, sd=0.05, points=2000), X.assign(b=0.1)
+    with pytest.warns(le.DataWarning):
+        later = le.Lightweight("linear").fit(held, outputs(held)["w"])
+    with pytest.warns(le.DataWarning, match="'b' never varies"):
+        second = le.history_match(later, {"w": 1.3}, sd=0.01, previous=first, points=2000)
+    assert second.retains({"a": [0.5, 0.5], "b": [0.8, 0.1], "c": ["p", "p"]}).tolist() == [True, False]
+
+
+def test_a_match_shows_only_its_results(exact):
+    match = le.history_match(exact, {"u": 7, "v": 7}, sd=0.01, points=500)
+    assert "the simulator cannot reach the observed 'u', 'v'." in " ".join(repr(match).split())
+    assert not {"found", "reached", "failures", "region"} & set(dir(match))

@@ -269,3 +269,19 @@ assert not {"matplotlib.pyplot", "pymc", "arviz"} & set(sys.modules)
 """
     environment = {name: value for name, value in os.environ.items() if name != "DISPLAY"}
     subprocess.run([sys.executable, "-c", code], check=True, cwd=tmp_path, env=environment)
+
+
+def test_cells_show_the_least_implausibility_of_a_small_region():
+    """Five observations pin five inputs, so a cell's least is set by its distance from the truth."""
+    space = le.Space({name: le.Continuous(0, 1) for name in "abcde"})
+    design = le.latin_hypercube(space, 20, seed=0)
+    exact = le.Lightweight("linear").fit(design, design.add_prefix("y"), space=space)
+    match = le.history_match(exact, [0.5] * 5, sd=0.02, cutoff=3, joint_cutoff=np.inf)
+    least = le.plot(match, inputs=["a", "b"]).axes[0].collections[0].get_array()
+    gaps = (np.abs(np.arange(14) - 6.5) - 0.5) / 14 / 0.06
+    assert_allclose(least, np.maximum.outer(gaps, gaps), atol=0.35)
+
+
+def test_main_effects_have_room_for_six_outputs():
+    six = le.Lightweight("linear").fit(X, np.outer(Y[COST], np.arange(1, 7)), space=SPACE)
+    assert len(le.plot(le.main_effects(six), inputs=SPEED).axes) == 6

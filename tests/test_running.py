@@ -44,6 +44,13 @@ def test_failures_keep_their_reasons():
         le.run_simulator(lambda run: None, X)
 
 
+def test_retrying_is_suggested_only_with_a_checkpoint(tmp_path):
+    for checkpoint in (None, tmp_path / "runs.jsonl"):
+        with pytest.raises(le.InputError, match="Every run failed") as raised:
+            le.run_simulator(lambda run: None, X, checkpoint=checkpoint)
+        assert ("retry_failed" in str(raised.value)) == (checkpoint is not None)
+
+
 def test_a_second_call_does_only_what_an_interruption_left(tmp_path):
     path, calls = tmp_path / "runs.jsonl", []
 

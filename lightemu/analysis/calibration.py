@@ -50,7 +50,7 @@ def calibrate(
     """The posterior of the inputs. `observed`, `sd` and `discrepancy` are as for `history_match`.
 
     An input is uniform over its range or levels, unless it is `fixed` at a value or is in `priors`:
-    a distribution such as `pm.Normal.dist(5, 1)`, or chances by level.
+    a distribution such as `pm.Normal.dist(5, 1)` or `scipy.stats.norm(5, 1)`, or chances by level.
     Chains that have not converged run longer. If that is not enough, it warns.
     """
     observations, rng = read_observations(fit, observed, sd, discrepancy), as_generator(seed)
@@ -224,7 +224,7 @@ class Calibration:
     def convergence(self) -> Convergence:
         return assess(self.trace)
 
-    def summary(self, level: float = 0.9) -> pd.DataFrame:
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
         """The mean, sd and central interval of each free continuous input."""
         draws = self.draws[[name for name in self.space.continuous if name in self.target.priors]]
         lower, upper = (draws.quantile(end) for end in central(level))
@@ -276,7 +276,7 @@ class Calibration:
         return found
 
     def _parts(self) -> tuple[list[str], list[pd.DataFrame]]:
-        title = f"Calibration to {listing(self.target.observations.outputs, 6)}, with 90% intervals"
+        title = f"Calibration to {listing(self.target.observations.outputs, 6)}, with 95% intervals"
         tables = [table for table in (self.summary(), self.levels.to_frame()) if len(table)]
         return [title, repr(self.convergence), *self.doubts], tables
 

@@ -18,6 +18,7 @@ from lightemu.inputs.folds import assign_folds, can_hold_out
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.models.base import Fit
 from lightemu.models.field import FieldFit
+from lightemu.models.field_locations import LocationsFit
 from lightemu.progress import progress_bar
 
 DEFAULT_FOLDS = 10
@@ -79,6 +80,8 @@ def _held_out_laws(
         try:
             law = fit.refit(runs.take(~held), rng).law
         except InputError as error:
+            if isinstance(fit, LocationsFit):  # No number of folds would help.
+                raise
             raise InputError(
                 f"The emulator cannot be refitted without {name_runs(runs.take(held).labels, 5)}. "
                 f"More folds leave more runs to fit. {error}"

@@ -1,5 +1,6 @@
 """An emulator as a differentiable term of a PyMC model. Importing this imports PyTensor."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
 from pytensor.graph import Apply, Op, Variable
+from pytensor.link.numba.dispatch import numba_funcify
 
 from lightemu.analysis.observations import Observations, output_positions, read_observations, require_fit
 from lightemu.errors import InputError, listing
@@ -46,6 +48,14 @@ class DifferencedOp(Op):
 
     def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
         return [(outputs[1] * cotangents[0][:, None]).sum(axis=2)]
+
+
+@numba_funcify.register(DifferencedOp)
+def _call_back_to_python(op: DifferencedOp, **options: Any) -> Any:
+    """PyTensor's own fallback, without its warning: the emulator is meant to run outside compiled code."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Numba will use object mode")
+        return numba_funcify.dispatch(Op)(op, **options)
 
 
 @dataclass(frozen=True, eq=False)

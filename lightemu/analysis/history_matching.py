@@ -14,6 +14,7 @@ from lightemu.analysis.region import FEWEST_HITS, MOST_KEPT, Region, Search, spr
 from lightemu.analysis.waves import Wave
 from lightemu.errors import InputError, listing, require_count, warn
 from lightemu.inputs.columns import Table, as_frame
+from lightemu.inputs.designs import numbered_on
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.inputs.space import Space
 from lightemu.models.base import Fit
@@ -54,12 +55,12 @@ def history_match(
         raise InputError("All waves search the first wave's space. Leave space= out of later waves.")
     space = previous.space if previous else Space(fit.space if space is None else space)
     wave = Wave.of(fit, observations, space, level, cutoff, joint_cutoff)
-    region = Region((*(previous.region.waves if previous else ()), wave))
+    region = Region((*(previous._region.waves if previous else ()), wave))
     sweep = region.sweep(points, rng)
     share = float(sweep.survivors[-1] / points)
     found = Search(share, float(np.sqrt(share * (1 - share) / points)), sweep.inside)
     if sweep.survivors[-1] < FEWEST_HITS and previous is not None:
-        found = max(found, region.narrowed(previous.found), key=lambda each: len(each.inside))
+        found = max(found, region.narrowed(previous._found), key=lambda each: len(each.inside))
     if len(found.inside) < FEWEST_HITS:
         searched = region.search(rng)
         # A search can miss a part of the region, so a count that is large enough to use keeps its say.
@@ -70,25 +71,25 @@ def history_match(
 
 @dataclass(frozen=True, eq=False, repr=False)
 class HistoryMatch:
-    region: Region
+    _region: Region
     previous: "HistoryMatch | None"
-    reached: int  # how many points of the sweep the earlier waves retained
-    failures: np.ndarray  # how many of those fail each of this wave's cut-offs
-    found: Search
+    _reached: int  # how many points of the sweep the earlier waves retained
+    _failures: np.ndarray  # how many of those fail each of this wave's cut-offs
+    _found: Search
 
     @property
     def retained(self) -> float:
         """The share of the space that no wave has ruled out."""
-        return self.found.share
+        return self._found.share
 
     @property
     def error(self) -> float:
         """The Monte Carlo standard error of `retained`."""
-        return self.found.error
+        return self._found.error
 
     @property
     def space(self) -> Space:
-        return self.region.space
+        return self._region.space
 
     @property
     def cutoff(self) -> float:
@@ -110,13 +111,13 @@ class HistoryMatch:
     @property
     def inside(self) -> pd.DataFrame:
         """Points spread uniformly over the retained region."""
-        return self._table(self.space.from_cube(self.found.inside))
+        return self._table(self.space.from_cube(self._found.inside))
 
     @property
     def history(self) -> pd.DataFrame:
         """The share retained after each wave, and its error."""
         own = pd.DataFrame(
-            {"retained": self.retained, "error": self.error}, pd.Index([len(self.region.waves)], name="wave")
+            {"retained": self.retained, "error": self.error}, pd.Index([len(self._region.waves)], name="wave")
         )
         return own if self.previous is None else pd.concat([self.previous.history, own])
 
@@ -126,7 +127,7 @@ class HistoryMatch:
 
         The emulator's sd is the root mean square over the retained region.
         """
-        seen, cube = self._wave.observations, self.found.nearest if self.empty else self.found.inside
+        seen, cube = self._wave.observations, self._found.nearest if self.empty else self._found.inside
         _, misfits = self._wave.misfits(self.space.from_cube(np.asarray(cube)[:MOST_BUDGET_POINTS]))
         variances = [part.emulator.variance for part in misfits]
         columns = {
@@ -134,7 +135,7 @@ class HistoryMatch:
             "emulator_sd": np.sqrt(np.vstack(variances).mean(axis=0)) if variances else np.nan,
             "observation_sd": np.sqrt(seen.error.diagonal()),
             "discrepancy_sd": np.sqrt(seen.discrepancy.diagonal()),
-            "ruled_out": self.failures[:-1] / self.reached if self.reached else np.nan,
+            "ruled_out": self._failures[:-1] / self._reached if self._reached else np.nan,
         }
         return pd.DataFrame(columns, pd.Index(seen.outputs, name="output"))
 
@@ -151,34 +152,39 @@ class HistoryMatch:
     def retains(self, X: Table) -> pd.Series:
         """Whether each point passes every cut-off of every wave."""
         x, index = self._encode(X)
-        return pd.Series(self.region.excess(x) <= 1, index, name="retained")
+        return pd.Series(self._region.excess(x) <= 1, index, name="retained")
 
     def propose(self, n: int, seed: Seed = None) -> pd.DataFrame:
-        """`n` runs for the next wave, spread over the retained region. Any first few are spread too."""
+        """`n` runs for the next wave, spread over the retained region. Any first few are spread too.
+
+        They are numbered on from the runs of all the waves' fits.
+        """
         require_count("The number of runs", n)
         rng = as_generator(seed)
         if self.empty:
             warn(f"There is nowhere to propose runs. {self._verdict}")
             return self.inside
         wanted = max(2 * n, min(CANDIDATES_PER_RUN * n, MOST_KEPT))
-        cube = rng.permutation(self.region.fill(self.found.inside, wanted, rng))[: 2 * wanted]
+        cube = rng.permutation(self._region.fill(self._found.inside, wanted, rng))[: 2 * wanted]
         chosen = spread_apart(self.space, self.space.from_cube(cube), n)
         if len(chosen) < n:
             warn(f"Only {len(chosen)} distinct point(s) of the region were found, so there are not {n} runs.")
-        return self._table(chosen)
+        earlier = [wave.fit.runs for wave in self._region.waves]
+        labels = {label for runs in earlier for label in runs.labels + runs.failed_labels}
+        return numbered_on(self._table(chosen), labels)
 
     @property
     def _wave(self) -> Wave:
-        return self.region.waves[-1]
+        return self._region.waves[-1]
 
     def _encode(self, X: Table) -> tuple[np.ndarray, pd.Index]:
-        frame = as_frame(X, "x", self.region.waves[0].fit.runs.columns)
+        frame = as_frame(X, "x", self._region.waves[0].fit.runs.columns)
         return self.space.encode(frame), frame.index
 
     def _table(self, x: np.ndarray) -> pd.DataFrame:
         """With the inputs that never varied, which the simulator still needs."""
         table = self.space.decode(x)
-        for name, value in self.region.waves[0].fit.runs.constants.items():
+        for name, value in self._region.waves[0].fit.runs.constants.items():
             if name not in table:
                 table[name] = value
         return table
@@ -189,8 +195,8 @@ class HistoryMatch:
             return self.previous._fault
         # This wave emptied the region. Its emulator is trusted only where the earlier ones left room.
         cube = np.random.default_rng(0).random((MOST_KEPT, len(self.space)))
-        anywhere = self.space.from_cube(self.previous.found.inside if self.previous else cube)
-        nearest = self.space.from_cube(np.asarray(self.found.nearest))
+        anywhere = self.space.from_cube(self.previous._found.inside if self.previous else cube)
+        nearest = self.space.from_cube(np.asarray(self._found.nearest))
         if self._wave.excess(nearest)[0] <= 1:
             nearest = anywhere[[self._wave.excess(anywhere).argmin()]]
         return self._wave.blame(anywhere, nearest)
@@ -200,15 +206,17 @@ class HistoryMatch:
         if not self.empty:
             return f"{100 * self.retained:.3g}% of the space is retained (± {100 * self.error:.2g}%)."
         names, alone = self._fault
-        cause = "is beyond the simulator's reach" if alone else "cannot be matched together with the rest"
+        cause = (
+            "the simulator cannot reach" if alone else "no inputs match all the outputs together, above all"
+        )
         return (
-            f"The region is empty: the observed {listing(names)} {cause}. "
-            "Check the value and its units, allow for more discrepancy, or widen the inputs' ranges."
+            f"The region is empty: {cause} the observed {listing(names)}. "
+            "Check the values and their units, allow for more discrepancy, or widen the inputs' ranges."
         )
 
     def _notes(self) -> list[str]:
         notes = [
-            f"History match, wave {len(self.region.waves)}: {self._verdict}",
+            f"History match, wave {len(self._region.waves)}: {self._verdict}",
             f"Cut-offs: {self.cutoff:.3g} for each output, {self.joint_cutoff:.3g} jointly.",
         ]
         if self.previous is not None:
@@ -222,3 +230,8 @@ class HistoryMatch:
     def _repr_html_(self) -> str:
         notes = "".join(f"<p>{escape(note)}</p>" for note in self._notes())
         return notes + self.outputs.to_html(float_format=format_number, max_rows=20)
+
+
+def region_of(match: HistoryMatch) -> tuple[Region, np.ndarray]:
+    """For pictures: the waves, and points of the unit cube that they retain."""
+    return match._region, match._found.inside

@@ -1,7 +1,7 @@
 """Priors on a simulator's inputs, each over one unbounded coordinate for the walkers to move on."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
@@ -12,6 +12,9 @@ from scipy import special
 
 from lightemu.errors import InputError, listing
 from lightemu.inputs.space import Categorical, Continuous, Input
+
+FARTHEST_SCORE = 8  # beyond it, a normal's upper tail rounds to a chance of 1
+SCORES = np.linspace(-FARTHEST_SCORE, FARTHEST_SCORE, 4001)
 
 
 class InputPrior(ABC):
@@ -105,11 +108,39 @@ class FromDistribution(InputPrior):
         return change_dist_size(self.distribution, size)
 
 
+@dataclass(frozen=True, eq=False)
+class FromQuantiles(InputPrior):
+    """A scipy distribution in the user's units. The coordinate is its normal score."""
+
+    kind: Continuous
+    quantile: Callable[[np.ndarray], np.ndarray]
+
+    def values(self, coordinate: np.ndarray) -> np.ndarray:
+        return self.quantile(special.ndtr(np.clip(coordinate, -FARTHEST_SCORE, FARTHEST_SCORE)))
+
+    def log_density(self, coordinate: np.ndarray) -> np.ndarray:
+        density = super().log_density(coordinate)
+        return np.where(self.values(coordinate) > 0, density, -np.inf) if self.kind.log else density
+
+    def encoded(self, coordinate: np.ndarray) -> np.ndarray:
+        return self.kind.to_unit(self.values(coordinate))
+
+    def declare(self, name: str) -> Any:
+        import pymc as pm
+        import pytensor.tensor as pt
+
+        # PyTensor cannot differentiate scipy's quantiles, but it can a fine table of them.
+        score = pm.Normal(f"normal score of {name}")
+        return pm.Deterministic(name, pt.interp(score, SCORES, self.values(SCORES)))
+
+
 def read_prior(name: str, kind: Input, given: Any) -> InputPrior:
     if isinstance(kind, Categorical):
         return OverLevels(_chances(name, kind, dict.fromkeys(kind.levels, 1) if given is None else given))
     if given is None:
         return OverRange(kind)
+    if quantile := getattr(given, "ppf", None) or getattr(given, "icdf", None):
+        return _from_quantiles(name, FromQuantiles(kind, quantile))
     import pymc as pm
 
     prior = FromDistribution(kind, given)
@@ -120,8 +151,22 @@ def read_prior(name: str, kind: Input, given: Any) -> InputPrior:
         usable = False
     if not usable:
         raise InputError(
-            f"The prior of {name!r} must be one proper continuous distribution made with .dist, such as "
-            "pm.Normal.dist(5, 1). To hold an input at a value, use fixed=."
+            f"The prior of {name!r} must be one proper continuous distribution, such as "
+            "pm.Normal.dist(5, 1) or scipy.stats.norm(5, 1). To hold an input at a value, use fixed=."
+        )
+    return prior
+
+
+def _from_quantiles(name: str, prior: FromQuantiles) -> FromQuantiles:
+    try:
+        median = prior.values(np.zeros(1))
+        usable = median.shape == (1,) and np.isfinite(median).all()
+    except (TypeError, ValueError):
+        usable = False
+    if not usable:
+        raise InputError(
+            f"The prior of {name!r} needs one valid value for each of its parameters, "
+            "as in scipy.stats.norm(5, 1)."
         )
     return prior
 

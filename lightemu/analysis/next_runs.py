@@ -6,6 +6,7 @@ from scipy.spatial.distance import cdist
 from scipy.stats import qmc
 
 from lightemu.errors import InputError, require_count, warn
+from lightemu.inputs.designs import numbered_on
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.models.base import Fit
@@ -53,8 +54,8 @@ def next_runs(fit: Fit, n: int, seed: Seed = None) -> pd.DataFrame:
     table = runs.space.decode(candidates[chosen])
     for name, value in runs.constants.items():
         table[name] = value
-    first = len(runs) + len(runs.failed_labels)
-    return table[[name for name in runs.columns if name in table]].set_axis(pd.RangeIndex(first, first + n))
+    table = table[[name for name in runs.columns if name in table]]
+    return numbered_on(table, runs.labels + runs.failed_labels)
 
 
 def _safe_points(runs: Runs, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -8,7 +8,8 @@ import numpy as np
 from scipy import special
 
 from lightemu.analysis.observations import Misfit, Observations
-from lightemu.errors import InputError, listing
+from lightemu.errors import InputError, listing, warn
+from lightemu.inputs.runs import SAME_POINT
 from lightemu.inputs.space import Categorical, Continuous, Space
 from lightemu.models.base import Fit
 
@@ -42,6 +43,12 @@ class Wave:
                 f"Input {listing(unlike)} of the emulator is missing from the space being searched, or is of "
                 "another kind there. Fit every wave with the same space=."
             )
+        ranges = [name for name, two in zip(space, space.two_valued, strict=True) if not two]
+        if held := [name for name in fit.runs.constants if name in ranges and name in space.continuous]:
+            warn(
+                f"Input {listing(held)} never varies in this emulator's runs, so this wave rules nothing out "
+                "at its other values. Add runs that vary it, or leave it out of the space being searched."
+            )
         for option, value in (("cutoff", cutoff), ("joint_cutoff", joint_cutoff)):
             if value is not None and not (isinstance(value, Real) and value > 0):
                 raise InputError(f"{option} is {value!r}; give a number above 0, or None to have it chosen.")
@@ -64,7 +71,10 @@ class Wave:
         return np.r_[np.full(len(self.observations.outputs), self.cutoff), self.joint_cutoff]
 
     def misfits(self, x: np.ndarray) -> tuple[np.ndarray, Iterator[Misfit]]:
-        """Which points the emulator can judge, and its misfits at those. It needs runs at their levels."""
+        """Which points the emulator can judge, and its misfits at those. It needs runs at their levels.
+
+        Of an input that never varied in its runs, it knows that one value.
+        """
         own, known = np.empty((len(x), len(self.fit.space))), np.ones(len(x), dtype=bool)
         columns = dict(zip(self.space, x.T, strict=True))
 
@@ -84,6 +94,9 @@ class Wave:
         for name, level in self.fit.runs.constants.items():
             if isinstance(levels := self.space.get(name), Categorical):
                 recoded(name, Categorical([level]), levels)
+            elif levels is not None:
+                at = levels.to_unit(np.array([level], dtype=float))
+                known &= np.abs(columns[name] - at) <= SAME_POINT
         return known, self.observations.misfits(self.fit.law, own[known]) if known.any() else iter(())
 
     def implausibility(self, x: np.ndarray) -> np.ndarray:

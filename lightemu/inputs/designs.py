@@ -1,6 +1,8 @@
 """Space-filling designs: where to run the simulator."""
 
 import math
+from collections.abc import Collection
+from numbers import Integral
 
 import numpy as np
 import pandas as pd
@@ -62,7 +64,14 @@ def extend_design(
         points[len(old) :, ~is_factor] = within_cells(cells, total, rng)
         slices = np.unique(points[:, is_factor], axis=0, return_inverse=True)[1]
         points[:, ~is_factor] = spread_out(points[:, ~is_factor], slices, criterion, rng, fixed=len(old))
-    return _table(space, points[len(old) :]).set_axis(pd.RangeIndex(len(old), total))
+    labels = X.index if isinstance(X, pd.DataFrame) else range(len(old))
+    return numbered_on(_table(space, points[len(old) :]), labels)
+
+
+def numbered_on(new: pd.DataFrame, labels: Collection[object]) -> pd.DataFrame:
+    """New runs, numbered so that they share no label with the earlier ones, however those were counted."""
+    first = max([len(labels), *(int(label) + 1 for label in labels if isinstance(label, Integral))])
+    return new.set_axis(pd.RangeIndex(first, first + len(new)))
 
 
 def _table(space: Space, points: np.ndarray) -> pd.DataFrame:

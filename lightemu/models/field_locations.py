@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
     from lightemu.models.field import FieldFit
 
+FEWEST_DIGITS, MOST_DIGITS = 4, 10  # of a coordinate in a location's name
+
 
 @dataclass(frozen=True, eq=False)
 class AtLocations(Law):
@@ -74,7 +76,10 @@ class LocationsFit(Fit):
     on_grid: bool
 
     def refit(self, runs: Runs, rng: np.random.Generator) -> Fit:
-        raise InputError("Chosen locations cannot be refitted alone. Cross-validate the whole field's fit.")
+        raise InputError(
+            "Chosen locations cannot be refitted alone. Cross-validate the whole field's fit, "
+            "or give test runs with the values at these locations."
+        )
 
     def plug_in(self, estimate: str = "mode") -> Fit:
         return replace(self, field=self.field.plug_in(estimate), trace=None)
@@ -148,10 +153,20 @@ def _require_within(places: Named, ranges: Mapping[str, tuple[float, float]], ma
 
 def _names(frame: pd.DataFrame, places: Named) -> tuple[str, ...]:
     """Row labels that are text, or else the coordinates."""
-    names = tuple(
-        label if isinstance(label, str) else ", ".join(f"{name}={places[name][at]:.10g}" for name in places)
-        for at, label in enumerate(frame.index)
-    )
-    if len(set(names)) < len(names):
-        raise InputError("A location is given twice. Give each once, or under names of their own.")
-    return names
+    for digits in range(FEWEST_DIGITS, MOST_DIGITS + 1):
+        names = tuple(
+            label
+            if isinstance(label, str)
+            else ", ".join(f"{name}={_shortened(places[name][at], digits)}" for name in places)
+            for at, label in enumerate(frame.index)
+        )
+        if len(set(names)) == len(names):
+            return names
+    raise InputError("A location is given twice. Give each once, or under names of their own.")
+
+
+def _shortened(value: float, digits: int) -> str:
+    """A number that may have been typed is kept whole. A computed one, such as π/8, is rounded."""
+    if f"{value:.{MOST_DIGITS - 1}g}" == f"{value:.{MOST_DIGITS + 2}g}":
+        digits = MOST_DIGITS
+    return f"{value:.{max(digits, len(f'{abs(value):.0f}'))}g}"

@@ -48,7 +48,7 @@ def run_simulator(
         done[outcome.row] = outcome
         if store:
             store.add(outcome)
-    return _collect([done[row] for row in range(len(design))], design.index)
+    return _collect([done[row] for row in range(len(design))], design.index, store is not None)
 
 
 def _run_once(function: Function, row: int, inputs: dict[str, Any], names: Sequence[str] | None) -> Outcome:
@@ -71,13 +71,11 @@ def _read_result(result: Any, names: Sequence[str] | None) -> dict[str, float]:
     return dict(zip(table.columns, as_matrix(table)[0].tolist(), strict=True))
 
 
-def _collect(outcomes: list[Outcome], labels: pd.Index) -> pd.DataFrame:
+def _collect(outcomes: list[Outcome], labels: pd.Index, checkpointed: bool) -> pd.DataFrame:
     shapes = Counter(tuple(outcome.values) for outcome in outcomes if not outcome.failure)
     if not shapes:
-        raise InputError(
-            f"Every run failed, the first with: {outcomes[0].failure} "
-            "(To run those in a checkpoint again, pass retry_failed=True.)"
-        )
+        hint = " (To run those in the checkpoint again, pass retry_failed=True.)" * checkpointed
+        raise InputError(f"Every run failed, the first with: {outcomes[0].failure}{hint}")
     names = shapes.most_common(1)[0][0]
     rows, failures = [], []
     for label, (_, values, failure) in zip(labels, outcomes, strict=True):

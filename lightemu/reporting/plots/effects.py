@@ -13,7 +13,7 @@ from lightemu.reporting.plots.canvas import BLUE, GUIDE, literal
 from lightemu.reporting.plots.choice import Names, leading_inputs, some_outputs
 from lightemu.sensitivity.effects import Effect
 
-MOST_ROWS = 5
+MOST_ROWS = 6
 MOST_COLUMNS = 6
 MOST_INPUTS_OF_ONE_OUTPUT = 36
 MOST_PAIR_PANELS = 6

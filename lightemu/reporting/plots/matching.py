@@ -1,12 +1,15 @@
 """What history matching has ruled out."""
 
+from itertools import combinations
+
 import numpy as np
 import pandas as pd
 from matplotlib.colors import TwoSlopeNorm
 from matplotlib.figure import Figure
 
-from lightemu.analysis.history_matching import HistoryMatch
-from lightemu.inputs.space import Categorical
+from lightemu.analysis.history_matching import HistoryMatch, region_of
+from lightemu.analysis.region import Region
+from lightemu.inputs.space import Categorical, Input, Space
 from lightemu.reporting.plots import canvas
 from lightemu.reporting.plots.choice import Names, leading_inputs
 from lightemu.reporting.plots.designs import pair_panels
@@ -14,56 +17,107 @@ from lightemu.reporting.plots.designs import pair_panels
 POINTS = 10_000
 MOST_INSIDE = 2000
 BINS = 14
+ROUNDS = 10
+MUTANTS = 2  # for each cell in each round
+INSET = 1e-9  # keeps a point off the edge of its cell, where the next level starts
 MOST_INPUTS = 4
 BRIGHTEST = 3  # times the cut-off
 LABEL = "least implausibility / cut-off"
 
 
-def _points(match: HistoryMatch) -> tuple[pd.DataFrame, np.ndarray]:
-    """Points of the unit cube, and the largest of each one's implausibilities over its cut-off."""
-    # A small region would be missed by uniform points alone.
-    uniform = np.random.default_rng(0).random((POINTS, len(match.space)))
-    cube = np.vstack([uniform, match.found.inside[:MOST_INSIDE]])
-    x = match.space.from_cube(cube)
-    ratios = np.max([wave.excess(x) for wave in match.region.waves], axis=0)
-    return pd.DataFrame(cube, columns=list(match.space)), ratios
+def _bin_counts(space: Space) -> np.ndarray:
+    return np.where(space.level_counts > 0, space.level_counts, np.where(space.two_valued, 2, BINS))
 
 
-def _bins(match: HistoryMatch, cube: pd.DataFrame, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """Each point's bin, and the bins' edges on the input's axis."""
-    kind, two_valued = match.space[name], match.space.two_valued[cube.columns.get_loc(name)]
-    count = len(kind.levels) if isinstance(kind, Categorical) else 2 if two_valued else BINS
-    places = np.minimum((cube[name].to_numpy() * count).astype(int), count - 1)
+def _edges(kind: Input, count: int) -> np.ndarray:
     edges = np.arange(count + 1)
-    return places, edges - 0.5 if isinstance(kind, Categorical) else kind.decode(edges / count)
+    return edges - 0.5 if isinstance(kind, Categorical) else kind.decode(edges / count)
 
 
-def _least(ratios: np.ndarray, *bins: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-    least = np.full([len(edges) - 1 for _, edges in bins], np.nan)
-    np.fmin.at(least, tuple(places for places, _ in bins), ratios)
-    return least
+def _cell_leaders(space: Space, cube: np.ndarray, ratios: np.ndarray, columns: list[int]) -> np.ndarray:
+    """The row with the least ratio in each cell of a grid over `columns`, or overall if a cell has none."""
+    shape, order = _bin_counts(space)[columns], np.argsort(ratios)
+    places = np.ravel_multi_index(tuple((cube[order][:, columns] * shape).astype(int).T), shape, mode="clip")
+    hit, first = np.unique(places, return_index=True)
+    rows = np.full(shape, order[0])
+    rows.flat[hit] = order[first]
+    return rows
+
+
+def _searched(
+    region: Region, cube: np.ndarray, ratios: np.ndarray, columns: list[int], rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The given points and their ratios, with a good one added in each cell of a grid over `columns`.
+
+    Chance alone leaves the cells speckled, so each tries the best points of its neighbours, moved into it,
+    and its own best, moved by the difference between two others (differential evolution).
+    """
+    shape = _bin_counts(region.space)[columns]
+    cells = np.indices(shape.tolist()).reshape(len(shape), -1).T
+    steps = np.vstack([np.eye(len(shape), dtype=int), -np.eye(len(shape), dtype=int)])
+    neighbours = np.ravel_multi_index(tuple((cells + steps[:, None]).T), shape, mode="clip").T
+
+    def judge(points: np.ndarray) -> np.ndarray:
+        """Moves them into their cells first."""
+        points[:] = np.clip(points, INSET, 1 - INSET)
+        points[..., columns] = np.clip(
+            points[..., columns], (cells + INSET) / shape, (cells + 1 - INSET) / shape
+        )
+        flat = points.reshape(-1, cube.shape[1])
+        return region.excess(region.space.from_cube(flat)).reshape(points.shape[:-1])
+
+    best = cube[_cell_leaders(region.space, cube, ratios, columns).ravel()]
+    least = judge(best)
+    for _ in range(ROUNDS):
+        one, other = best[rng.integers(len(cells), size=(2, MUTANTS, len(cells)))]
+        moves = (one - other) * rng.random(one.shape) * (rng.random(one.shape) < 0.5)
+        tried = np.concatenate([best[neighbours], best + moves])
+        found = judge(tried)
+        winners = found.argmin(axis=0), np.arange(len(cells))
+        best = np.where((found[winners] < least)[:, None], tried[winners], best)
+        least = np.minimum(least, found[winners])
+    return np.vstack([cube, best]), np.r_[ratios, least]
 
 
 def implausibility(match: HistoryMatch, inputs: Names = None) -> Figure:
     """In each cell, the least implausibility found over all the other inputs."""
-    cube, ratios = _points(match)
-    best = np.sort(cube[ratios <= max(1, np.quantile(ratios, 0.02))].to_numpy(), axis=0)
+    (region, inside), space, rng = region_of(match), match.space, np.random.default_rng(0)
+    # A small region would be missed by uniform points alone.
+    cube = np.vstack([rng.random((POINTS, len(space))), inside[:MOST_INSIDE]])
+    ratios = region.excess(space.from_cube(cube))
+    best = np.sort(cube[ratios <= max(1, np.quantile(ratios, 0.02))], axis=0)
     departures = np.abs(best - np.linspace(0, 1, len(best))[:, None]).mean(axis=0)
-    names, cut = leading_inputs(pd.Series(departures, cube.columns), inputs, MOST_INPUTS, "most constrained")
-    title = f"History match, wave {len(match.region.waves)}: {100 * match.retained:.3g}% is retained"
-    bins = {name: _bins(match, cube, name) for name in names}
+    importance = pd.Series(departures, list(space))
+    (names, cut), (leading, _) = (
+        leading_inputs(importance, wanted, MOST_INPUTS, "most constrained") for wanted in (inputs, None)
+    )
+    column = {name: position for position, name in enumerate(space)}
+    # The leading inputs are always searched, and all panels share what is found, so that they agree.
+    grids = [
+        [column[name] for name in over]
+        for each in (leading, names)
+        for over in combinations(each, min(2, len(each)))
+        if each is leading or not set(over) <= set(leading)
+    ]
+    for grid in grids:
+        cube, ratios = _searched(region, cube, ratios, grid, rng)
+    title = f"History match, wave {len(region.waves)}: {100 * match.retained:.3g}% is retained"
+    edges = {name: _edges(space[name], count) for name, count in zip(space, _bin_counts(space), strict=True)}
+
+    def least(*over: str) -> np.ndarray:
+        return ratios[_cell_leaders(space, cube, ratios, [column[name] for name in over])]
+
     if len(names) == 1:
         (name,), (figure, (panel,)) = names, canvas.panels(1, title, "ruled out above the dashed line")
-        panel.stairs(_least(ratios, bins[name]), bins[name][1], baseline=None, color=canvas.BLUE)
+        panel.stairs(least(name), edges[name], baseline=None, color=canvas.BLUE)
         panel.axhline(1, **canvas.GUIDE)
         panel.set_ylabel(LABEL)
-        canvas.input_axis(panel, "x", name, match.space[name])
+        canvas.input_axis(panel, "x", name, space[name])
         return figure
-    figure, axes = pair_panels(match.space, names, title, "blue cells hold retained points", cut)
+    figure, axes = pair_panels(space, names, title, "blue cells hold retained points", cut)
     figure.set_figwidth(figure.get_figwidth() + 1)
     for (x, y), panel in axes.items():
-        least = _least(ratios, bins[x], bins[y])
         scale = TwoSlopeNorm(1, 0, BRIGHTEST)
-        mesh = panel.pcolormesh(bins[x][1], bins[y][1], least.T, cmap=canvas.SPLIT, norm=scale)
+        mesh = panel.pcolormesh(edges[x], edges[y], least(x, y).T, cmap=canvas.SPLIT, norm=scale)
     figure.colorbar(mesh, ax=list(axes.values()), label=LABEL, extend="max", shrink=0.7)
     return figure

@@ -67,7 +67,7 @@ def _options(kind: str, scalars: dict[str, np.ndarray]) -> dict[str, Any]:
         discrete = any(values.dtype.kind != "f" for values in scalars.values())
         shape = {"kind": "hist", "stats": {"dist": {"bins": BINS}}} if discrete else {"kind": "kde"}
         # ArviZ would print each mean to two figures, which misleads where a range is narrow.
-        return {"ci_prob": 0.95, "visuals": {"point_estimate_text": False}, **shape}
+        return {"ci_prob": 0.95, "ci_kind": "eti", "visuals": {"point_estimate_text": False}, **shape}
     return {} if kind == "ess" else {"color": list(canvas.COLOURS)}
 
 
