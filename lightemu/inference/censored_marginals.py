@@ -104,7 +104,8 @@ class CensoredNormals(Marginals):
     @cached_property
     def _moments(self) -> tuple[np.ndarray, np.ndarray]:
         limits = self.limits
-        ends = [self._scores(limit) for limit in limits.latent]
+        # An absent limit has the same infinite score everywhere.
+        ends = [self._scores(end) if np.isfinite(end).any() else end[:, None] for end in limits.latent]
         exponential = limits.transform in ("log", "log1p")
         origin, first, second = (
             self._exponential_moments(*ends) if exponential else self._power_moments(*ends)
@@ -133,15 +134,24 @@ class CensoredNormals(Marginals):
         """The same about the median, which keeps a small variance from cancelling."""
         lower, upper = (limit[:, None] for limit in self.limits.latent)
         centre, scale = np.clip(self.location, lower, upper), self.scale
-        heights = [scale * np.exp(-(score**2) / 2) / np.sqrt(2 * np.pi) for score in (low, high)]
-        gaps = _finite(lower) - centre, _finite(upper) - centre
-        side = np.where(low > 0, -1, 1)
-        powers = [side * (special.ndtr(side * high) - special.ndtr(side * low))]
+        ends = [
+            (_finite(limit) - centre, np.exp(score**2 / -2) * scale * (sign / np.sqrt(2 * np.pi)))
+            for limit, score, sign in ((lower, low, 1), (upper, high, -1))
+            if np.isfinite(limit).any()
+        ]
+        if np.isfinite(upper).any():
+            side = np.where(low > 0, -1, 1)
+            powers = [side * (special.ndtr(side * high) - special.ndtr(side * low))]
+        else:
+            powers = [special.ndtr(-low)]
+        beyond = self.location - centre
         for order in range(2 if self.limits.transform is None else 4):
-            edges = gaps[0] ** order * heights[0] - gaps[1] ** order * heights[1]
-            powers.append(
-                (self.location - centre) * powers[-1] + order * scale**2 * powers[order - 1] + edges
-            )
+            power = beyond * powers[-1]
+            if order:
+                power += order * scale**2 * powers[order - 1]
+            for gap, height in ends:
+                power += gap**order * height if order else height
+            powers.append(power)
         if self.limits.transform is None:
             return centre, powers[1], powers[2]
         second = powers[4] + 4 * centre * powers[3] + 4 * centre**2 * powers[2]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from lightemu.errors import InputError, listing
 from lightemu.inference.marginals import Marginals, normal_scores, shares_of_mass
@@ -34,6 +35,10 @@ class Discrete(Marginals):
     def tail(self, count: np.ndarray, upper: bool) -> np.ndarray:
         """P(Y ≤ count), or P(Y > count), for counts from 0 up. It must be smooth between whole numbers."""
 
+    @abstractmethod
+    def subset(self, chosen: np.ndarray) -> "Discrete":
+        """The laws at a mask of points by outputs, in one row."""
+
     def _tail_at(self, y: np.ndarray, upper: bool) -> np.ndarray:
         return np.where(y < 0, float(upper), self.tail(np.clip(np.floor(y), 0, LARGEST_WHOLE), upper))
 
@@ -41,14 +46,26 @@ class Discrete(Marginals):
         return self._tail_at(y, upper=False)
 
     def quantile(self, probability: float) -> np.ndarray:
-        """The smallest count whose cdf reaches `probability`, by bisection within Cantelli's bounds."""
-        odds = np.sqrt(probability / (1 - probability))
+        """The smallest count whose cdf reaches `probability`.
+
+        Steps double away from a Cornish-Fisher guess until they become a bisection, within Cantelli's bounds.
+        """
+        odds, score = np.sqrt(probability / (1 - probability)), special.ndtri(probability)
         low = np.clip(np.floor(self.mean - self.sd / odds), 0, LARGEST_WHOLE)
         high = np.clip(np.ceil(self.mean + self.sd * odds), 0, LARGEST_WHOLE)
-        while (low < high).any():
+        skew = (score**2 - 1) / 6 * self.sd**2 / np.maximum(self.mean, 1)
+        probe, step = np.nan_to_num(np.round(self.mean + score * self.sd + skew)), 1.0
+        reached = np.zeros(low.shape, dtype=bool)
+        while (searching := low < high).any():
+            probe = np.clip(probe, low, high - 1)
+            reached[searching] = self.subset(searching).tail(probe[searching], upper=False) >= probability
+            low, high = (
+                np.where(searching & ~reached, probe + 1, low),
+                np.where(searching & reached, probe, high),
+            )
             middle = (low + high) // 2
-            reached = self.tail(middle, upper=False) >= probability
-            low, high = np.where(reached, low, np.minimum(middle + 1, high)), np.where(reached, middle, high)
+            probe = np.where(reached, np.maximum(probe - step, middle), np.minimum(probe + step, middle))
+            step *= 2
         return high
 
     def crps(self, y: np.ndarray) -> np.ndarray:

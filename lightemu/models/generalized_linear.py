@@ -178,6 +178,11 @@ class CountMixture(Discrete):
     def tail(self, count: Array, upper: bool) -> Array:
         return self.family.tail(count, self.eta, self.size, upper).mean(axis=0)
 
+    def subset(self, chosen: Array) -> "CountMixture":
+        return CountMixture(
+            self.family, *(each[:, chosen] for each in np.broadcast_arrays(self.eta, self.size))
+        )
+
     def logpdf(self, y: Array) -> Array:
         counts = np.clip(np.floor(y), 0, LARGEST_WHOLE)
         masses = special.logsumexp(self.family.log_mass(counts, self.eta, self.size), axis=0)
