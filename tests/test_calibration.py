@@ -192,3 +192,12 @@ def test_the_term_compiles_with_numba_and_no_warning(fit):
         warnings.simplefilter("error", UserWarning)
         compiled = pytensor.function([a], mean, mode="NUMBA")
         np.testing.assert_allclose(compiled(3.3), mean.eval({a: 3.3}))
+
+
+def test_a_switch_coded_as_numbers_stays_at_one_of_its_two_values():
+    inputs = X[["a"]].assign(switch=np.where(X.c == "q", 5, 2))
+    noise = np.random.default_rng(0).normal(0, 0.01, (len(X), 2))
+    fit = le.Lightweight("linear").fit(inputs, inputs.to_numpy() + noise)
+    found = le.calibrate(fit, {"y1": 3.0, "y2": 4.9}, sd=0.1, draws=300, chains=2, seed=0)
+    assert (found.draws["switch"] == 5).all() and found.convergence.ok
+    assert "switch" in found.model.named_vars

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import special
 
 from lightemu.analysis.display import format_number, wrap
-from lightemu.analysis.input_priors import InputPrior, read_prior
+from lightemu.analysis.input_priors import InputPrior, OverEnds, read_prior
 from lightemu.analysis.observations import Observations, read_observations
 from lightemu.analysis.walkers import WALKERS, Cloud, anneal, fit_proposal, tempered, walk
 from lightemu.errors import InputError, listing, require_count, warn
@@ -194,7 +194,8 @@ class Calibration:
             if name in self.target.priors:
                 levels = {"levels": list(map(str, kind.levels))} if isinstance(kind, Categorical) else {}
                 values = column.astype(int) if levels else kind.decode(column)
-                variables[self.variable_names[name]] = (dims, values, {"input": name} | levels)
+                switch = {"discrete": 1} if isinstance(self.target.priors[name], OverEnds) else {}
+                variables[self.variable_names[name]] = (dims, values, {"input": name} | levels | switch)
         coords = {dim: np.arange(size) for dim, size in zip(dims, self.x.shape, strict=False)}
         seen = self.target.observations
         groups = {

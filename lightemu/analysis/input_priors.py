@@ -52,6 +52,22 @@ class OverRange(InputPrior):
         return variable
 
 
+@dataclass(frozen=True)
+class OverEnds(InputPrior):
+    """A switch that the runs show at two values only is at one or the other."""
+
+    kind: Continuous
+
+    def encoded(self, coordinate: np.ndarray) -> np.ndarray:
+        return (coordinate > 0).astype(float)
+
+    def declare(self, name: str) -> Any:
+        import pymc as pm
+
+        is_upper = pm.Bernoulli(f"{name} is at its upper value", 0.5)
+        return pm.Deterministic(name, self.kind.lower + (self.kind.upper - self.kind.lower) * is_upper)
+
+
 @dataclass(frozen=True, eq=False)
 class OverLevels(InputPrior):
     chances: np.ndarray
@@ -138,7 +154,7 @@ def read_prior(name: str, kind: Input, given: Any) -> InputPrior:
     if isinstance(kind, Categorical):
         return OverLevels(_chances(name, kind, dict.fromkeys(kind.levels, 1) if given is None else given))
     if given is None:
-        return OverRange(kind)
+        return OverEnds(kind) if kind.two_valued else OverRange(kind)
     if quantile := getattr(given, "ppf", None) or getattr(given, "icdf", None):
         return _from_quantiles(name, FromQuantiles(kind, quantile))
     import pymc as pm

@@ -97,7 +97,8 @@ def assess(trace: Any) -> Convergence:
         columns.append(values[:, :, entries])
         judged += [name not in exact] * len(entries)
         # A rare term's coefficient may be zero throughout, but a whole continuous variable must move.
-        may_rest += [values.dtype.kind != "f" or _moves(values).any()] * len(entries)
+        discrete = values.dtype.kind != "f" or "discrete" in variable.attrs
+        may_rest += [discrete or _moves(values).any()] * len(entries)
         axes = [variable[dim].values for dim in variable.dims[2:]]
         for entry in entries:
             place = np.unravel_index(entry, variable.shape[2:])
