@@ -63,7 +63,9 @@ class Moments:
 
     @classmethod
     def of(cls, mean: np.ndarray, sd: np.ndarray, correlation: np.ndarray, df: float) -> "Moments":
-        return cls(mean, sd[:, :, None] * correlation * sd[:, None], df)
+        covariance = np.einsum("pi,pj->pij", sd, sd)
+        covariance *= correlation
+        return cls(mean, covariance, df)
 
     @property
     def variance(self) -> np.ndarray:
