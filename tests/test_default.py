@@ -90,6 +90,9 @@ def test_it_samples_saves_and_cross_validates(fit, tmp_path):
     loaded = le.load(tmp_path / "fit.nc")
     assert_array_equal(loaded.predict(NEW).sd, full.predict(NEW).sd)
     assert str(loaded) == str(full)
+    gap = le.compare({"plug-in": fit, "full": full}, NEW, TRUTH).plug_in_gap.iloc[0]
+    assert 0 < gap["variance_from_r"] < 0.5 and 0 < gap["mean_shift"] < 0.5
+    assert fit.coefficients().equals(fit.members[members.POLYNOMIAL].coefficients())
     assert_array_equal(full.plug_in().predict(NEW).mean, fit.predict(NEW).mean)
     assert le.cross_validate(fit).overall["error"] == pytest.approx(fit.error, rel=0.02)
     assert le.cross_validate(fit, folds=3).overall["error"] > fit.error

@@ -12,7 +12,6 @@ from lightemu.analysis.cross_validation import cross_validate_on
 from lightemu.analysis.display import format_number, wrap
 from lightemu.analysis.result import MEASURES_KEY, Validation
 from lightemu.analysis.validation import require_fit, validate
-from lightemu.analysis.verdict import takes_kernel_as_known
 from lightemu.errors import InputError, listing, naming
 from lightemu.inputs.columns import Table, as_frame
 from lightemu.inputs.folds import assign_folds
@@ -182,8 +181,9 @@ def _same_setting(one: Any, other: Any) -> bool:
 
 def _is_plug_in_of(plug_in: Fit, full: Fit) -> bool:
     return (
-        takes_kernel_as_known(plug_in)
+        plug_in.trace is None
         and full.trace is not None
+        and "r" in full.trace["posterior"]
         and _same_setting(plug_in.emulator, full.emulator)
         and plug_in.outputs == full.outputs
         and np.array_equal(plug_in.runs.x, full.runs.x)
@@ -198,5 +198,6 @@ def _gap(plug_in: Validation, full: Validation) -> list[float]:
         return [np.nan] * len(GAP_MEASURES)
     sd = mixed.sd[judged]
     shift = np.abs(fixed.mean - mixed.mean)[judged] / sd
-    share = mixed.share_between[judged]
+    # A default fit may hold an average of polynomials, whose disagreement has nothing to do with r.
+    share = (mixed.share_between * mixed.sd**2 - fixed.share_between * fixed.sd**2)[judged] / sd**2
     return [np.sqrt(np.mean(shift**2)), shift.max(), np.mean(fixed.sd[judged] / sd), share.mean()]

@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import special
 
 from lightemu.errors import InputError
+from lightemu.inference.blend import BlendedT
 from lightemu.inference.discrete import Discrete, require_counts
 from lightemu.inference.marginals import Marginals
 from lightemu.inference.t_mixture import TMixture
@@ -241,7 +242,7 @@ class Scores:
 def _share_between(law: Marginals) -> np.ndarray:
     """On the scale that the outputs were modelled on."""
     law = law.latent if isinstance(law, TransformedMarginals) else law
-    if not isinstance(law, TMixture):
+    if not isinstance(law, TMixture | BlendedT):
         return np.zeros_like(law.mean)
     return law.variance_between / np.maximum(law.sd**2, np.finfo(float).tiny)
 

@@ -14,6 +14,11 @@ WIDENING = 6.0
 
 
 @dataclass(frozen=True, eq=False)
+class BlendedT(StudentT):
+    variance_between: np.ndarray  # the part that comes from the components of mixtures among the members
+
+
+@dataclass(frozen=True, eq=False)
 class Blend(Law):
     """Y = ∑ weightsᵢ·E[membersᵢ] + factors·∑ √sharesᵢ·(spreadsᵢ − E[spreadsᵢ]), as a t with `df`.
 
@@ -43,14 +48,16 @@ class Blend(Law):
         return np.outer(1 + WIDENING * outside, self.factors)
 
     def marginals(self, x: np.ndarray) -> StudentT:
-        means, variance = [], np.zeros((len(x), len(self.factors)))
+        means, (variance, between) = [], np.zeros((2, len(x), len(self.factors)))
         for member, spread, share in zip(self.members, self.spreads, self.shares, strict=True):
             if share:
                 own = spread.marginals(x)
                 variance += share * own.sd**2
+                between += share * getattr(own, "variance_between", 0.0)
             means.append(own.mean if share and spread is member else member.mean(x))
-        scale = self._widths(x) * np.sqrt(variance * (1 - 2 / self.df))
-        return StudentT(weighted_mean(iter(means), self.weights), scale, self.df)
+        widths = self._widths(x)
+        scale = widths * np.sqrt(variance * (1 - 2 / self.df))
+        return BlendedT(weighted_mean(iter(means), self.weights), scale, self.df, widths**2 * between)
 
     def mean(self, x: np.ndarray) -> np.ndarray:
         return weighted_mean((member.mean(x) for member in self.members), self.weights)

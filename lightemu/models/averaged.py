@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
-import pandas as pd
 
 from lightemu.errors import InputError, require_count
 from lightemu.inference.conjugate import Posterior, PriorRows, update
@@ -18,10 +17,11 @@ from lightemu.inference.model_space import ModelSpace
 from lightemu.inference.projection import condensed
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import Basis, Terms, check_terms
-from lightemu.models.base import Emulator, Fit
-from lightemu.models.candidates import SearchSettings, candidate_models
+from lightemu.models.average_fit import AverageFit
+from lightemu.models.base import Emulator
+from lightemu.models.candidates import SearchSettings
 from lightemu.models.regression_search import search_regression
-from lightemu.models.term_search import MOST_COMPONENTS, inclusion_table
+from lightemu.models.term_search import MOST_COMPONENTS
 from lightemu.models.trend import EXACT, FEWEST_DF
 
 if TYPE_CHECKING:
@@ -72,37 +72,11 @@ class AveragedPolynomial(Emulator, SearchSettings):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class AveragedPolynomialFit(Fit):
+class AveragedPolynomialFit(AverageFit):
     """Each polynomial predicts under the weak prior, since one g would over-widen the best-fitted output."""
 
     emulator: AveragedPolynomial
-    included: np.ndarray  # polynomials by candidate terms
-    weights: np.ndarray
-    probabilities: np.ndarray  # of each term, from the whole search
-    errors: np.ndarray
-    most_columns: int
-    enumerated: bool
-
-    @cached_property
-    def _models(self) -> ModelSpace:
-        models = candidate_models(self.runs, self.emulator.terms, self.emulator, FEWEST_DF)
-        return replace(models, most_columns=self.most_columns)
-
-    @property
-    def inclusion(self) -> pd.DataFrame:
-        """Each term's prior and posterior probability, with their Monte Carlo standard errors."""
-        return self._inclusion.copy()
-
-    @property
-    def input_inclusion(self) -> pd.Series:
-        """For each input, the posterior probability of its likeliest term."""
-        pairs = list(zip(self._models.basis.terms, self.probabilities, strict=True))
-        best = [max((p for term, p in pairs if at in term), default=0.0) for at in range(len(self.space))]
-        return pd.Series(best, list(self.space), name="inclusion")
-
-    @cached_property
-    def _inclusion(self) -> pd.DataFrame:
-        return inclusion_table(self.runs, self._models, self.probabilities, self.errors, self.enumerated, 0)
+    spare_runs = FEWEST_DF
 
     @cached_property
     def basis(self) -> Basis:
@@ -191,5 +165,5 @@ class AveragedPolynomialFit(Fit):
     def _describe(self) -> list[str]:
         return [
             f"Average of {len(self.weights)} polynomial(s)",
-            f"{self.probabilities.sum():.1f} of {len(self.probabilities)} candidate terms on average",
+            self._describe_terms(),
         ]

@@ -279,6 +279,14 @@ class DefaultFit(Fit):
     def convergence(self) -> Convergence:
         return self.members[self.lead].convergence
 
+    def coefficients(self, level: float = 0.95) -> pd.DataFrame:
+        """Those of the averaged polynomial. They describe the whole only if `lightweight_is_enough`."""
+        return (
+            self.members[POLYNOMIAL].coefficients(level)
+            if POLYNOMIAL in self.members
+            else super().coefficients(level)
+        )
+
     def held_out(self) -> tuple[np.ndarray, Marginals]:
         return self.held_rows, StudentT(self.held_mean, self.held_sd * np.sqrt(1 - 2 / self.df), self.df)
 

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
 from lightemu.errors import InputError, require_count, warn
 from lightemu.inference.censored_law import MOST_COMPONENTS as LAW_DRAWS
@@ -13,9 +12,10 @@ from lightemu.inference.censored_law import CensoredLaw
 from lightemu.inference.model_posterior import ModelPosterior
 from lightemu.inference.model_space import ModelSpace
 from lightemu.inputs.runs import Runs
+from lightemu.models.average_fit import AverageFit
 from lightemu.models.base import Fit
-from lightemu.models.candidates import SearchSettings, candidate_models
-from lightemu.models.term_search import MOST_COMPONENTS, inclusion_table
+from lightemu.models.candidates import SearchSettings
+from lightemu.models.term_search import MOST_COMPONENTS
 from lightemu.models.tobit import Tobit, traced_law
 from lightemu.models.tobit_problem import TobitPolynomials, scattered
 from lightemu.models.tobit_search import search_tobit
@@ -63,32 +63,16 @@ class AveragedTobit(Tobit, SearchSettings):
                     warn(note)
         inclusion, enumerated = (posterior.inclusion, posterior.inclusion_error), posterior.draws is None
         return AveragedTobitFit(
-            self, runs, included, weights, draws, *inclusion, models.most_columns, enumerated
+            self, runs, included, weights, *inclusion, models.most_columns, enumerated, draws
         )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class AveragedTobitFit(Fit):
+class AveragedTobitFit(AverageFit):
     """Each polynomial predicts under the weak prior: until sampled, from a normal around its mode."""
 
     emulator: AveragedTobit
-    included: np.ndarray  # polynomials by candidate terms
-    weights: np.ndarray
     draws: np.ndarray  # by outputs: the scaled basis's coefficients, zero where absent, then σ
-    probabilities: np.ndarray  # of each term, from the whole search
-    errors: np.ndarray
-    most_columns: int
-    enumerated: bool
-
-    @cached_property
-    def _models(self) -> ModelSpace:
-        models = candidate_models(self.runs, self.emulator.terms, self.emulator, 0)
-        return replace(models, most_columns=self.most_columns)
-
-    @property
-    def inclusion(self) -> pd.DataFrame:
-        """Each term's prior and posterior probability, with their Monte Carlo standard errors."""
-        return inclusion_table(self.runs, self._models, self.probabilities, self.errors, self.enumerated, 0)
 
     @cached_property
     def polynomials(self) -> TobitPolynomials:
@@ -118,6 +102,6 @@ class AveragedTobitFit(Fit):
     def _describe(self) -> list[str]:
         return [
             f"Average of {len(self.weights)} Tobit polynomial(s)",
-            f"{self.probabilities.sum():.1f} of {len(self.probabilities)} candidate terms on average",
+            self._describe_terms(),
             *self.emulator.describe_censoring(self.runs),
         ]
