@@ -127,7 +127,7 @@ class KroneckerT(Law):
         mean, variance = np.empty((len(x), len(self.offset))), np.empty((len(x), len(self.offset)))
         seen, unseen = squared_norms(self.output_root.T), squared_norms(self.unseen_root.T)
         time_pairs = (self.time_trend[:, :, None] * self.time_trend[:, None]).reshape(len(seen), -1)
-        with threads_for(len(process.points)):
+        with threads_for(0):
             for block in self._blocks(len(x)):
                 mean[block], correlations, loadings = self._project(x[block])
                 own = np.maximum(1 - squared_lengths(process.inverse_factor, correlations), 0)

@@ -99,7 +99,8 @@ class MatrixT(Law):
 
     def marginals(self, x: np.ndarray) -> StudentT:
         mean, variance = np.empty((len(x), len(self.offset))), np.empty(len(x))
-        with threads_for(self._run_count):
+        # Blocks alternate between the BLAS of numpy and that of scipy, whose threads would fight.
+        with threads_for(0):
             for block in self._blocks(len(x)):
                 part = self._project(x[block])
                 mean[block], variance[block] = part.mean, part.own + squared_norms(part.trend)

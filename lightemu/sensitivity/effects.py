@@ -155,7 +155,7 @@ def _effects(
     cells = np.vstack(by_subset)
     alone = [cells * (np.arange(len(names)) == at) for at in subsets[0]] if len(subsets[0]) > 1 else []
     surface = surface_of(fit.law) if inputs.sample is None else None
-    with threads_for(len(fit.runs)):
+    with threads_for(0):
         if surface is None:
             law, errors = _simulated(fit, inputs, grids, cells, alone * (kind == "interaction"), rng)
         else:

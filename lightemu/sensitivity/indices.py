@@ -50,7 +50,7 @@ def sobol(
     count = draw_count(fit, draws, exact=surface is not None)
     size = count * len(named) * (len(named) + 3) // 2 * outputs
     require_room(f"{count:,} draws of these indices", size, MOST_VALUES, "Take fewer draws, group the inputs")
-    with threads_for(len(fit.runs)):
+    with threads_for(0):
         if surface is None:
             replicates, drawn = simulated_variances(fit.law, inputs, members, outputs, count, rng)
             variances = replicates.mean(axis=0)

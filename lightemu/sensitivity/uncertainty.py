@@ -87,7 +87,7 @@ def uncertainty(
     surface = surface_of(fit.law) if inputs.sample is None else None
     count, shape = draw_count(fit, draws, surface is not None), (len(QUANTITIES), len(fit.outputs))
     values, errors, drawn = np.zeros(shape), np.zeros(shape), np.zeros((count, *shape))
-    with threads_for(len(fit.runs)):
+    with threads_for(0):
         if surface is None or threshold is not None:
             values, errors, drawn = _simulated(fit, inputs, thresholds, count, rng)
         if surface is not None:
