@@ -63,18 +63,9 @@ class Blend(Law):
         return weighted_mean((member.mean(x) for member in self.members), self.weights)
 
     def moments(self, x: np.ndarray, outputs: np.ndarray) -> Moments:
-        means, covariance = [], np.zeros((len(x), len(outputs), len(outputs)))
-        for member, spread, share in zip(self.members, self.spreads, self.shares, strict=True):
-            if share:
-                own = spread.moments(x, outputs)
-                covariance += share * own.covariance
-            if share and spread is member:
-                means.append(own.mean)
-            elif 2 * len(outputs) > len(self.factors):  # Then all the means cost less than these variances.
-                means.append(member.mean(x)[:, outputs])
-            else:
-                means.append(member.moments(x, outputs).mean)
-        mean = weighted_mean(iter(means), self.weights)
+        found = {law: law.moments(x, outputs) for law in dict.fromkeys((*self.members, *self.spreads))}
+        mean = np.tensordot(self.weights, [found[law].mean for law in self.members], 1)
+        covariance = np.tensordot(self.shares, [found[law].covariance for law in self.spreads], 1)
         return Moments.of(mean, self._widths(x)[:, outputs], covariance, self.df)
 
     def sample(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:

@@ -63,9 +63,7 @@ class Moments:
 
     @classmethod
     def of(cls, mean: np.ndarray, sd: np.ndarray, correlation: np.ndarray, df: float) -> "Moments":
-        covariance = np.einsum("pi,pj->pij", sd, sd)
-        covariance *= correlation
-        return cls(mean, covariance, df)
+        return cls(mean, sd[:, :, None] * correlation * sd[:, None], df)
 
     @property
     def variance(self) -> np.ndarray:

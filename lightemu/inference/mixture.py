@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import batched
 from typing import cast
 
 import numpy as np
@@ -14,7 +13,6 @@ from lightemu.progress import progress_bar
 
 MOST_KEPT_VALUES = 12_000_000
 COVARIANCE_COMPONENTS = 16
-GAPS_AT_ONCE = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,16 +60,12 @@ class Mixture(Law):
     def moments(self, x: np.ndarray, outputs: np.ndarray) -> Moments:
         mean, total, df = np.zeros((len(x), len(outputs))), 0.0, np.inf
         scatter = np.zeros((*mean.shape, len(outputs)))
-        # A running mean and scatter, which do not cancel. A batch's gaps are multiplied out in one product.
-        for batch in batched(np.flatnonzero(self.weights).tolist(), GAPS_AT_ONCE):
-            gaps = np.empty((len(x), len(batch), len(outputs)))
-            for place, number in enumerate(batch):
-                part, weight = self.component(number).moments(x, outputs), self.weights[number]
-                gap, total, df = part.mean - mean, total + weight, min(df, part.df)
-                mean += weight / total * gap
-                scatter += weight * part.covariance
-                gaps[:, place] = np.sqrt(weight * (1 - weight / total)) * gap
-            scatter += gaps.mT @ gaps
+        # A running mean and scatter, which hold one component at a time and do not cancel.
+        for number in np.flatnonzero(self.weights).tolist():
+            part, weight = self.component(number).moments(x, outputs), self.weights[number]
+            gap, total, df = part.mean - mean, total + weight, min(df, part.df)
+            mean += weight / total * gap
+            scatter += weight * (part.covariance + (1 - weight / total) * gap[:, :, None] * gap[:, None])
         return Moments(mean, scatter / total, df)
 
     def sample(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:

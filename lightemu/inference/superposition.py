@@ -37,14 +37,13 @@ class Superposition(Law):
 
     def moments(self, x: np.ndarray, outputs: np.ndarray) -> Moments:
         loadings = self.loadings[:, outputs] @ np.eye(len(outputs))  # dense, even if they are stored sparse
-        used, df = np.flatnonzero(loadings.any(axis=1)), np.inf
-        means, variances = np.empty((2, len(x), len(used)))
-        for column, number in enumerate(used):
-            part = self.parts[number].marginals(x)
-            means[:, column], variances[:, column] = part.mean[:, 0], part.sd[:, 0] ** 2
+        mean = np.tile(self.offset[outputs], (len(x), 1))
+        covariance, df = np.zeros((*mean.shape, len(outputs))), np.inf
+        for number in np.flatnonzero(loadings.any(axis=1)):
+            part, loading = self.parts[number].marginals(x), loadings[number]
+            mean += part.mean * loading
+            covariance += part.sd[:, :, None] ** 2 * np.outer(loading, loading)
             df = min(df, float(part.df))
-        mean = means @ loadings[used] + self.offset[outputs]
-        covariance = (loadings[used].T * variances[:, None]) @ loadings[used]
         if self.remainder:
             rest = self.remainder.moments(x, outputs)
             covariance, df = covariance + rest.covariance, min(df, rest.df)
