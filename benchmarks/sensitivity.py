@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -26,8 +27,7 @@ def _cpu(work: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
 
 def _salib(space: le.Space, predict: Callable[[np.ndarray], np.ndarray]) -> Any:
     problem = {"num_vars": len(space), "names": list(space), "bounds": [[0, 1]] * len(space)}
-    unit, levels = sample.sample(problem, 2**14, seed=0), space.level_counts
-    x = np.where(levels > 0, np.floor(unit * levels), unit)
+    x = space.from_cube(sample.sample(problem, 2**14, seed=0))
     y = np.concatenate([predict(part) for part in np.array_split(x, 400)])
     return analyze.analyze(problem, y, seed=0)
 
@@ -57,21 +57,27 @@ def _truths() -> dict[str, np.ndarray]:
     """First-order, then total indices."""
     one, two, both = (1 + 0.1 * np.pi**4 / 5) ** 2 / 2, 49 / 8, 0.01 * np.pi**8 * 8 / 225
     parts = 1 / (3 * (1 + np.array([0, 1, 4.5, 9, 99, 99, 99, 99])) ** 2)
-    product = np.prod(1 + parts)
+    whole = np.prod(1 + parts)
     return {
         "ishigami": np.array([one, two, 0, one + both, two, both]) / (one + two + both),
-        "sobol_g": np.r_[parts, parts * product / (1 + parts)] / (product - 1),
+        "sobol_g": np.r_[parts, parts * whole / (1 + parts)] / (whole - 1),
     }
+
+
+LATIN_HYPERCUBES = {
+    "random": lambda space, runs, seed: space.decode(qmc.LatinHypercube(len(space), seed=seed).random(runs)),
+    "optimised": le.latin_hypercube,
+}
 
 
 def _coverage(fitters: dict[str, Callable[..., le.Fit]], designs: int) -> None:
     rows = []
     for simulator, size in ((ishigami, 50), (ishigami, 100), (sobol_g, 80), (sobol_g, 160)):
         truth = _truths()[simulator.name]
-        for name, fitter in fitters.items():
+        for (name, fitter), (kind, design) in product(fitters.items(), LATIN_HYPERCUBES.items()):
             found = []
             for seed in range(designs):
-                X = simulator.space.decode(qmc.LatinHypercube(len(simulator.space), seed=seed).random(size))
+                X = design(simulator.space, size, seed)
                 s = le.sobol(fitter(X, simulator(X), space=simulator.space, seed=seed), draws=400)
                 ends = [pd.concat(end) for end in zip(s.interval(), s.interval(order="total"), strict=True)]
                 found.append(np.hstack([*ends, s.values[: len(truth)]]).T)
@@ -82,6 +88,7 @@ def _coverage(fitters: dict[str, Callable[..., le.Fit]], designs: int) -> None:
                     "function": simulator.name,
                     "runs": size,
                     "emulator": name,
+                    "design": kind,
                     "indices over 0.001": (misses <= 0)[:, truth > 0.001].mean(),
                     "all, to 0.005": (misses <= 0.005).mean(),
                     "all": (misses <= 0).mean(),
