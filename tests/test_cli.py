@@ -190,7 +190,7 @@ def test_a_closed_pipe_gives_no_traceback(run):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         process.stdout.close()
         err = process.stderr.read()
-    assert (process.returncode, err.count("\n")) == (2, 1)
+    assert (process.returncode, err) == (141, "")
 
 
 def test_the_real_relief_runs(run, data_folder):

@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         # Python flushes again on exit, and would complain of the same pipe.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        tell("error", "the output was closed before everything had been written.")
+        return 141  # As other commands end when their reader, such as head, has seen enough.
     except OSError as error:
         tell("error", f"{error.filename}: {error.strerror}." if error.filename else error)
     except InputError as error:
