@@ -1,3 +1,4 @@
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -247,3 +248,28 @@ def test_locations_have_short_names_and_say_how_to_validate_them(plume_fit):
     assert close.outputs[1] == "distance=20, angle=0.39271"
     with pytest.raises(le.InputError, match=r"^Chosen locations.*give test runs"):
         le.cross_validate(sites)
+
+
+def test_a_grid_stored_north_first_is_not_mirrored_silently():
+    X, dose = coarse_plume(100, 0)
+    north_first = dose.transpose(..., "y", "x")
+    with pytest.warns(le.DataWarning, match="first axis is 'y'"):
+        le.FieldEmulator(le.WindPolar(POLAR.release, POLAR.wind, "model"), **PAPER).fit(
+            X, north_first, seed=0
+        )
+    mirrored = le.WindPolar(("release_y", "release_x"), POLAR.wind)
+    X["wind_direction"] = np.pi / 2 - X.wind_direction
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", le.DataWarning)
+        le.FieldEmulator(mirrored, **PAPER).fit(X, north_first, seed=0)
+
+
+@pytest.mark.parametrize("precision", [np.float32, np.float64])
+def test_a_run_never_written_to_netcdf_is_a_failed_run(precision):
+    X, depth = ponds(20, 0)
+    depth = depth.astype(precision)
+    depth[3] = depth[:, 0, 0] = 9.969209968386869e36
+    with pytest.warns(le.DataWarning, match="failed"):
+        fit = le.FieldEmulator(**PAPER).fit(X, depth, seed=0)
+    assert fit.failed_runs == (3,) and len(fit.grid.cells) == 143
+    assert not depth.isnull().any()

@@ -1,5 +1,6 @@
 """Coordinates in which the fields of different runs look alike."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,10 +9,18 @@ from typing import ClassVar
 
 import numpy as np
 
-from lightemu.errors import InputError, require_choice
+from lightemu.errors import InputError, require_choice, warn
 from lightemu.inputs.stored import Stored
 
 type Named = Mapping[str, np.ndarray]  # arrays that broadcast against each other
+
+EASTWARD = {"x", "east", "easting", "lon", "longitude"}
+NORTHWARD = {"y", "north", "northing", "lat", "latitude"}
+
+
+def _north_comes_first(names: tuple[str | float, ...]) -> bool:
+    words = [set(re.findall("[a-z]+", str(name).lower())) for name in names]
+    return len(words) == 2 and bool(words[0] & NORTHWARD and words[1] & EASTWARD)
 
 
 @dataclass(frozen=True)
@@ -87,6 +96,15 @@ class WindPolar(Coordinates):
     def bounds(self) -> Mapping[str, tuple[float, float]]:
         widest = np.pi / 2 if self.upwind == "zero" else np.pi
         return {"angle": (-widest, widest)}
+
+    def check_axes(self, axes: tuple[str, ...]) -> None:
+        """Files often hold (y, x), which mirrors the plume unless the release and the wind allow for it."""
+        if _north_comes_first(axes) and (self.compass or not _north_comes_first(self.release)):
+            warn(
+                f"The grid's first axis is {axes[0]!r}, so the release's first number and the wind are read "
+                f"as if {axes[0]!r} pointed east. Unless that is meant, reorder the field: "
+                f"field.transpose(..., {axes[1]!r}, {axes[0]!r})."
+            )
 
     def _release_and_wind(self, run: Named) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         parts = (*self.release, self.wind)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from lightemu.errors import InputError, listing
 from lightemu.inputs.columns import UNLABELLED, Table, as_frame, name_runs, select_columns
-from lightemu.inputs.coordinates import Coordinates, Named
+from lightemu.inputs.coordinates import Coordinates, Named, WindPolar
 from lightemu.inputs.runs import Runs, prepare_runs
 from lightemu.inputs.space import Continuous, Space, is_constant
 from lightemu.inputs.stored import Stored
@@ -23,6 +23,7 @@ type Field = Any  # a DataArray or an array: runs by the grid's dimensions
 
 RUN = "run"
 UNDERFLOW = 1e-100  # the far tail of a plume can be too small to compute with
+NETCDF_FILL = 9.969209968386869e36  # in values never written; xarray masks it only if the file declares it
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +87,8 @@ def read_field(field: Field, like: Grid | None = None) -> tuple[Grid, pd.DataFra
         raise InputError(f"The field has shape {values.shape}. Give runs by a grid of two or more cells.")
     axes = _labelled_axes(field) if labelled else _numbered_axes(values.shape[1:])
     values = values.reshape(len(values), -1)
+    if (unwritten := values == NETCDF_FILL).any():
+        values = np.where(unwritten, np.nan, values)
     if like is None:
         cells = np.flatnonzero(~np.isnan(values).all(axis=0))
         if not len(cells):
@@ -180,6 +183,8 @@ def locate(
 
 def prepare_field(inputs: Table, field: Field, coordinates: Coordinates, space: Space | None) -> FieldRuns:
     grid, table = read_field(field)
+    if isinstance(coordinates, WindPolar):
+        coordinates.check_axes(tuple(grid.axes))
     frame = as_frame(inputs, "x", None if space is None else list(space))
     succeeded = np.isfinite(table.to_numpy()).all(axis=1)
     placement: dict[str, np.ndarray] = {}
