@@ -60,7 +60,7 @@ def joint_test(
         rows = np.random.default_rng(0).choice(rows, MOST_RUNS, replace=False)
     joint = law.joint(x[rows])
     if joint is None:
-        return "it needs one matrix-t law, as GaussianProcess() (--model gp) or Lightweight has"
+        return "it needs one joint law, as GaussianProcess() (--model gp) or Lightweight has"
     outputs = _choose_outputs(joint, np.flatnonzero(usable))
     kept, row_root = _choose_runs(joint.row_covariance)
     if not len(outputs) or not len(kept):
