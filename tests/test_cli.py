@@ -234,7 +234,9 @@ def test_fields_go_in_and_come_out_as_netcdf(run):
     maps, expected = xr.load_dataset("maps.nc"), le.load("e.nc").predict(X)
     np.testing.assert_allclose(maps["mean"], expected.mean, atol=1e-9)
     np.testing.assert_allclose(maps["exceedance"].sel(threshold=5), expected.exceedance(5), atol=1e-9)
+    xr.load_dataarray("train.nc")[::-1].to_netcdf("reversed.nc")
     for command, message in {
+        "fit train.csv --field reversed.nc": "out of order",
         "predict e.nc test.csv": "--output",
         f"{fit} --test test.csv": "--test-field",
         f"{fit} --kernel gaussian": "does nothing",

@@ -31,5 +31,7 @@ def test_a_search_can_choose_among_emulators_with_categorical_inputs():
     choices = {"emulator": [le.Lightweight("constant"), le.GaussianProcess()]}
     search = GridSearchCV(le.SklearnRegressor(space=SPACE), choices, cv=3).fit(X, Y)
     assert search.best_params_["emulator"] == le.GaussianProcess()
+    with pytest.raises(le.InputError, match="40 rows"):
+        le.SklearnRegressor().fit(X, Y[:30])
     with pytest.raises(NotFittedError):
         le.SklearnRegressor().predict(X)

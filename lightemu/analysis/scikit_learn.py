@@ -25,7 +25,8 @@ class SklearnRegressor(RegressorMixin, BaseEstimator):
 
     def fit(self, X: Table, y: Table) -> "SklearnRegressor":
         # scikit-learn pairs rows by position, and its transformers may renumber those of X.
-        outputs = y.set_axis(X.index) if isinstance(X, pd.DataFrame) and hasattr(y, "set_axis") else y
+        labelled = isinstance(X, pd.DataFrame) and hasattr(y, "set_axis") and len(y) == len(X)
+        outputs = y.set_axis(X.index) if labelled else y
         self.fit_ = (self.emulator or DefaultEmulator()).fit(X, outputs, space=self.space, seed=self.seed)
         self.n_features_in_ = len(self.fit_.runs.columns)
         self.is_flat_ = np.ndim(y) == 1

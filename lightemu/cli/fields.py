@@ -67,7 +67,14 @@ def open_field(path: str, variable: str | None) -> Any:
         raise
     except (OSError, ValueError) as error:
         raise InputError(f"{path} is cut short, damaged or not netCDF. Copy or write it again.") from error
-    return field.drop_vars("run" if "run" in field.dims else str(field.dims[0]), errors="ignore")
+    runs = "run" if "run" in field.dims else str(field.dims[0])
+    labels = field.get_index(runs)
+    if labels.dtype.kind in "iuf" and not labels.is_monotonic_increasing:
+        raise InputError(
+            f"{path} numbers its runs out of order ({listing(labels, 5)}), so it is unclear which row of "
+            f"the table each belongs to. Sort both by run, as with field.sortby({runs!r}), or drop them."
+        )
+    return field.drop_vars(runs, errors="ignore")
 
 
 def write_maps(prediction: le.FieldPrediction, args: argparse.Namespace) -> None:
