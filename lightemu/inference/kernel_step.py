@@ -7,10 +7,9 @@ import numpy as np
 import pymc as pm
 from pymc.step_methods.compound import BlockedStep
 
+from lightemu.inference.conjugate_step import Point
 from lightemu.inference.hmc import LogDensity, State, Tuner, transition
 from lightemu.inference.jumps import Jumps
-
-type Point = dict[str, np.ndarray]
 
 
 class KernelStep(BlockedStep):

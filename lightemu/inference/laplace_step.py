@@ -7,9 +7,8 @@ import numpy as np
 import pymc as pm
 from pymc.step_methods.compound import BlockedStep
 
+from lightemu.inference.conjugate_step import Point
 from lightemu.inference.laplace import LaplaceSampler
-
-type Point = dict[str, np.ndarray]
 
 
 class LaplaceStep(BlockedStep):

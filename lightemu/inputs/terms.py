@@ -205,6 +205,10 @@ class Basis:
             design *= values[further]
         return design.T
 
+    def user_design(self, x: np.ndarray) -> np.ndarray:
+        """H for coefficients in the user's units."""
+        return np.linalg.solve(self.to_user_units.T, self.design(x).T).T
+
     @cached_property
     def to_user_units(self) -> np.ndarray:
         """G, such that G·B are the coefficients of the same polynomial in the unscaled inputs."""

@@ -22,7 +22,7 @@ from lightemu.models.base import Emulator
 from lightemu.models.candidates import SearchSettings
 from lightemu.models.regression_search import search_regression
 from lightemu.models.term_search import MOST_COMPONENTS
-from lightemu.models.trend import EXACT, FEWEST_DF
+from lightemu.models.trend import FEWEST_DF, rounding_error
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -110,7 +110,7 @@ class AveragedPolynomialFit(AverageFit):
         size = columns * (columns + outputs) + outputs * min(outputs, len(self.runs))
         return Mixture(self.component, self.weights, size)
 
-    def _leave_one_out(self) -> Marginals:
+    def leave_one_out(self) -> Marginals:
         """The weights stay as all the runs set them, which flatters. Folds search again."""
         runs = self.runs
         return cast(Mixture, self.law).mix(
@@ -123,7 +123,7 @@ class AveragedPolynomialFit(AverageFit):
         runs, law = self.runs, cast(Mixture, self.law)
         posteriors = [cast(MatrixT, law.component(n)).user_posterior() for n in range(len(self.weights))]
         least = np.sqrt(np.min([each.scale_diagonal for each in posteriors], axis=0) / len(runs))
-        outputs = np.flatnonzero(least > EXACT * runs.spread + 1e-15 * np.abs(runs.centre))
+        outputs = np.flatnonzero(least > rounding_error(runs))
         if not len(outputs):
             raise InputError(
                 "The polynomials fit every output exactly, so there is no posterior to sample. "
@@ -133,7 +133,7 @@ class AveragedPolynomialFit(AverageFit):
 
     @cached_property
     def _user_design(self) -> np.ndarray:
-        return np.linalg.solve(self.basis.to_user_units.T, self.basis.design(self.runs.x).T).T
+        return self.basis.user_design(self.runs.x)
 
     def _declare(self) -> "pm.Model":
         from lightemu.inference.averaged_step import declare_average

@@ -187,9 +187,6 @@ class Fit(Stored, ABC):
 
     def leave_one_out(self) -> Marginals | None:
         """Each run predicted from the others with the kernel held fixed, if there is a closed form."""
-        return self._leave_one_out()
-
-    def _leave_one_out(self) -> Marginals | None:
         return None
 
     def held_out(self) -> tuple[np.ndarray, Marginals] | None:

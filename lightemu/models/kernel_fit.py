@@ -208,8 +208,8 @@ class KernelFit(Fit):
         weights = np.full(len(chosen), 1 / len(chosen))
         return Mixture(lambda number: problem.law(chosen[number]), weights, problem.law_size, is_trace=True)
 
-    def _leave_one_out(self) -> Marginals | None:
-        law = self._law()
+    def leave_one_out(self) -> Marginals | None:
+        law = self.law
         if not isinstance(law, Mixture):
             return self.problem.leave_one_out(law)
         closed_form = self.problem.leave_one_out(law.component(0)) is not None

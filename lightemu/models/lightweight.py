@@ -64,7 +64,7 @@ class LightweightFit(Fit):
     def _law(self) -> MatrixT:
         return self.trend.law(self.trend.regression)
 
-    def _leave_one_out(self) -> Marginals:
+    def leave_one_out(self) -> Marginals:
         return self._law().leave_out(self.runs.x, self.runs.y, self.runs.groups)
 
     @cached_property
@@ -80,7 +80,7 @@ class LightweightFit(Fit):
 
     @cached_property
     def _user_design(self) -> np.ndarray:
-        return np.linalg.solve(self.trend.basis.to_user_units.T, self.trend.design.T).T
+        return self.trend.basis.user_design(self.runs.x)
 
     def _declare(self) -> "pm.Model":
         from lightemu.inference.declarations import declare_regression

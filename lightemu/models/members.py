@@ -50,6 +50,11 @@ def has_distinct_outputs(runs: Runs) -> bool:
     return len(trend.distinct_outputs(COMBINATION)) == runs.varying.sum()
 
 
+def _can_separate(runs: Runs) -> bool:
+    """Whether a process for each output would keep the linear constraints among them."""
+    return has_distinct_outputs(runs) or simple_combinations(runs) is not None
+
+
 class _Pooled(LogPrior):
     """Also pulls θ towards that of the shared kernel, since one output alone says little about it."""
 
@@ -128,8 +133,7 @@ class Members:
 
     def _separate(self) -> KernelFit | None:
         runs = self.runs
-        keeps_constraints = has_distinct_outputs(runs) or simple_combinations(runs) is not None
-        if not (self.is_fold or (runs.varying.sum() <= self._most_kernels and keeps_constraints)):
+        if not self.is_fold and not (runs.varying.sum() <= self._most_kernels and _can_separate(runs)):
             return None
         problem = GaussianProcess(covariance="separate", warp=True).problem(runs)
         return _solved(problem, self._pooled_modes(SEPARATE, problem))

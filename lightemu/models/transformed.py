@@ -45,7 +45,7 @@ class TransformedFit(Fit):
     def refit(self, runs: Runs, rng: np.random.Generator) -> Fit:
         return self.emulator.wrap(runs, self.latent.refit(self.emulator.modelled(runs), rng))
 
-    def _leave_one_out(self) -> Marginals | None:
+    def leave_one_out(self) -> Marginals | None:
         latent = self.latent.leave_one_out()
         return latent and TransformedMarginals(latent, self._transform)
 

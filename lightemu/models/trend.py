@@ -46,6 +46,11 @@ def mode_table(
     return pd.DataFrame({name: values.ravel() for name, values in columns.items()}, index=index)
 
 
+def rounding_error(runs: Runs) -> np.ndarray:
+    """For each output, the size of a residual that is as good as zero."""
+    return EXACT * runs.spread + 1e-15 * np.abs(runs.centre)
+
+
 @dataclass(frozen=True, eq=False)
 class Trend:
     runs: Runs
@@ -114,8 +119,7 @@ class Trend:
 
     @property
     def _rounding(self) -> np.ndarray:
-        runs = self.runs
-        return np.sqrt(len(runs)) * (EXACT * runs.spread + 1e-15 * np.abs(runs.centre))
+        return np.sqrt(len(self.runs)) * rounding_error(self.runs)
 
     def law(self, posterior: Posterior, process: Process | None = None) -> MatrixT:
         residual_df = len(self.runs) - self.prior.flat_count
