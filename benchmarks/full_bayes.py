@@ -8,7 +8,7 @@ import pandas as pd
 from harness import ensemble, run, show, smallest_ess, timed
 
 import lightemu as le
-from lightemu.inference.convergence import assess
+from lightemu.inference.mcmc.convergence import assess
 from lightemu.simulators import Simulator, borehole, friedman, ishigami, otl_circuit, relief
 
 PEER_WARM_UP, PEER_DRAWS = 250, 500

@@ -11,9 +11,10 @@ from harness import ensemble, run, show, timed
 
 import lightemu as le
 from lightemu import simulators
-from lightemu.inference.model_space import MODEL_PRIORS
-from lightemu.inputs.runs import prepare_runs
-from lightemu.inputs.terms import Basis, resolve_terms
+from lightemu.inference.search.model_space import MODEL_PRIORS
+from lightemu.inputs.basis import Basis
+from lightemu.inputs.preparation import prepare_runs
+from lightemu.inputs.terms import resolve_terms
 
 SAME_PRIOR = {"g": "n", "model_prior": "uniform"}
 FUNCTIONS = ("borehole", "piston", "otl_circuit", "wing_weight", "friedman", "robot_arm", "hartmann6")

@@ -24,8 +24,8 @@ def diamond() -> tuple[le.Fit, pd.DataFrame, dict[str, pd.DataFrame]]:
 
 def survival() -> None:
     """Each held-out run is the observation in turn. The share retained is that of 2,000 random points."""
-    from lightemu.analysis.observations import read_observations
-    from lightemu.analysis.waves import Wave
+    from lightemu.analysis.matching.observations import read_observations
+    from lightemu.analysis.matching.waves import Wave
 
     fit, X, observed = diamond()
     x, rows = fit.space.encode(X), []

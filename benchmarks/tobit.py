@@ -14,8 +14,9 @@ import pandas as pd
 from harness import run, show, smallest_ess
 
 import lightemu as le
-from lightemu.inputs.runs import Runs, prepare_runs
-from lightemu.models.candidates import SearchSettings
+from lightemu.inputs.preparation import prepare_runs
+from lightemu.inputs.runs import Runs
+from lightemu.models.search.candidates import SearchSettings
 from lightemu.models.selection import search_terms
 from lightemu.simulators.plume import CELLS, REPORTING_LIMIT, plume
 

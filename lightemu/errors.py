@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from numbers import Real
 
 
 class InputError(ValueError):
@@ -44,3 +45,8 @@ def require_choice(option: str, value: object, choices: Iterable[str]) -> None:
 def require_count(option: str, value: object, least: int = 1) -> None:
     if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < least:
         raise InputError(f"{option} is {value!r}; give a whole number, at least {least}.")
+
+
+def require_probability(option: str, value: object) -> None:
+    if not (isinstance(value, Real) and 0 < float(value) < 1):
+        raise InputError(f"{option} is {value}; give a probability between 0 and 1, such as 0.95.")

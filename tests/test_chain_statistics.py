@@ -3,7 +3,7 @@ import pytest
 from arviz_stats.base import array_stats
 from scipy import signal
 
-from lightemu.inference.convergence import diagnose
+from lightemu.inference.mcmc.convergence import diagnose
 
 
 @pytest.mark.parametrize(("chains", "length"), [(4, 1000), (2, 9), (3, 51), (1, 203), (4, 12)])

@@ -9,8 +9,8 @@ from scipy import stats
 from textbook import linear_design, problem, proper_prior
 
 import lightemu as le
-from lightemu.inference.conjugate import log_evidence, update
-from lightemu.inference.priors import prior_rows
+from lightemu.inference.conjugate.priors import prior_rows
+from lightemu.inference.conjugate.update import log_evidence, update
 
 X, Y = problem(20, noise=0.1)
 H, PROPER = linear_design(X), proper_prior(6, 3)

@@ -10,10 +10,11 @@ from textbook import SPACE, problem
 
 import lightemu as le
 from lightemu import simulators
-from lightemu.inference.stacking import RIDGE_RUNS, balanced_weights, calibrate_width, stacking_weights
-from lightemu.inference.warping import warp
-from lightemu.inputs.runs import prepare_runs
-from lightemu.models import default, members
+from lightemu.inference.laws.stacking import RIDGE_RUNS, balanced_weights, calibrate_width, stacking_weights
+from lightemu.inference.process.warping import warp
+from lightemu.inputs.preparation import prepare_runs
+from lightemu.models.default import emulator as default
+from lightemu.models.default import members
 
 X, Y = problem(50, noise=0.02)
 NEW, TRUTH = problem(300, seed=1, noise=0.02)
@@ -124,7 +125,7 @@ def test_a_warped_kernel_is_a_plain_one_on_warped_inputs_with_the_right_gradient
 
 
 def test_warps_are_declared_and_sampled():
-    from lightemu.inference.kernel_chains import LogPosterior
+    from lightemu.inference.process.chains import LogPosterior
 
     y = np.sqrt(X.x1 + 0.02) + X.x2 + np.random.default_rng(0).normal(0, 0.003, len(X))
     warped = le.GaussianProcess(warp=True).fit(X, y.rename("y"))
@@ -196,7 +197,7 @@ def test_one_factor_alone_needs_replicates():
 
 def test_many_inputs_are_not_taken_for_a_grid():
     rng = np.random.default_rng(0)
-    assert not list(default._slices(prepare_runs(rng.random((200, 150)), rng.random(200)), rng))
+    assert not list(default.grid_slices(prepare_runs(rng.random((200, 150)), rng.random(200)), rng))
 
 
 def test_the_sd_follows_the_members_and_grows_beyond_the_runs(fit):

@@ -11,8 +11,9 @@ from scipy.stats import qmc
 
 import lightemu as le
 from lightemu.errors import DataWarning, InputError
-from lightemu.inputs.designs import latin_hypercube
-from lightemu.inputs.space import Categorical, Continuous, Space
+from lightemu.inputs.designs.hypercubes import latin_hypercube
+from lightemu.inputs.kinds import Categorical, Continuous
+from lightemu.inputs.space import Space
 from lightemu.simulators import relief
 
 

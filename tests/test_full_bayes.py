@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import lightemu as le
-from lightemu.inference.kernel_chains import LogPosterior
+from lightemu.inference.process.chains import LogPosterior
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -47,7 +47,7 @@ def uniformity(ranks):
 
 def misprint_the_exponent(monkeypatch):
     """The prior's degrees of freedom in place of the posterior's, as the paper prints it."""
-    for module in ("conjugate", "evidence"):
+    for module in ("conjugate.update", "process.evidence"):
         monkeypatch.setattr(f"lightemu.inference.{module}.evidence_df", lambda prior, _: prior.evidence_df)
 
 

@@ -6,8 +6,8 @@ from scipy import optimize
 from textbook import SPACE, linear_design, problem, proper_prior
 
 import lightemu as le
-from lightemu.inference.kernels import FAMILIES
-from lightemu.inputs.runs import prepare_runs
+from lightemu.inference.process.kernels import FAMILIES
+from lightemu.inputs.preparation import prepare_runs
 
 X, Y = problem(30, noise=0.05)
 NEW = problem(5, seed=1)[0]

@@ -5,8 +5,8 @@ from numpy.testing import assert_allclose
 from textbook import SPACE, problem
 
 import lightemu as le
-from lightemu.inference.kernels import FAMILIES, Kernel, KernelForm
-from lightemu.inference.levels import exchangeable
+from lightemu.inference.process.kernels import FAMILIES, Kernel, KernelForm
+from lightemu.inference.process.levels import exchangeable
 
 X, OTHER = (
     problem(runs, runs)[0].assign(d=np.resize(list("pqrst"), runs))[["c", "x1", "d", "x2"]]

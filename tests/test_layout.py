@@ -3,13 +3,14 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
 
 PACKAGE = Path(__file__).parents[1] / "lightemu"
-SHARED = ["compiled", "errors", "progress"]
+SHARED = ["compiled", "display", "errors", "progress"]
 LAYERS = ["inputs", "inference", "models", "sensitivity", "analysis", "simulators", "reporting", "cli"]
 MODULES = sorted(
     path.relative_to(PACKAGE)
@@ -88,3 +89,26 @@ for arguments in (["--help"], ["fit", "--help"], ["predict", "--help"]):
         main(arguments)
 """
     assert not loaded_modules(code, tmp_path) & {"numpy", "pandas"}
+
+
+def import_graph():
+    """What each module takes from others, imports inside functions and for type checking included."""
+    graph = {}
+    for path in PACKAGE.rglob("*.py"):
+        nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        origins = [node for node in nodes if isinstance(node, ast.ImportFrom)]
+        name = ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
+        graph[name] = {node.module for node in origins}
+        graph[name] |= {f"{node.module}.{alias.name}" for node in origins for alias in node.names}
+    return {name: (imported & graph.keys()) - {name} for name, imported in graph.items()}
+
+
+@pytest.mark.parametrize("depth", [3, None], ids=["folders", "files"])
+def test_imports_run_one_way(depth):
+    def room(name):
+        return ".".join(name.split(".")[:depth])
+
+    order = TopologicalSorter()
+    for name, imported in import_graph().items():
+        order.add(room(name), *{room(other) for other in imported} - {room(name)})
+    order.prepare()  # raises CycleError, which names the circle

@@ -7,7 +7,7 @@ import textbook
 from numpy.testing import assert_allclose
 
 import lightemu as le
-from lightemu.inference.levels import level_correlation
+from lightemu.inference.process.levels import level_correlation
 
 LEVELS = ["a", "b", "c", "d"]
 GROUPS = [["a", "c"], ["b", "d"]]

@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import lightemu as le
-from lightemu.inference.marginals import StudentT
-from lightemu.inference.mixture import Mixture
-from lightemu.inference.t_mixture import TMixture
+from lightemu.inference.laws.marginals import StudentT
+from lightemu.inference.laws.mixture import Mixture
+from lightemu.inference.laws.t_mixture import TMixture
 
 COMPONENT = st.tuples(
     st.floats(-3, 3) | st.sampled_from([-1e4, 300.0]),
@@ -153,7 +153,7 @@ def test_components_too_large_to_keep_give_the_same_answer(mixture):
 
 def test_memory_does_not_grow_with_the_number_of_points(mixture, monkeypatch):
     # Small budgets let a few thousand points stand for millions.
-    monkeypatch.setattr("lightemu.inference.law.BLOCK_VALUES", 20_000)
+    monkeypatch.setattr("lightemu.inference.blocks.BLOCK_VALUES", 20_000)
     monkeypatch.setattr("lightemu.models.prediction.MOST_KEPT_VALUES", 0)
     many = Mixture(lambda number: mixture.component(number % 2), np.full(32, 1 / 32), 1)
     fit, peaks = le.Lightweight("linear").fit(X, Y, space=textbook.SPACE), []

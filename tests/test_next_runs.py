@@ -4,8 +4,8 @@ import pytest
 from scipy.spatial.distance import pdist
 
 import lightemu as le
-from lightemu.inference.law import Law
-from lightemu.inputs.runs import prepare_runs
+from lightemu.inference.laws.law import Law
+from lightemu.inputs.preparation import prepare_runs
 
 SPACE = le.Space({"a": le.Continuous(0, 1), "b": le.Continuous(0, 1), "c": le.Categorical(["u", "v"])})
 X = le.latin_hypercube(SPACE, 30, seed=0)

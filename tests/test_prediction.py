@@ -8,7 +8,8 @@ from scipy import stats
 from textbook import SPACE, linear_design, problem
 
 import lightemu as le
-from lightemu.inference import law, matrix_t
+from lightemu.inference import blocks
+from lightemu.inference.process import matrix_t
 from lightemu.models import prediction as prediction_module
 
 X, Y = problem(30, noise=0.05)
@@ -68,8 +69,8 @@ def test_the_block_size_does_not_change_the_answer(case, monkeypatch):
         return prediction.mean, prediction.sd, prediction.cdf(Y[:23]), *prediction.sample(3, seed=0)
 
     whole = answers()
-    monkeypatch.setattr(law, "BLOCK_VALUES", 250)
-    monkeypatch.setattr(matrix_t.MatrixT, "_blocks", lambda self, count: list(law.blocks(count, 1, 2)))
+    monkeypatch.setattr(blocks, "BLOCK_VALUES", 250)
+    monkeypatch.setattr(matrix_t.MatrixT, "_blocks", lambda self, count: list(blocks.blocks(count, 1, 2)))
     monkeypatch.setattr(prediction_module, "MOST_KEPT_VALUES", 0)
     assert_allclose(answers(), whole, atol=1e-8)
 

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from textbook import SPACE
 
 import lightemu as le
-from lightemu.models import principal_components
+from lightemu.models.process import principal_components
 
 X, Y = textbook.problem(40)
 NEW, _ = textbook.problem(200, seed=1)

@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from textbook import SPACE, problem
 
 import lightemu as le
-from lightemu.inputs.runs import first_at_same_point, prepare_runs
+from lightemu.inputs.preparation import prepare_runs
+from lightemu.inputs.runs import first_at_same_point
 
 pytestmark = pytest.mark.filterwarnings("error")
 X, Y = problem(12)

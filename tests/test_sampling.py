@@ -11,9 +11,9 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lightemu as le
-from lightemu.inference import hmc
-from lightemu.inference.convergence import assess
-from lightemu.inference.sampling import run_chains
+from lightemu.inference.mcmc import hmc
+from lightemu.inference.mcmc.convergence import assess
+from lightemu.inference.mcmc.sampling import run_chains
 
 X, Y = textbook.problem(30)
 LINE = pd.DataFrame({"x": np.linspace(0, 1, 10)})
@@ -72,7 +72,7 @@ def hold_back(monkeypatch, share):
             return hmc.Transition(state, hmc.TARGET_ACCEPTANCE, False, 0)
         return hmc.transition(state, log_density, root, step_size, rng)
 
-    monkeypatch.setattr("lightemu.inference.kernel_step.transition", transition)
+    monkeypatch.setattr("lightemu.inference.process.step.transition", transition)
     monkeypatch.delattr(le.KernelStep, "pool")
 
 

@@ -11,12 +11,12 @@ from scipy import integrate, optimize, stats
 from textbook import problem
 
 import lightemu as le
-from lightemu.inference.conjugate import log_evidence
-from lightemu.inference.mc3 import run_mc3
-from lightemu.inference.priors import prior_rows
-from lightemu.inference.projection import Regression
-from lightemu.inputs.runs import prepare_runs
-from lightemu.models.candidates import SearchSettings, candidate_models
+from lightemu.inference.conjugate.priors import prior_rows
+from lightemu.inference.conjugate.update import log_evidence
+from lightemu.inference.search.mc3 import run_mc3
+from lightemu.inference.search.projection import Regression
+from lightemu.inputs.preparation import prepare_runs
+from lightemu.models.search.candidates import SearchSettings, candidate_models
 
 pytestmark = pytest.mark.filterwarnings("error::lightemu.DataWarning", "error::RuntimeWarning")
 X, Y = problem(noise=0.4)
@@ -181,7 +181,7 @@ def test_the_trace_is_arviz_and_poor_chains_are_reported():
 
 
 def test_poor_chains_run_longer(monkeypatch):
-    monkeypatch.setattr("lightemu.models.regression_search._planned_iterations", lambda _: 2000)
+    monkeypatch.setattr("lightemu.models.search.regression._planned_iterations", lambda _: 2000)
     search = select(method="mc3")
     assert search.posterior.iterations > 2000
     assert search.convergence.ok
@@ -299,7 +299,7 @@ def test_the_average_is_saved_and_refitted(tmp_path, monkeypatch):
     average = select().average()
     average.save(tmp_path / "average.nc")
     assert le.cross_validate(average, folds=3).overall["error"] > le.cross_validate(average).overall["error"]
-    monkeypatch.delattr("lightemu.models.averaged.search_regression")
+    monkeypatch.delattr("lightemu.models.search.averaged.search_regression")
     loaded = le.load(tmp_path / "average.nc")
     assert loaded.predict(X).sd.equals(average.predict(X).sd)
     assert loaded.inclusion.equals(select().inclusion)

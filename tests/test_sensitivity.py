@@ -9,8 +9,8 @@ from scipy import special, stats
 
 import lightemu as le
 from lightemu.cli import main
-from lightemu.inference.law import Law
-from lightemu.inputs.runs import prepare_runs
+from lightemu.inference.laws.law import Law
+from lightemu.inputs.preparation import prepare_runs
 from lightemu.sensitivity import expansion
 from lightemu.simulators import borehole, ishigami, sobol_g
 

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import lightemu as le
-from lightemu.inputs.terms import Basis, check_terms, resolve_terms, term_names
+from lightemu.inputs.basis import Basis
+from lightemu.inputs.terms import check_terms, resolve_terms, term_names
 
 MIXED = le.Space(
     {"a": le.Continuous(2, 5), "b": le.Continuous(1, 30, log=True), "c": le.Categorical(list("uvw"))}

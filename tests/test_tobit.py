@@ -11,13 +11,15 @@ import pytest
 from scipy import integrate, special, stats
 
 import lightemu as le
-from lightemu.inference import censored, censored_declaration
-from lightemu.inference.censored import CensoredData, CensoredRegression, to_theta
-from lightemu.inference.censored_gibbs import ChibSweep, draw_positive
-from lightemu.inference.censored_laplace import censored_proposal
-from lightemu.inference.censored_marginals import CensoredNormals, Limits
-from lightemu.inference.laplace import LaplaceSampler
-from lightemu.inference.priors import prior_rows
+from lightemu.inference.censored import declaration as censored_declaration
+from lightemu.inference.censored import regression as censored
+from lightemu.inference.censored.gibbs import ChibSweep, draw_positive
+from lightemu.inference.censored.laplace import censored_proposal
+from lightemu.inference.censored.limits import Limits
+from lightemu.inference.censored.marginals import CensoredNormals
+from lightemu.inference.censored.regression import CensoredData, CensoredRegression, to_theta
+from lightemu.inference.conjugate.priors import prior_rows
+from lightemu.inference.mcmc.laplace import LaplaceSampler
 
 REFERENCE_PRIOR = le.ConjugatePrior(scale=0.001, df=0.001)
 CASES = [("tobin", "left_censored"), ("affairs", "left_censored"), ("affairs", "doubly_censored")]

@@ -5,7 +5,8 @@ import pytest
 from scipy import optimize, special, stats
 
 import lightemu as le
-from lightemu.inference import censored_evidence, censored_search
+from lightemu.inference.censored import evidence as censored_evidence
+from lightemu.inference.censored import search as censored_search
 
 MODELS = [(), ("a",), ("b",), ("a", "b")]
 UPPER = 0.9

@@ -5,9 +5,9 @@ from scipy import integrate, stats
 from textbook import problem
 
 import lightemu as le
-from lightemu.inference.marginals import StudentT
-from lightemu.inference.simulated import Empirical
-from lightemu.inference.transforms import TRANSFORMS, TransformedMarginals
+from lightemu.inference.laws.marginals import StudentT
+from lightemu.inference.laws.simulated import Empirical
+from lightemu.inference.laws.transforms import TRANSFORMS, TransformedMarginals
 
 X, Y = problem(40, noise=0.1)
 Y = Y - Y.min() + 0.2

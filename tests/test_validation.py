@@ -6,7 +6,7 @@ import pytest
 from scipy import integrate, special
 
 import lightemu as le
-from lightemu.analysis.joint_test import beta_product_tails, joint_test
+from lightemu.analysis.validation.joint import beta_product_tails, joint_test
 from lightemu.inputs.folds import assign_folds
 from lightemu.models.lightweight import LightweightFit
 

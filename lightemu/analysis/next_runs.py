@@ -6,10 +6,10 @@ from scipy.spatial.distance import cdist
 from scipy.stats import qmc
 
 from lightemu.errors import InputError, require_count, warn
-from lightemu.inputs.designs import numbered_on
+from lightemu.inputs.designs.hypercubes import numbered_on
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.seeds import Seed, as_generator
-from lightemu.models.base import Fit
+from lightemu.models.fit import Fit, require_fit
 
 REFERENCE_POINTS = 512  # over which the variance is averaged
 CANDIDATES = 1024
@@ -24,11 +24,7 @@ def next_runs(fit: Fit, n: int, seed: Seed = None) -> pd.DataFrame:
     They are chosen one by one, each given the earlier ones, so the first are the most useful. Each output
     counts relative to its spread. Points nearer to a failed run than to any successful one are left out.
     """
-    if not isinstance(fit, Fit):
-        raise InputError(
-            f"next_runs needs a fitted emulator, not a {type(fit).__name__}. Give what le.fit(X, Y) returns "
-            "or, for a field, fit.at(locations)."
-        )
+    require_fit(fit)
     require_count("The number of runs", n)
     if n > MOST_RUNS:
         raise InputError(

@@ -10,8 +10,8 @@ from sklearn.utils.validation import check_is_fitted
 from lightemu.inputs.columns import Table
 from lightemu.inputs.seeds import Seed
 from lightemu.inputs.space import Space
-from lightemu.models.base import Emulator
-from lightemu.models.default import DefaultEmulator
+from lightemu.models.default.emulator import DefaultEmulator
+from lightemu.models.emulator import Emulator
 
 
 class SklearnRegressor(RegressorMixin, BaseEstimator):

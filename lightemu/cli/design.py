@@ -38,7 +38,7 @@ def run_design(args: argparse.Namespace) -> None:
 def with_results(inputs: pd.DataFrame, args: argparse.Namespace) -> tuple[pd.DataFrame, list[str]]:
     """The runs of both tables, labelled by run id, and the columns that came from the second."""
     from lightemu.inputs.columns import find_column, name_runs
-    from lightemu.inputs.design_files import by_run_id, find_run_id, join_runs
+    from lightemu.inputs.run_ids import by_run_id, find_run_id, join_runs
 
     both = f"{args.table} and {args.results}"
     results = le.read_table(args.results, args.encoding, args.sheet)

@@ -78,7 +78,7 @@ def open_field(path: str, variable: str | None) -> Any:
 
 
 def write_maps(prediction: le.FieldPrediction, args: argparse.Namespace) -> None:
-    from lightemu.models.storage import write_atomically
+    from lightemu.inputs.destinations import write_atomically
 
     if not args.output:
         raise InputError("A field emulator writes its maps as netCDF. Name the file with --output maps.nc.")

@@ -6,9 +6,11 @@ import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from lightemu.cli.commands import run_demo, run_fit, run_predict
+from lightemu.cli.demo import run_demo
 from lightemu.cli.design import run_design
+from lightemu.cli.fit import run_fit
 from lightemu.cli.models import MODELS
+from lightemu.cli.predict import run_predict
 from lightemu.cli.sensitivity import run_sensitivity
 
 EXAMPLES = """examples:

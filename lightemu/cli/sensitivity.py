@@ -4,13 +4,13 @@ import argparse
 import sys
 
 import lightemu as le
-from lightemu.cli.commands import check_destination
+from lightemu.cli.destinations import check_destination
 from lightemu.errors import InputError
 
 
 def run_sensitivity(args: argparse.Namespace) -> None:
+    from lightemu.display import Figures, as_text
     from lightemu.inputs.tables import write_table
-    from lightemu.sensitivity.common import as_text
 
     check_destination(args.output, "--output", sources=[args.emulator, args.at])
     fit = le.load(args.emulator)
@@ -23,7 +23,8 @@ def run_sensitivity(args: argparse.Namespace) -> None:
     if args.output == "-":
         write_table(indices.to_frame(args.level), sys.stdout)
         return
-    print(as_text(*indices.overview(args.level)))
+    title, table, notes = indices.overview(args.level)
+    print(as_text([title, Figures(table), *notes]))
     if args.output:
         with open(args.output, "w", encoding="utf-8", newline="") as stream:
             write_table(indices.to_frame(args.level), stream)

@@ -12,8 +12,10 @@ import pandas as pd
 from lightemu.errors import InputError, listing
 from lightemu.inputs.columns import UNLABELLED, Table, as_frame, name_runs, select_columns
 from lightemu.inputs.coordinates import Coordinates, Named, WindPolar
-from lightemu.inputs.runs import Runs, prepare_runs
-from lightemu.inputs.space import Continuous, Space, is_constant
+from lightemu.inputs.kinds import Continuous, is_constant
+from lightemu.inputs.preparation import prepare_runs
+from lightemu.inputs.runs import Runs
+from lightemu.inputs.space import Space
 from lightemu.inputs.stored import Stored
 
 if TYPE_CHECKING:

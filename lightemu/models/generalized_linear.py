@@ -15,14 +15,17 @@ import pandas as pd
 from scipy import special
 
 from lightemu.errors import InputError, listing, naming, require_choice, require_count
-from lightemu.inference import laplace
-from lightemu.inference.discrete import LARGEST_COUNT, LARGEST_WHOLE, Discrete, require_counts
-from lightemu.inference.law import Law, blocks, trace_positions
-from lightemu.inference.marginals import Marginals
-from lightemu.inference.simulated import Empirical, SimulatedSum
+from lightemu.inference.blocks import blocks
+from lightemu.inference.laws.discrete import LARGEST_COUNT, LARGEST_WHOLE, Discrete, require_counts
+from lightemu.inference.laws.law import Law, trace_positions
+from lightemu.inference.laws.marginals import Marginals
+from lightemu.inference.laws.simulated import Empirical, SimulatedSum
+from lightemu.inference.mcmc import laplace
+from lightemu.inputs.basis import Basis
 from lightemu.inputs.runs import Runs
-from lightemu.inputs.terms import Basis, Terms, check_terms
-from lightemu.models.base import Fit, SampledEmulator
+from lightemu.inputs.terms import Terms, check_terms
+from lightemu.models.emulator import SampledEmulator
+from lightemu.models.fit import Fit
 from lightemu.models.trend import mode_table, require_few_regressors
 
 if TYPE_CHECKING:
@@ -345,7 +348,7 @@ class GeneralizedLinearFit(Fit):
     def _declare(self) -> "pm.Model":
         import pymc as pm
 
-        from lightemu.inference.declarations import run_coordinate
+        from lightemu.inference.conjugate.declaration import run_coordinate
 
         basis, shared, family = self.basis, self.regressions[0], self.emulator.family
         coords = {"term": basis.names, "output": self.outputs, "run": run_coordinate(self.runs.labels)}
@@ -364,8 +367,8 @@ class GeneralizedLinearFit(Fit):
         return model
 
     def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> Fit:
-        from lightemu.inference.laplace_step import LaplaceStep
-        from lightemu.inference.sampling import require_room, run_chains
+        from lightemu.inference.mcmc.laplace_step import LaplaceStep
+        from lightemu.inference.mcmc.sampling import require_room, run_chains
 
         require_room(draws * chains, 2 * self.modes.size)
         samplers = []

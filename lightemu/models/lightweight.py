@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lightemu.inference.conjugate import log_evidence
-from lightemu.inference.marginals import Marginals
-from lightemu.inference.matrix_t import MatrixT
-from lightemu.inference.priors import Prior, check_prior
+from lightemu.inference.conjugate.priors import Prior, check_prior
+from lightemu.inference.conjugate.update import log_evidence
+from lightemu.inference.laws.marginals import Marginals
+from lightemu.inference.process.matrix_t import MatrixT
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import Terms, check_terms, term_names
-from lightemu.models.base import Emulator, Fit
+from lightemu.models.emulator import Emulator
+from lightemu.models.fit import Fit
 from lightemu.models.trend import EXACT, MOST_JOINT_OUTPUTS, Trend
 
 if TYPE_CHECKING:
@@ -83,7 +84,7 @@ class LightweightFit(Fit):
         return self.trend.basis.user_design(self.runs.x)
 
     def _declare(self) -> "pm.Model":
-        from lightemu.inference.declarations import declare_regression
+        from lightemu.inference.conjugate.declaration import declare_regression
 
         outputs = self._declared_outputs
         return declare_regression(
@@ -98,9 +99,9 @@ class LightweightFit(Fit):
         )
 
     def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> "LightweightFit":
-        from lightemu.inference.conjugate_step import ConjugateStep
-        from lightemu.inference.declarations import regression_log_likelihood
-        from lightemu.inference.sampling import require_room, run_chains
+        from lightemu.inference.conjugate.declaration import regression_log_likelihood
+        from lightemu.inference.conjugate.step import ConjugateStep
+        from lightemu.inference.mcmc.sampling import require_room, run_chains
 
         outputs = self._declared_outputs
         require_room(draws * chains, len(self.trend.basis) * len(outputs) + len(self.runs))

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lightemu.errors import InputError, listing, require_count
-from lightemu.inference.law import Law
-from lightemu.inference.marginals import Marginals
+from lightemu.display import Figures, Part, Shown
+from lightemu.errors import InputError, listing, require_count, require_probability
+from lightemu.inference.laws.law import Law
+from lightemu.inference.laws.marginals import Marginals
 from lightemu.inference.parallel import in_waves
 from lightemu.inputs.columns import UNLABELLED, as_frame, as_matrix, require_paired, select_columns
 from lightemu.inputs.seeds import Seed, as_generator
@@ -23,13 +24,12 @@ MOST_DRAWN_VALUES = 1_000_000_000
 
 def central(level: float) -> tuple[float, float]:
     """The probabilities at the ends of a central interval."""
-    if not (isinstance(level, Real) and 0 < level < 1):
-        raise InputError(f"The level is {level}; give a probability between 0 and 1, such as 0.95.")
+    require_probability("The level", level)
     return (1 - level) / 2, (1 + level) / 2
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Prediction:
+class Prediction(Shown):
     """The predictive law at some points. Results are DataFrames of points by outputs.
 
     Nothing is computed until it is asked for, and then block by block.
@@ -75,8 +75,7 @@ class Prediction:
         return self._tables(chance)[0]
 
     def quantile(self, probability: float) -> pd.DataFrame:
-        if not (isinstance(probability, Real) and 0 < probability < 1):
-            raise InputError(f"The probability is {probability}; give one between 0 and 1.")
+        require_probability("The probability", probability)
         return self._tables(lambda law, _: [law.quantile(probability)])[0]
 
     def interval(self, level: float = 0.95) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -176,18 +175,10 @@ class Prediction:
             raise InputError(f"{name!r} needs one finite weight for each of the {len(self.outputs)} outputs.")
         return np.broadcast_to(weights.astype(float), len(self.outputs))
 
-    def _preview(self) -> tuple[str, pd.DataFrame]:
+    def _parts(self) -> list[Part]:
         outside = int(self.extrapolated.sum())
         title = f"Prediction of {len(self.outputs)} output(s) at {len(self):,} point(s)"
         title += f", {outside:,} outside the range of the runs" if outside else ""
         head = replace(self, x=self.x[:5], extrapolated=self.extrapolated.iloc[:5])
         both = pd.concat({"mean": head.mean, "sd": head.sd}, axis=1).swaplevel(axis=1)
-        return title, both[list(self.outputs[:5])]
-
-    def __repr__(self) -> str:
-        title, head = self._preview()
-        return f"{title}\n{head.to_string(float_format='{:.5g}'.format)}"
-
-    def _repr_html_(self) -> str:
-        title, head = self._preview()
-        return f"<p>{title}</p>{head.to_html(float_format='{:.5g}'.format)}"
+        return [title, Figures(both[list(self.outputs[:5])], "{:.5g}".format)]

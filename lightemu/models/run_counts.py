@@ -3,14 +3,15 @@
 from typing import NamedTuple
 
 from lightemu.errors import InputError, require_count
-from lightemu.inference.priors import prior_rows
+from lightemu.inference.conjugate.priors import prior_rows
+from lightemu.inputs.basis import Basis
 from lightemu.inputs.space import Space
-from lightemu.inputs.terms import Basis, Terms, resolve_terms
-from lightemu.models.base import Emulator
-from lightemu.models.default import fewest_runs
-from lightemu.models.kernel_fit import KernelEmulator
+from lightemu.inputs.terms import Terms, resolve_terms
+from lightemu.models.default.emulator import fewest_runs
+from lightemu.models.emulator import Emulator
 from lightemu.models.lightweight import Lightweight
-from lightemu.models.tobit import Tobit
+from lightemu.models.process.kernel_fit import KernelEmulator
+from lightemu.models.tobit.emulator import Tobit
 from lightemu.models.trend import FEWEST_DF, runs_for_prior
 
 RUNS_PER_INPUT = 10
@@ -27,7 +28,7 @@ def runs_needed(space: Space, emulator: Emulator | None = None, outputs: int = 1
     require_count("The number of outputs", outputs)
     if not isinstance(emulator, Emulator | None):
         raise InputError("Give an emulator that is not yet fitted, such as le.Lightweight('quadratic').")
-    declared = space if isinstance(space, Space) else Space(space)
+    declared = Space(space)
     constants = [name for name, count in zip(declared, declared.level_counts, strict=True) if count == 1]
     varying = Space({name: kind for name, kind in declared.items() if name not in constants})
 

@@ -8,18 +8,20 @@ import numpy as np
 
 from lightemu.errors import InputError, listing, warn
 from lightemu.inputs.columns import Table
-from lightemu.inputs.runs import Runs, prepare_runs
+from lightemu.inputs.preparation import prepare_runs
+from lightemu.inputs.runs import Runs
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.inputs.space import Space
-from lightemu.models.averaged import AveragedPolynomial
-from lightemu.models.base import Emulator, Fit
-from lightemu.models.candidates import DEFAULT_MODEL_PRIOR, SearchSettings
+from lightemu.models.emulator import Emulator
+from lightemu.models.fit import Fit
 from lightemu.models.lightweight import Lightweight
-from lightemu.models.regression_search import search_regression
-from lightemu.models.term_search import TermSearch
-from lightemu.models.tobit import Tobit
-from lightemu.models.tobit_average import AveragedTobit
-from lightemu.models.tobit_search import search_tobit
+from lightemu.models.search.averaged import AveragedPolynomial
+from lightemu.models.search.candidates import DEFAULT_MODEL_PRIOR, SearchSettings
+from lightemu.models.search.regression import search_regression
+from lightemu.models.search.result import TermSearch
+from lightemu.models.tobit.average import AveragedTobit
+from lightemu.models.tobit.emulator import Tobit
+from lightemu.models.tobit.search import search_tobit
 
 
 def select_terms(

@@ -6,20 +6,20 @@ The names of those classes and of their fields are part of the format.
 
 import json
 import os
-import secrets
-import shutil
 import zlib
 from dataclasses import fields, is_dataclass
-from pathlib import Path
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from lightemu.errors import InputError
-from lightemu.inference.priors import ConjugatePrior
-from lightemu.inference.r_prior import RPrior
+from lightemu.inference.conjugate.priors import ConjugatePrior
+from lightemu.inference.process.r_prior import RPrior
+from lightemu.inputs.destinations import as_path, write_atomically
+from lightemu.inputs.kinds import Categorical, Continuous
 from lightemu.inputs.runs import Runs
-from lightemu.inputs.space import Categorical, Continuous, Space
+from lightemu.inputs.space import Space
 from lightemu.inputs.stored import CLASSES, Stored
 
 FORMAT_VERSION = 1
@@ -64,6 +64,18 @@ class _Packer:
         return {"class": name, "fields": packed}
 
 
+def _class_named(name: str) -> type:
+    """A class registers when its module is imported, which for an exported emulator may be only now."""
+    homes = (home for home in import_module("lightemu")._HOMES.values() if home.startswith("models."))
+    while name not in CLASSES:
+        if (home := next(homes, None)) is None:
+            raise InputError(
+                f"The file holds a {name}, which is not defined here. Import that class, or upgrade lightemu."
+            )
+        import_module(f"lightemu.{home}")
+    return CLASSES[name]
+
+
 def _unpack(value: Any, arrays: dict[str, np.ndarray], traces: dict[str, Any]) -> Any:
     match value:
         case list():
@@ -76,12 +88,8 @@ def _unpack(value: Any, arrays: dict[str, np.ndarray], traces: dict[str, Any]) -
             return Space(dict(_unpack(pairs, arrays, traces)))
         case {"mapping": pairs}:
             return dict(_unpack(pairs, arrays, traces))
-        case {"class": name} if name not in CLASSES:
-            raise InputError(
-                f"The file holds a {name}, which is not defined here. Import that class, or upgrade lightemu."
-            )
         case {"class": name, "fields": packed}:
-            return CLASSES[name](**{key: _unpack(item, arrays, traces) for key, item in packed.items()})
+            return _class_named(name)(**{key: _unpack(item, arrays, traces) for key, item in packed.items()})
     return value
 
 
@@ -90,12 +98,6 @@ def _checksum(description: str, arrays: dict[str, np.ndarray]) -> int:
     for path in sorted(arrays):
         total = zlib.crc32(arrays[path].tobytes(), total)
     return total
-
-
-def _as_path(path: str | os.PathLike[str], example: str = "emulator.nc") -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"Give a file name such as {example!r}, not a {type(path).__name__}.")
-    return Path(os.path.expanduser(path))
 
 
 def save(fit: Stored, path: str | os.PathLike[str]) -> None:
@@ -117,33 +119,11 @@ def save(fit: Stored, path: str | os.PathLike[str]) -> None:
     write_atomically(path, tree.to_netcdf(engine="h5netcdf"))
 
 
-def writable_path(path: str | os.PathLike[str], example: str = "emulator.nc") -> Path:
-    target = _as_path(path, example).resolve()
-    if not target.parent.is_dir() or (target.exists() and not target.is_file()):
-        raise InputError(f"Cannot save to {str(path)!r}: give a file name in a folder that exists.")
-    return target
-
-
-def write_atomically(path: str | os.PathLike[str], content: memoryview) -> None:
-    target = writable_path(path)
-    draft = target.with_name(f".lightemu-{secrets.token_hex(8)}.tmp")
-    try:
-        with draft.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
 def load(path: str | os.PathLike[str]) -> Any:
     """Open a fit that `fit.save` wrote."""
     import xarray as xr
 
-    file, name = _as_path(path), repr(str(path))
+    file, name = as_path(path), repr(str(path))
     if not file.is_file():
         raise InputError(f"There is no file {name}.")
     try:

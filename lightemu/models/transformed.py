@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lightemu.inference.law import Law
-from lightemu.inference.marginals import Marginals
-from lightemu.inference.transforms import TRANSFORMS, Transform, Transformed, TransformedMarginals
+from lightemu.inference.laws.law import Law
+from lightemu.inference.laws.marginals import Marginals
+from lightemu.inference.laws.transforms import TRANSFORMS, Transform, Transformed, TransformedMarginals
 from lightemu.inputs.columns import Table
 from lightemu.inputs.runs import Runs
-from lightemu.models.base import Fit
+from lightemu.models.fit import Fit
 from lightemu.models.prediction import Prediction
 
 if TYPE_CHECKING:

@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 
 from lightemu.errors import InputError, listing
-from lightemu.inference.conjugate import Posterior, PriorRows, update
+from lightemu.inference.conjugate.priors import ALIASED, Prior, prior_rows
+from lightemu.inference.conjugate.update import Posterior, PriorRows, update
 from lightemu.inference.linalg import independent_columns, squared_norms, threads_for
-from lightemu.inference.matrix_t import MatrixT, Process
-from lightemu.inference.priors import ALIASED, Prior, prior_rows
+from lightemu.inference.process.matrix_t import MatrixT, Process
+from lightemu.inputs.basis import Basis
 from lightemu.inputs.runs import Runs
-from lightemu.inputs.terms import Basis, Terms
+from lightemu.inputs.terms import Terms
 
 MOST_REGRESSORS = 5_000
 MOST_JOINT_OUTPUTS = 50  # beyond this, the draws of Σ would dwarf the rest of a trace
@@ -29,8 +30,8 @@ def runs_for_prior(prior: PriorRows) -> int:
 def require_few_regressors(basis: Basis) -> Basis:
     if len(basis) > MOST_REGRESSORS:
         raise InputError(
-            f"The polynomial has {len(basis):,} coefficients, over the limit of {MOST_REGRESSORS:,}. "
-            "Use fewer terms."
+            f"The polynomial has {len(basis):,} coefficients, over the limit of {MOST_REGRESSORS:,}, and "
+            f"would need at least {len(basis) + FEWEST_DF:,} runs. Use fewer terms or a Gaussian process."
         )
     return basis
 
@@ -61,13 +62,7 @@ class Trend:
     @classmethod
     def checked(cls, runs: Runs, terms: Terms, prior: Prior, joint: bool = True) -> "Trend":
         trend = cls(runs, Basis(runs.space, runs.resolve(terms)), prior, joint)
-        regressors = len(trend.basis)
-        if regressors > MOST_REGRESSORS:
-            raise InputError(
-                f"The polynomial has {regressors:,} coefficients, over the limit of {MOST_REGRESSORS:,}, "
-                f"and would need at least {regressors + FEWEST_DF:,} runs. "
-                "Use fewer terms or a Gaussian process."
-            )
+        require_few_regressors(trend.basis)
         # The order of Σ is known only after a first fit, so the count is checked before and after.
         trend._require_runs(trend._scaled(trend._prior_of_order(1)))
         trend._require_distinct_columns()

@@ -9,18 +9,18 @@ import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
-from lightemu.analysis.calibration import Calibration
-from lightemu.analysis.comparison import Comparison
-from lightemu.analysis.cross_validation import cross_validate
-from lightemu.analysis.field_validation import FieldValidation
-from lightemu.analysis.history_matching import HistoryMatch
-from lightemu.analysis.result import Validation
+from lightemu.analysis.matching.calibration import Calibration
+from lightemu.analysis.matching.history_matching import HistoryMatch
+from lightemu.analysis.validation.comparison import Comparison
+from lightemu.analysis.validation.cross_validation import cross_validate
+from lightemu.analysis.validation.fields import FieldValidation
+from lightemu.analysis.validation.result import Validation
 from lightemu.errors import InputError, require_choice
-from lightemu.models.base import Fit
-from lightemu.models.field import FieldFit
-from lightemu.models.field_prediction import FieldPrediction
+from lightemu.models.field.fit import FieldFit
+from lightemu.models.field.prediction import FieldPrediction
+from lightemu.models.fit import Fit
 from lightemu.models.prediction import Prediction
-from lightemu.models.term_search import TermSearch
+from lightemu.models.search.result import TermSearch
 from lightemu.reporting.plots import (
     comparisons,
     designs,

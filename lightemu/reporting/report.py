@@ -16,16 +16,16 @@ from matplotlib import rc_context
 from matplotlib.font_manager import findfont, get_font
 from matplotlib.text import Text
 
-from lightemu.analysis.cross_validation import cross_validate
-from lightemu.analysis.display import format_number
-from lightemu.analysis.result import CENSORING_KEY, MOST_SHOWN_OUTPUTS, Validation
-from lightemu.analysis.validation import require_fit, validate
-from lightemu.analysis.verdict import ACCURACY_LIMITS
+from lightemu.analysis.validation.cross_validation import cross_validate
+from lightemu.analysis.validation.new_runs import validate
+from lightemu.analysis.validation.result import CENSORING_KEY, MOST_SHOWN_OUTPUTS, Validation
+from lightemu.analysis.validation.verdict import ACCURACY_LIMITS
+from lightemu.display import format_number
 from lightemu.errors import InputError, listing
 from lightemu.inputs.columns import Table, name_runs
-from lightemu.inputs.space import Categorical, Input
-from lightemu.models.base import Fit
-from lightemu.models.storage import writable_path, write_atomically
+from lightemu.inputs.destinations import writable_path, write_atomically
+from lightemu.inputs.kinds import Categorical, Input
+from lightemu.models.fit import Fit, require_fit
 from lightemu.reporting.plotting import plot
 from lightemu.reporting.report_failures import failure_clusters
 from lightemu.sensitivity.effects import main_effects

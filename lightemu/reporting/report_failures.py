@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from lightemu.analysis.display import format_number
+from lightemu.display import format_number
+from lightemu.inputs.kinds import Categorical, Input
 from lightemu.inputs.runs import Runs
-from lightemu.inputs.space import Categorical, Input, Space
+from lightemu.inputs.space import Space
 
 FALSE_ALARMS = 0.05  # at most this share of random failures is said to cluster
 MOST_CUTS = 20

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from lightemu.errors import InputError, naming
-from lightemu.models.base import Fit
+from lightemu.models.fit import Fit
 from lightemu.sensitivity.indices import sobol
 from lightemu.sensitivity.result import SobolIndices
 

@@ -9,8 +9,9 @@ import pandas as pd
 from scipy import special
 
 from lightemu.errors import InputError, listing, warn
+from lightemu.inputs.kinds import Categorical, Continuous, Input
 from lightemu.inputs.runs import Runs
-from lightemu.inputs.space import Categorical, Continuous, Input, Space
+from lightemu.inputs.space import Space
 
 UNIFORM_NODES = 64
 # Equal steps in the normal score follow the middle and the tails of any distribution.

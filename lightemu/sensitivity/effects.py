@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lightemu.display import Figures, Heading, Part, Shown
 from lightemu.errors import InputError, require_count
+from lightemu.inference.laws.marginals import Marginals
+from lightemu.inference.laws.simulated import Empirical
 from lightemu.inference.linalg import threads_for
-from lightemu.inference.marginals import Marginals
-from lightemu.inference.simulated import Empirical
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.inputs.space import Space
-from lightemu.models.base import Fit
+from lightemu.models.fit import Fit
 from lightemu.models.prediction import central
 from lightemu.sensitivity import simulation
-from lightemu.sensitivity.common import MOST_SHOWN_OUTPUTS, Shown, checked_inputs, draw_count, require_room
+from lightemu.sensitivity.common import MOST_SHOWN_OUTPUTS, checked_inputs, draw_count, require_room
 from lightemu.sensitivity.distributions import Inputs, positions_of
 from lightemu.sensitivity.functionals import Axis, Functionals
 from lightemu.sensitivity.surfaces import surface_of
@@ -76,10 +77,11 @@ class Effect(Shown):
             self.distribution,
         ]
 
-    def _preview(self) -> tuple[str, pd.DataFrame, list[str]]:
+    def _parts(self) -> list[Part]:
         both = pd.concat({"mean": self.mean, "sd": self.sd}, axis=1).swaplevel(axis=1)
         title = f"{self.kind.capitalize()} of {' and '.join(map(repr, self.inputs))}"
-        return title, both[list(self.outputs[:MOST_SHOWN_OUTPUTS])], self.notes()
+        table = both[list(self.outputs[:MOST_SHOWN_OUTPUTS])]
+        return [Heading(title), Figures(table, "{:.4g}".format), *self.notes()]
 
 
 class MainEffects(Shown, Mapping[str, Effect]):
@@ -102,10 +104,11 @@ class MainEffects(Shown, Mapping[str, Effect]):
         tables = {name: effect.to_frame(level) for name, effect in self.items()}
         return pd.concat(tables).rename_axis(["input", "value", "output"])
 
-    def _preview(self) -> tuple[str, pd.DataFrame, list[str]]:
+    def _parts(self) -> list[Part]:
         spans = pd.DataFrame({name: effect.mean.max() - effect.mean.min() for name, effect in self.items()})
         title = "Main effects: how far each input moves the average output, from lowest to highest"
-        return title, spans.T.iloc[:, :MOST_SHOWN_OUTPUTS], next(iter(self.values())).notes()
+        table = spans.T.iloc[:, :MOST_SHOWN_OUTPUTS]
+        return [Heading(title), Figures(table, "{:.4g}".format), *next(iter(self.values())).notes()]
 
 
 def main_effects(fit: Fit, distribution: Any = None, *, points: int = 21, seed: Seed = 0) -> MainEffects:

@@ -11,8 +11,8 @@ from itertools import product
 
 import numpy as np
 
-from lightemu.inference.kernels import Kernel
-from lightemu.inputs.terms import Column
+from lightemu.inference.process.kernels import Kernel
+from lightemu.inputs.basis import Column
 from lightemu.progress import progress_bar
 from lightemu.sensitivity.distributions import Inputs, Margin
 from lightemu.sensitivity.functionals import Axis, Functionals

@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from lightemu.inference.matrix_t import Process
-from lightemu.inputs.terms import Basis, Column
+from lightemu.inference.process.matrix_t import Process
+from lightemu.inputs.basis import Basis, Column
 
 SMALLEST_MEAN = 1e-100  # of a correlation, so that it can divide
 

@@ -11,7 +11,7 @@ from lightemu.errors import InputError
 from lightemu.inference.linalg import threads_for
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.seeds import Seed, as_generator
-from lightemu.models.base import Fit
+from lightemu.models.fit import Fit
 from lightemu.sensitivity.common import checked_inputs, draw_count, require_room
 from lightemu.sensitivity.distributions import Inputs, positions_of
 from lightemu.sensitivity.expansion import Expansion, Terms

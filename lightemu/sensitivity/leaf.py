@@ -8,11 +8,11 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack
 
-from lightemu.inference.law import blocks
+from lightemu.inference.blocks import blocks
+from lightemu.inference.laws.marginals import Marginals, StudentT
 from lightemu.inference.linalg import squared_norms
-from lightemu.inference.marginals import Marginals, StudentT
-from lightemu.inference.matrix_t import Process
-from lightemu.inputs.terms import Basis, Column
+from lightemu.inference.process.matrix_t import Process
+from lightemu.inputs.basis import Basis, Column
 from lightemu.sensitivity.functionals import Functionals
 
 JOINT_TERMS = 256  # those with the most prior variance are drawn jointly; the rest have only their variance

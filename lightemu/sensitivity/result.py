@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lightemu.display import Figures, Heading, Part, Shown
 from lightemu.errors import listing, require_choice
-from lightemu.models.base import Fit
+from lightemu.models.fit import Fit, output_positions
 from lightemu.models.prediction import central
-from lightemu.sensitivity.common import MOST_SHOWN_OUTPUTS, Shown, draw_diagnostics, output_position
+from lightemu.sensitivity.common import MOST_SHOWN_OUTPUTS, draw_diagnostics
 
 ORDERS = ("first", "total", "second")
 AGGREGATE = "all outputs"
@@ -123,7 +124,7 @@ class SobolIndices(Shown):
         term. Terms are shared by the outputs.
         """
         source = self.aggregate("equal") if output is None else self
-        at = 0 if output is None else output_position(self.outputs, output)
+        at = 0 if output is None else output_positions(self.outputs, [output])[0]
         columns: dict[str, np.ndarray] = {}
         for order in ORDERS[:2]:
             lower, upper = (end.to_numpy()[:, at] for end in source.interval(level, order))
@@ -173,8 +174,9 @@ class SobolIndices(Shown):
     def _table(self, values: np.ndarray, order: str) -> pd.DataFrame:
         return self._labelled(values[self._rows(order)], order)
 
-    def _preview(self) -> tuple[str, pd.DataFrame, list[str]]:
-        return self.overview()
+    def _parts(self) -> list[Part]:
+        title, table, notes = self.overview()
+        return [Heading(title), Figures(table), *notes]
 
     def overview(self, level: float = 0.95) -> tuple[str, pd.DataFrame, list[str]]:
         """The title, the table and the notes that are printed."""

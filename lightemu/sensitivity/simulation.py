@@ -5,7 +5,8 @@ from itertools import combinations
 
 import numpy as np
 
-from lightemu.inference.law import AlongChains, Law, blocks
+from lightemu.inference.blocks import blocks
+from lightemu.inference.laws.law import AlongChains, Law
 from lightemu.progress import progress_bar
 from lightemu.sensitivity.distributions import Inputs
 from lightemu.sensitivity.surfaces import mixes_kernels

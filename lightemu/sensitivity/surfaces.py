@@ -7,15 +7,15 @@ from typing import Any, cast
 import numpy as np
 from scipy import sparse
 
-from lightemu.inference.blend import Blend
-from lightemu.inference.kronecker_t import KroneckerT
-from lightemu.inference.law import Law
-from lightemu.inference.marginals import StudentT
-from lightemu.inference.matrix_t import MatrixT
-from lightemu.inference.mixture import MOST_KEPT_VALUES, Mixture
-from lightemu.inference.superposition import Superposition
-from lightemu.inference.t_mixture import TMixture
-from lightemu.inference.transforms import Transformed
+from lightemu.inference.laws.blend import Blend
+from lightemu.inference.laws.law import Law
+from lightemu.inference.laws.marginals import StudentT
+from lightemu.inference.laws.mixture import MOST_KEPT_VALUES, Mixture
+from lightemu.inference.laws.t_mixture import TMixture
+from lightemu.inference.laws.transforms import Transformed
+from lightemu.inference.process.kronecker_t import KroneckerT
+from lightemu.inference.process.matrix_t import MatrixT
+from lightemu.inference.process.superposition import Superposition
 from lightemu.progress import progress_bar
 from lightemu.sensitivity.functionals import Functionals
 from lightemu.sensitivity.leaf import Deviation, Leaf, Surface

@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lightemu.display import Figures, Heading, Part, Shown
 from lightemu.errors import InputError
-from lightemu.inference.law import Law
+from lightemu.inference.laws.law import Law
 from lightemu.inference.linalg import threads_for
 from lightemu.inputs.seeds import Seed, as_generator
-from lightemu.models.base import Fit
+from lightemu.models.fit import Fit, output_positions
 from lightemu.models.prediction import central
 from lightemu.sensitivity import simulation
-from lightemu.sensitivity.common import Shown, checked_inputs, draw_count, draw_diagnostics, output_position
+from lightemu.sensitivity.common import checked_inputs, draw_count, draw_diagnostics
 from lightemu.sensitivity.distributions import Inputs
 from lightemu.sensitivity.expansion import Expansion
 from lightemu.sensitivity.surfaces import surface_of
@@ -67,12 +68,9 @@ class Uncertainty(Shown):
         draws = self.draws.mT.reshape(len(self.draws), -1)
         return draw_diagnostics(draws, self._names, self.fit).dropna(how="all")
 
-    def _preview(self) -> tuple[str, pd.DataFrame, list[str]]:
-        return (
-            "The outputs under random inputs, with 95% posterior intervals",
-            self.to_frame(),
-            [self.distribution],
-        )
+    def _parts(self) -> list[Part]:
+        title = "The outputs under random inputs, with 95% posterior intervals"
+        return [Heading(title), Figures(self.to_frame(), "{:.4g}".format), self.distribution]
 
 
 def uncertainty(
@@ -142,5 +140,5 @@ def _read_thresholds(outputs: tuple[str, ...], threshold: Any) -> np.ndarray:
         for output, value in given.items():
             if not (isinstance(value, Real) and np.isfinite(float(value))):
                 raise InputError(f"The threshold is {value!r}; give a number, or numbers by output name.")
-            thresholds[output_position(outputs, output)] = value
+            thresholds[output_positions(outputs, [output])] = value
     return thresholds

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy import ndarray, pi
 
-from lightemu.inputs.space import Continuous, Space
+from lightemu.inputs.kinds import Continuous
+from lightemu.inputs.space import Space
 from lightemu.simulators.simulator import Simulator
 
 

@@ -15,7 +15,8 @@ import numpy as np
 from numpy import ndarray
 
 from lightemu.inputs.columns import Table, as_frame
-from lightemu.inputs.space import Categorical, Continuous, Space
+from lightemu.inputs.kinds import Categorical, Continuous
+from lightemu.inputs.space import Space
 from lightemu.simulators.simulator import Simulator
 
 if TYPE_CHECKING:

@@ -11,7 +11,8 @@ food supply and its shelter. Each day, people die in proportion to their hunger 
 import numpy as np
 from numpy import ndarray
 
-from lightemu.inputs.space import Categorical, Continuous, Space
+from lightemu.inputs.kinds import Categorical, Continuous
+from lightemu.inputs.space import Space
 from lightemu.simulators.simulator import Simulator
 
 LAST_DAY = 6

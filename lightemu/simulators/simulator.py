@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from lightemu.inputs.columns import Table, as_frame, select_columns
+from lightemu.inputs.kinds import Categorical
 from lightemu.inputs.seeds import Seed, as_generator
-from lightemu.inputs.space import Categorical, Space
+from lightemu.inputs.space import Space
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,4 @@ class Simulator:
 
     def random_inputs(self, n: int, seed: Seed = None) -> pd.DataFrame:
         """`n` independent runs, uniform over the space."""
-        points = as_generator(seed).random((n, len(self.space)))
-        counts = self.space.level_counts
-        return self.space.decode(np.where(counts > 0, np.floor(points * counts), points))
+        return self.space.decode(self.space.from_cube(as_generator(seed).random((n, len(self.space)))))

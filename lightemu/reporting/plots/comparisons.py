@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from lightemu.analysis.comparison import Comparison
-from lightemu.analysis.scores import LEVEL
+from lightemu.analysis.validation.comparison import Comparison
+from lightemu.analysis.validation.scores import LEVEL
 from lightemu.errors import InputError
 from lightemu.reporting.plots import canvas
 from lightemu.reporting.plots.canvas import GUIDE, MOST_PANELS, literal

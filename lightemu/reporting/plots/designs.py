@@ -8,9 +8,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from lightemu.inputs.space import Categorical, Continuous, Space
-from lightemu.models.base import Fit
-from lightemu.models.field import FieldFit
+from lightemu.inputs.kinds import Categorical, Continuous
+from lightemu.inputs.space import Space
+from lightemu.models.field.fit import FieldFit
+from lightemu.models.fit import Fit
 from lightemu.reporting.plots import canvas
 from lightemu.reporting.plots.choice import Names, leading_inputs
 

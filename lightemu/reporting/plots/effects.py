@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from lightemu.inputs.space import Categorical
+from lightemu.inputs.kinds import Categorical
 from lightemu.reporting.plots import canvas
 from lightemu.reporting.plots.canvas import BLUE, GUIDE, literal
 from lightemu.reporting.plots.choice import Names, leading_inputs, some_outputs

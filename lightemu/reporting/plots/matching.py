@@ -7,9 +7,10 @@ import pandas as pd
 from matplotlib.colors import TwoSlopeNorm
 from matplotlib.figure import Figure
 
-from lightemu.analysis.history_matching import HistoryMatch, region_of
-from lightemu.analysis.region import Region
-from lightemu.inputs.space import Categorical, Input, Space
+from lightemu.analysis.matching.history_matching import HistoryMatch, region_of
+from lightemu.analysis.matching.region import Region
+from lightemu.inputs.kinds import Categorical, Input
+from lightemu.inputs.space import Space
 from lightemu.reporting.plots import canvas
 from lightemu.reporting.plots.choice import Names, leading_inputs
 from lightemu.reporting.plots.designs import pair_panels

@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import special, stats
 
-from lightemu.analysis.field_validation import FieldValidation
-from lightemu.analysis.result import Validation
-from lightemu.analysis.scores import LEVEL
+from lightemu.analysis.validation.fields import FieldValidation
+from lightemu.analysis.validation.result import Validation
+from lightemu.analysis.validation.scores import LEVEL
 from lightemu.reporting.plots import canvas
 from lightemu.reporting.plots.canvas import BLUE, GREY, GUIDE, RED, literal
 from lightemu.reporting.plots.choice import Names, named, some_outputs

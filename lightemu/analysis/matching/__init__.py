@@ -1,0 +1,1 @@
+"""From observations back to inputs: history matching and calibration."""

@@ -1,0 +1,160 @@
+"""Observed outputs with their errors, and how far an emulator's predictions are from them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from lightemu.errors import InputError, listing, warn
+from lightemu.inference.blocks import blocks
+from lightemu.inference.laws.law import Law, Moments, correlation_of
+from lightemu.models.fit import Fit, output_positions, require_fit
+
+ROUNDING = 1e-9  # of a correlation. It keeps outputs that are exact sums of others from being singular.
+RESOLUTION = 1e-7  # of an output's sd over the runs: the least error that a comparison allows for
+NORMAL_DF = 1e6
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    outputs: tuple[str, ...]
+    positions: np.ndarray  # among the fit's outputs
+    values: np.ndarray
+    error: np.ndarray  # the covariance of the observations about reality
+    discrepancy: np.ndarray  # the covariance of reality about the simulator at its best inputs
+    resolution: np.ndarray
+
+    def misfits(self, law: Law, x: np.ndarray, emulator_variance: bool = True) -> Iterator["Misfit"]:
+        """At encoded points, block by block."""
+        for rows in blocks(len(x), max(len(self.values) ** 2 * 4, min(law.width, 1000), 50)):
+            moments = law.moments(x[rows], self.positions)
+            if not emulator_variance:
+                moments = Moments(moments.mean, np.zeros_like(moments.covariance), np.inf)
+            yield Misfit(self, moments)
+
+    def log_likelihood(self, law: Law, x: np.ndarray, emulator_variance: bool) -> np.ndarray:
+        return np.concatenate([part.log_density for part in self.misfits(law, x, emulator_variance)])
+
+    def require_some_variance(self, emulator_variance: bool) -> None:
+        exact = (self.error + self.discrepancy).diagonal() == 0
+        if exact.any() and not emulator_variance:
+            raise InputError(
+                f"Output {listing(np.array(self.outputs)[exact])} would have no variance at all. "
+                "Give it an sd or a discrepancy, or leave the emulator's variance on."
+            )
+
+
+class Misfit:
+    """Observed less predicted at some points, against the sum of the three covariances."""
+
+    def __init__(self, observations: Observations, emulator: Moments) -> None:
+        self.emulator = emulator
+        total = emulator.covariance + (
+            observations.error + observations.discrepancy + np.diag(observations.resolution**2)
+        )
+        # Far outside the runs a log-scale emulator's moments overflow, and it then knows nothing.
+        self._known = np.isfinite(total).all(axis=(1, 2))
+        total[~self._known] = np.eye(total.shape[1])
+        self.sd = np.sqrt(total.diagonal(axis1=1, axis2=2))
+        self.scores = np.where(self._known[:, None], observations.values - emulator.mean, 0) / self.sd
+        self.correlation = correlation_of(total) + ROUNDING * np.eye(total.shape[1])
+        self._root = np.linalg.cholesky(self.correlation)
+
+    @property
+    def joint(self) -> np.ndarray:
+        """The Mahalanobis distance."""
+        # Substituting for all the points at once is several times faster than a solve for each.
+        whitened = self.scores.copy()
+        for j in range(whitened.shape[1]):
+            whitened[:, j] -= np.einsum("ij,ij->i", self._root[:, j, :j], whitened[:, :j])
+            whitened[:, j] /= self._root[:, j, j]
+        return np.linalg.norm(whitened, axis=1)
+
+    @property
+    def heaviness(self) -> np.ndarray:
+        """1/df of the whole error, by Welch and Satterthwaite: only the emulator's part has heavy tails."""
+        shares = np.where(self._known[:, None], self.emulator.variance, 0) / self.sd**2
+        return (shares**2).mean(axis=1) / self.emulator.df + 1 / NORMAL_DF
+
+    @property
+    def log_density(self) -> np.ndarray:
+        """Of the multivariate t with this covariance and these tails."""
+        df, k = 1 / self.heaviness, self.scores.shape[1]
+        constant = special.gammaln(k / 2) - special.betaln(k / 2, df / 2) - k / 2 * np.log(np.pi * (df - 2))
+        log_volume = np.log(self.sd * self._root.diagonal(axis1=1, axis2=2)).sum(axis=1)
+        density = constant - log_volume - (df + k) / 2 * np.log1p(self.joint**2 / (df - 2))
+        return np.where(self._known, density, -np.inf)
+
+
+def read_observations(fit: Fit, observed: Any, sd: Any, discrepancy: Any) -> Observations:
+    """`sd` and `discrepancy` are each one sd, an sd for each output, or a covariance matrix."""
+    require_fit(fit)
+    if isinstance(observed, pd.DataFrame) and len(observed) == 1:
+        observed = observed.iloc[0]
+    if isinstance(observed, Mapping | pd.Series):
+        names = [str(name) for name, _ in observed.items()]
+        observed = [value for _, value in observed.items()]
+    else:
+        names = list(fit.outputs)
+    positions, values = (
+        output_positions(fit.outputs, names),
+        np.atleast_1d(_numbers("The observations", observed)),
+    )
+    if values.shape != (len(names),) or np.isinf(values).any() or np.isnan(values).all():
+        raise InputError(
+            f"Give one finite value for each observed output, as in {{{fit.outputs[0]!r}: 1.5}}. "
+            "For repeated observations, give their mean and its standard error."
+        )
+    seen = ~np.isnan(values)
+    if not seen.all():
+        warn(f"Output {listing(np.array(names)[~seen])} has no observed value and is left out.")
+    positions, values = positions[seen], values[seen]
+    return Observations(
+        tuple(fit.outputs[position] for position in positions),
+        positions,
+        values,
+        _covariance("sd", sd, fit, names, seen),
+        _covariance("discrepancy", discrepancy, fit, names, seen),
+        RESOLUTION * (fit.runs.spread * fit.runs.varying)[positions] + 1e-14 * np.abs(values) + 1e-100,
+    )
+
+
+def _numbers(option: str, given: Any) -> np.ndarray:
+    try:
+        return np.asarray(given, dtype=float)
+    except (TypeError, ValueError):
+        raise InputError(f"{option} must be numbers, not {given!r}.") from None
+
+
+def _covariance(option: str, given: Any, fit: Fit, names: list[str], seen: np.ndarray) -> np.ndarray:
+    if isinstance(given, Mapping | pd.Series | pd.DataFrame):
+        given = (pd.Series(given) if isinstance(given, Mapping) else given).rename(index=str)
+        output_positions(fit.outputs, list(given.index))
+        if missing := [name for name in np.array(names)[seen] if name not in given.index]:
+            raise InputError(f"{option} has no value for {listing(missing)}. Give one, even if it is 0.")
+        given = given.reindex(names)
+        if given.ndim == 2:
+            given = given.rename(columns=str).reindex(columns=names)
+    values, k = _numbers(option, given), len(names)
+    if values.shape not in ((), (k,), (k, k)):
+        raise InputError(
+            f"{option} has shape {values.shape} for {k} observed output(s). Give one sd, an sd for each, "
+            "or their covariance matrix."
+        )
+    if values.ndim < 2:
+        sds = np.broadcast_to(values, k)[seen]
+        if not (np.isfinite(sds) & (sds >= 0)).all():
+            raise InputError(f"{option} is {listing(sds)}; give finite standard deviations, 0 or more.")
+        return np.diag(sds**2)
+    matrix = values[np.ix_(seen, seen)]
+    if np.isfinite(matrix).all() and (matrix.diagonal() >= 0).all():
+        correlation = correlation_of(matrix)
+        if np.allclose(correlation, correlation.T) and np.linalg.eigvalsh(correlation)[0] > -ROUNDING / 10:
+            return (matrix + matrix.T) / 2
+    raise InputError(
+        f"{option} is a matrix, so it must be a covariance: finite, symmetric and positive semi-definite. "
+        "If it was rounded, add a little to its diagonal."
+    )

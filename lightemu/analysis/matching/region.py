@@ -1,0 +1,126 @@
+"""The region that waves of history matching retain: its size, and points inside it.
+
+Points here lie in the unit cube. Walkers move on its normal scores, where there are no walls.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from lightemu.analysis.matching.walkers import WALKERS, Cloud, below, descend, spread_out
+from lightemu.analysis.matching.waves import Wave
+from lightemu.inference.blocks import blocks
+from lightemu.inference.linalg import threads_for
+from lightemu.inference.parallel import run_tasks
+from lightemu.inputs.space import Space
+
+TASK_POINTS = 50_000
+MOST_KEPT = 20_000
+FEWEST_HITS = 100  # below this a sweep's error is over a tenth, and the region is searched for instead
+SEARCHES = 6
+SEARCH_POINTS = 2_000
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    survivors: np.ndarray  # how many points are left after each wave
+    failures: np.ndarray  # how many fail each test of the last wave, of those that reach it
+    inside: np.ndarray  # some of the survivors
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    share: float
+    error: float
+    inside: np.ndarray
+    nearest: np.ndarray | None = None  # one row: the least implausible point that was seen
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    waves: tuple[Wave, ...]
+
+    @property
+    def space(self) -> Space:
+        return self.waves[0].space
+
+    def excess(self, x: np.ndarray) -> np.ndarray:
+        return np.max([wave.excess(x) for wave in self.waves], axis=0)
+
+    def sweep(self, points: int, rng: np.random.Generator) -> Sweep:
+        """Uniform points. Each task draws its own from its own seed, so workers change nothing."""
+        parts = list(blocks(points, 1, TASK_POINTS))
+        seeds, quota = rng.integers(2**63, size=len(parts)), -(-MOST_KEPT // len(parts))
+        tasks = [(part.stop - part.start, quota, seed) for part, seed in zip(parts, seeds, strict=True)]
+        found = run_tasks(self._sweep, tasks, "Sweeping")
+        return Sweep(
+            np.sum([part.survivors for part in found], axis=0),
+            np.sum([part.failures for part in found], axis=0),
+            np.vstack([part.inside for part in found]),
+        )
+
+    def _sweep(self, points: int, quota: int, seed: int) -> Sweep:
+        cube, survivors = np.random.default_rng(seed).random((points, len(self.space))), []
+        for wave in self.waves:
+            failed = wave.implausibility(self.space.from_cube(cube)) > wave.cutoffs
+            cube = cube[~failed.any(axis=1)]
+            survivors.append(len(cube))
+        return Sweep(np.array(survivors), failed.sum(axis=0), cube[:quota].copy())
+
+    def search(self, rng: np.random.Generator) -> Search:
+        """For a region too small to hit by chance. The error is the spread of independent searches."""
+        tasks = [(seed,) for seed in rng.integers(2**63, size=SEARCHES)]
+        shares, clouds = zip(*run_tasks(self._search, tasks, "Searching"), strict=True)
+        cube = special.ndtr(np.vstack([cloud.positions for cloud in clouds]))
+        excess = np.concatenate([cloud.values[:, 1] for cloud in clouds])
+        error = np.std(shares, ddof=1) / np.sqrt(SEARCHES)
+        share = max(np.mean(shares), np.finfo(float).tiny * (excess <= 1).any())
+        return Search(float(share), float(error), rng.permutation(cube[excess <= 1]), cube[[excess.argmin()]])
+
+    def narrowed(self, earlier: Search) -> Search:
+        """What the last wave leaves of the points that the earlier ones retained."""
+        kept = self.waves[-1].excess(self.space.from_cube(earlier.inside)) <= 1
+        if not kept.any():
+            return Search(0.0, 0.0, earlier.inside[kept])
+        # A walker's successive states count as one point.
+        effective = min(len(kept), SEARCHES * WALKERS)
+        part = kept.mean()
+        error = np.hypot(earlier.error * part, earlier.share * np.sqrt(part * (1 - part) / effective))
+        return Search(float(earlier.share * part), float(error), earlier.inside[kept])
+
+    def _search(self, seed: int) -> tuple[float, Cloud]:
+        rng = np.random.default_rng(seed)
+        scores = rng.standard_normal((SEARCH_POINTS, len(self.space)))
+        with threads_for(0):
+            return descend(Cloud(scores, self._judge(scores)), self._judge, rng)
+
+    def _judge(self, scores: np.ndarray) -> np.ndarray:
+        excess = self.excess(self.space.from_cube(special.ndtr(scores)))
+        return np.column_stack([-(scores**2).sum(axis=1) / 2, excess])
+
+    def fill(self, inside: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+        """At least `count` points of the region, from some that are known."""
+        if len(inside) >= count:
+            return inside
+        scores = special.ndtri(np.clip(inside, 1e-300, 1 - 1e-16))
+        cloud = Cloud(scores, self._judge(scores))
+        with threads_for(0):
+            moves = 2 * (count // WALKERS + 1)
+            more = spread_out(cloud, cloud.values[:, 1] <= 1, self._judge, below(1), rng, moves)
+        return np.vstack([inside, special.ndtr(more.positions)])
+
+
+def spread_apart(space: Space, x: np.ndarray, count: int) -> np.ndarray:
+    """Up to `count` distinct rows of `x`, each as far as can be from those before it."""
+    is_factor = space.level_counts > 0
+    # Measured against the region's own extent, so that a narrowed input is still explored.
+    scaled = x[:, ~is_factor] / np.maximum(np.ptp(x[:, ~is_factor], axis=0), 1e-300)
+    codes, nearest = x[:, is_factor], np.full(len(x), np.inf)
+    chosen: list[int] = []
+    while len(chosen) < count and nearest.max() > 0:
+        row = int(nearest.argmax())
+        chosen.append(row)
+        distances = ((scaled - scaled[row]) ** 2).sum(axis=1) + (codes != codes[row]).sum(axis=1)
+        nearest = np.minimum(nearest, distances)
+    return x[chosen]

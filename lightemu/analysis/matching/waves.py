@@ -1,0 +1,127 @@
+"""One wave of history matching: an emulator, what was observed, and the cut-offs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+from scipy import special
+
+from lightemu.analysis.matching.observations import Misfit, Observations
+from lightemu.errors import InputError, listing, warn
+from lightemu.inputs.kinds import Categorical, Continuous
+from lightemu.inputs.runs import SAME_POINT
+from lightemu.inputs.space import Space
+from lightemu.models.fit import Fit
+
+THREE_SIGMA = 3.0  # holds 95% of any unimodal law (Pukelsheim 1994), so no cut-off is set lower
+REFERENCE_POINTS = 500
+
+
+@dataclass(frozen=True, eq=False)
+class Wave:
+    """Points are encoded in `space`, which all waves share. The fit's own may be narrower."""
+
+    fit: Fit
+    observations: Observations
+    space: Space
+    cutoff: float
+    joint_cutoff: float
+
+    @classmethod
+    def of(
+        cls,
+        fit: Fit,
+        observations: Observations,
+        space: Space,
+        level: float,
+        cutoff: float | None,
+        joint_cutoff: float | None,
+    ) -> "Wave":
+        """Cut-offs that are not given let the true inputs through with a chance of at least `level`."""
+        if unlike := [name for name, kind in fit.space.items() if type(space.get(name)) is not type(kind)]:
+            raise InputError(
+                f"Input {listing(unlike)} of the emulator is missing from the space being searched, or is of "
+                "another kind there. Fit every wave with the same space=."
+            )
+        ranges = [name for name, two in zip(space, space.two_valued, strict=True) if not two]
+        if held := [name for name in fit.runs.constants if name in ranges and name in space.continuous]:
+            warn(
+                f"Input {listing(held)} never varies in this emulator's runs, so this wave rules nothing out "
+                "at its other values. Add runs that vary it, or leave it out of the space being searched."
+            )
+        for option, value in (("cutoff", cutoff), ("joint_cutoff", joint_cutoff)):
+            if value is not None and not (isinstance(value, Real) and value > 0):
+                raise InputError(f"{option} is {value!r}; give a number above 0, or None to have it chosen.")
+        reference = fit.space.from_cube(np.random.default_rng(0).random((REFERENCE_POINTS, len(fit.space))))
+        df = 1 / np.concatenate([part.heaviness for part in observations.misfits(fit.law, reference)]).mean()
+
+        def distance(outputs: int, risk: float) -> float:
+            return max(THREE_SIGMA, np.sqrt(outputs * special.fdtri(outputs, df, 1 - risk) * (1 - 2 / df)))
+
+        # The outputs share half the risk, and the joint test has the other half. Alone, one output has all.
+        k, risk = len(observations.outputs), 1 - level
+        if k == 1:
+            cutoff = cutoff or distance(1, risk)
+            return cls(fit, observations, space, cutoff, joint_cutoff or cutoff)
+        cutoff = cutoff or distance(1, risk / 2 / k)
+        return cls(fit, observations, space, cutoff, joint_cutoff or distance(k, risk / 2))
+
+    @property
+    def cutoffs(self) -> np.ndarray:
+        return np.r_[np.full(len(self.observations.outputs), self.cutoff), self.joint_cutoff]
+
+    def misfits(self, x: np.ndarray) -> tuple[np.ndarray, Iterator[Misfit]]:
+        """Which points the emulator can judge, and its misfits at those. It needs runs at their levels.
+
+        Of an input that never varied in its runs, it knows that one value.
+        """
+        own, known = np.empty((len(x), len(self.fit.space))), np.ones(len(x), dtype=bool)
+        columns = dict(zip(self.space, x.T, strict=True))
+
+        def recoded(name: str, kind: Categorical, shared: Categorical) -> np.ndarray:
+            codes = np.array([kind.code(level) for level in shared.levels])[columns[name].astype(int)]
+            known[codes < 0] = False
+            return codes
+
+        for position, (name, kind) in enumerate(self.fit.space.items()):
+            shared = self.space[name]
+            if kind == shared:
+                own[:, position] = columns[name]
+            elif isinstance(kind, Continuous):
+                own[:, position] = kind.to_unit(shared.decode(columns[name]))
+            elif isinstance(shared, Categorical):
+                own[:, position] = recoded(name, kind, shared)
+        for name, level in self.fit.runs.constants.items():
+            if isinstance(levels := self.space.get(name), Categorical):
+                recoded(name, Categorical([level]), levels)
+            elif levels is not None:
+                at = levels.to_unit(np.array([level], dtype=float))
+                known &= np.abs(columns[name] - at) <= SAME_POINT
+        return known, self.observations.misfits(self.fit.law, own[known]) if known.any() else iter(())
+
+    def implausibility(self, x: np.ndarray) -> np.ndarray:
+        """Points by each output, then the joint. It is 0 where the emulator cannot judge."""
+        result = np.zeros((len(x), len(self.cutoffs)))
+        known, misfits = self.misfits(x)
+        if known.any():
+            result[known] = np.vstack([np.column_stack([abs(part.scores), part.joint]) for part in misfits])
+        return result
+
+    def excess(self, x: np.ndarray) -> np.ndarray:
+        """The largest implausibility over its cut-off. A point is ruled out above 1."""
+        return (self.implausibility(x) / self.cutoffs).max(axis=1)
+
+    def blame(self, anywhere: np.ndarray, nearest: np.ndarray) -> tuple[tuple[str, ...], bool]:
+        """The outputs that empty the region, and whether each does so alone rather than by a conflict."""
+        names = np.array(self.observations.outputs, dtype=object)
+        scores = np.vstack([part.scores for part in self.misfits(np.vstack([anywhere, nearest]))[1]])
+        beyond = (scores > self.cutoff).all(axis=0) | (scores < -self.cutoff).all(axis=0)
+        if beyond.any() or len(names) == 1:
+            return tuple(names[beyond] if beyond.any() else names), True
+        # How surprising each output is, given the others, at the point that came nearest.
+        misfit = next(self.misfits(nearest)[1])
+        precision = np.linalg.inv(misfit.correlation[0])
+        surprise = np.abs(precision @ misfit.scores[0]) / np.sqrt(precision.diagonal())
+        order = np.argsort(-surprise)
+        return tuple(names[order[surprise[order] >= 0.6 * surprise.max()]]), False

@@ -1,0 +1,136 @@
+"""What `validate` and `cross_validate` return."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from lightemu.analysis.validation.joint import JointTest
+from lightemu.analysis.validation.scores import Scores
+from lightemu.analysis.validation.verdict import Verdict
+from lightemu.display import Figures, Heading, Part, Shown, format_number
+from lightemu.errors import listing
+
+MOST_SHOWN_OUTPUTS = 12
+MEASURES_KEY = "error is rmse over the output's sd in training. The targets are rmspe 1 and coverage 0.95."
+CENSORING_KEY = (
+    "Censored values inflate coverage, so it is also given for those that were censored, those that were "
+    "not, and those expected not to be; only the last has a target, of 0.95 or more. censored is their "
+    "share, chance the share predicted, and brier the mean squared error of each value's chance."
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Validation(Shown):
+    """How well an emulator predicts runs that it was not fitted to. Intervals are central 95% ones."""
+
+    title: str
+    scores: Scores
+    judgement: Verdict
+    joint: JointTest | None = None
+    joint_reason: str | None = None  # why `joint` is None
+    run_notes: tuple[str, ...] = ()
+    failed_runs: tuple[object, ...] = ()
+    extrapolated_runs: tuple[object, ...] = ()
+    training_runs: tuple[object, ...] = ()  # test runs at the inputs of a training run
+    unpredictable_runs: tuple[object, ...] = ()  # runs that cross-validation could not leave out
+
+    @property
+    def per_output(self) -> pd.DataFrame:
+        return self.scores.per_output.copy()
+
+    @property
+    def overall(self) -> pd.Series:
+        return self.scores.overall.copy()
+
+    @property
+    def verdict(self) -> str:
+        return self.judgement.text
+
+    @property
+    def advice(self) -> tuple[str, ...]:
+        return self.judgement.advice
+
+    @property
+    def accuracy(self) -> str:
+        """One of exact, high, moderate, low, poor and untested."""
+        return self.judgement.accuracy
+
+    @property
+    def calibration(self) -> str:
+        """One of good, slightly narrow, too narrow, too wide, outliers, unclear and untested."""
+        return self.judgement.calibration
+
+    @property
+    def observed(self) -> pd.DataFrame:
+        return self.scores.frame(self.scores.observed)
+
+    @property
+    def mean(self) -> pd.DataFrame:
+        return self.scores.frame(self.scores.mean)
+
+    @property
+    def sd(self) -> pd.DataFrame:
+        return self.scores.frame(self.scores.sd)
+
+    @property
+    def lower(self) -> pd.DataFrame:
+        return self.scores.frame(self.scores.lower)
+
+    @property
+    def upper(self) -> pd.DataFrame:
+        return self.scores.frame(self.scores.upper)
+
+    @property
+    def qq(self) -> pd.DataFrame:
+        """Each output's sorted residuals, indexed by the quantiles of Student's t with `qq_df`."""
+        return self.scores.qq()[0]
+
+    @property
+    def qq_df(self) -> float:
+        return self.scores.qq()[1]
+
+    @property
+    def reliability(self) -> pd.DataFrame:
+        """For bands of the chance of censoring: its mean, the share observed, and the count of values."""
+        return self.scores.reliability.copy()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        scores, notes = self.scores, list(self.run_notes)
+        varying = scores.training.varying
+        if constant := scores.names(~varying):
+            notes.append(f"Constant in training, so left out of the overall figures: {listing(constant, 5)}.")
+        if exact := scores.names(varying & scores.exact):
+            notes.append(f"Predicted exactly, so their intervals are not judged: {listing(exact, 5)}.")
+        if scores.discrete:
+            notes.append(
+                "A count at the end of its interval is covered at random, in proportion to its chance that "
+                "lies inside, so that the target for coverage stays 0.95."
+            )
+        if zeros := int((scores.observed[:, varying] == 0).sum()):
+            notes.append(f"The relative measures skip {zeros:,} value(s) that are zero.")
+        return tuple(notes)
+
+    def _table(self) -> pd.DataFrame:
+        table = self.scores.per_output
+        if len(table) > MOST_SHOWN_OUTPUTS:
+            table = table.sort_values("error", ascending=False).head(MOST_SHOWN_OUTPUTS)
+        if len(table) > 1:
+            table = pd.concat([table, self.scores.overall.to_frame().T])
+        return table.map(format_number).rename_axis(None)
+
+    def _remarks(self) -> list[str]:
+        count = len(self.scores.per_output)
+        cut = f"Shown: the {MOST_SHOWN_OUTPUTS} least accurate of {count:,} outputs; per_output has them all."
+        return [
+            *([cut] if count > MOST_SHOWN_OUTPUTS else []),
+            MEASURES_KEY,
+            *([] if self.scores.chance is None else [CENSORING_KEY]),
+            str(self.joint) if self.joint else f"No joint test: {self.joint_reason}.",
+            *self.notes,
+        ]
+
+    def _parts(self) -> list[Part]:
+        steps = ["What to try next:", *(f"- {step}" for step in self.advice)] if self.advice else []
+        verdict = Heading(f"Verdict: {self.verdict}")
+        return [Heading(self.title), Figures(self._table()), "", *self._remarks(), "", verdict, *steps]

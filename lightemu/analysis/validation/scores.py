@@ -1,0 +1,256 @@
+"""Predictions set beside the values they should have matched, and the measures of the gap."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from lightemu.errors import InputError
+from lightemu.inference.laws.blend import BlendedT
+from lightemu.inference.laws.discrete import Discrete, require_counts
+from lightemu.inference.laws.marginals import Marginals
+from lightemu.inference.laws.t_mixture import TMixture
+from lightemu.inference.laws.transforms import TransformedMarginals
+from lightemu.inputs.runs import Runs
+
+LEVEL = 0.95
+ROUNDING_OF_SPREAD = 1e-9
+ROUNDING_OF_CENTRE = 1e-14
+_TABLES = ("observed", "mean", "sd", "lower", "upper", "crps", "share_between", "residuals")
+_CENSORING_TABLES = ("chance", "censored")
+CHANCE_EDGES = np.array([0, 0.025, 0.1, 0.3, 0.5, 0.7, 0.9, 0.975, 1])
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """Arrays of scored runs by outputs."""
+
+    training: Runs  # sets the scale of each output
+    labels: pd.Index
+    observed: np.ndarray
+    mean: np.ndarray
+    sd: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    crps: np.ndarray
+    share_between: np.ndarray  # of the variance, from a mixture's components disagreeing
+    residuals: np.ndarray  # these follow Student's t if the emulator is right
+    df: np.ndarray  # that t's degrees of freedom, for each run
+    chance: np.ndarray | None = None  # of being censored at either limit, if the emulator has limits
+    censored: np.ndarray | None = None
+    discrete: bool = False  # whether the values are counts
+
+    @property
+    def _arrays(self) -> tuple[str, ...]:
+        return (*_TABLES, "df", *(() if self.chance is None else _CENSORING_TABLES))
+
+    def __post_init__(self) -> None:
+        for name in self._arrays:
+            getattr(self, name).flags.writeable = False
+
+    @classmethod
+    def collect(
+        cls,
+        training: Runs,
+        labels: pd.Index,
+        observed: np.ndarray,
+        blocks: Iterable[tuple[slice | np.ndarray, Marginals]],
+    ) -> "Scores":
+        """Score each block's law at its rows of `observed`. Rows in no block are NaN."""
+        tables, df = np.full((7, *observed.shape), np.nan), np.full(len(observed), np.nan)
+        observed, chance, censored, discrete = observed.copy(), None, None, False
+        for rows, law in blocks:
+            if isinstance(law, Discrete) and not discrete:
+                require_counts(observed, training.outputs, labels)
+                discrete = True
+            if law.censoring is not None:
+                if chance is None or censored is None:
+                    chance, censored = np.full(observed.shape, np.nan), np.zeros(observed.shape, dtype=bool)
+                    training = replace(training, y=law.recorded(training.y))
+                observed[rows] = law.recorded(observed[rows])
+                chance[rows], censored[rows] = np.add(*law.censoring), law.censored(observed[rows])
+            lower, upper = law.quantile((1 - LEVEL) / 2), law.quantile((1 + LEVEL) / 2)
+            residuals, df[rows] = law.qq_residuals(observed[rows])
+            between = _share_between(law)
+            tables[:, rows] = law.mean, law.sd, lower, upper, law.crps(observed[rows]), between, residuals
+        mean, sd, lower, upper, crps, between, residuals = tables
+        return cls(
+            training,
+            labels,
+            observed,
+            mean,
+            sd,
+            lower,
+            upper,
+            crps,
+            between,
+            residuals,
+            df,
+            chance,
+            censored,
+            discrete,
+        )
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, rows: np.ndarray) -> "Scores":
+        return replace(self, **{name: getattr(self, name)[rows] for name in (*self._arrays, "labels")})
+
+    def frame(self, values: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame(values, index=self.labels, columns=self.training.outputs, copy=True)
+
+    def names(self, outputs: np.ndarray) -> list[str]:
+        return np.array(self.training.outputs)[outputs].tolist()
+
+    @cached_property
+    def errors(self) -> np.ndarray:
+        return self.observed - self.mean
+
+    @cached_property
+    def _rounding(self) -> np.ndarray:
+        runs = self.training
+        return ROUNDING_OF_SPREAD * runs.spread * runs.varying + ROUNDING_OF_CENTRE * np.abs(runs.centre)
+
+    @cached_property
+    def _matched(self) -> np.ndarray:
+        return np.abs(self.errors) <= self._rounding
+
+    @cached_property
+    def exact(self) -> np.ndarray:
+        """The outputs whose errors are all rounding error."""
+        return self._matched.all(axis=0)
+
+    @cached_property
+    def uncertain(self) -> np.ndarray:
+        """The outputs whose errors can say something about their intervals."""
+        return self.training.varying & ~self.exact
+
+    @cached_property
+    def covered(self) -> np.ndarray:
+        if self.discrete:  # Whole-number intervals hold more than their level, which would hide a fault.
+            return np.abs(self.residuals) <= special.ndtri((1 + LEVEL) / 2)
+        inside = (self.observed >= self.lower) & (self.observed <= self.upper)
+        return inside | (self._matched & (self.sd <= self._rounding)) | self.exact
+
+    @cached_property
+    def standardised(self) -> np.ndarray:
+        """Errors over their predicted sd; zero where both are rounding error.
+
+        Beside a point mass that ratio is nearly always tiny and now and then huge, so normal scores stand in.
+        """
+        if self.chance is not None or self.discrete:
+            return self.residuals
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.where(self._matched & (self.sd <= self._rounding), 0.0, self.errors / self.sd)
+
+    @cached_property
+    def contested(self) -> np.ndarray:
+        """The values whose interval is more than a limit. The rest would flatter any measure of spread."""
+        if self.chance is None:
+            return np.ones(self.observed.shape, dtype=bool)
+        return ~np.isnan(self.chance) & ((self.upper > self.lower) | (self.chance < LEVEL))
+
+    @cached_property
+    def reliability(self) -> pd.DataFrame:
+        """The values in bands of their chance of being censored, and the share of each band that was."""
+        return self.reliability_of(slice(None))
+
+    def reliability_of(self, outputs: int | slice) -> pd.DataFrame:
+        if self.chance is None or self.censored is None:
+            raise InputError("This emulator has no limits, so it gives no chance of censoring. Fit a Tobit.")
+        chance, censored = self.chance[:, outputs].ravel(), self.censored[:, outputs].ravel()
+        values = pd.DataFrame({"predicted": chance, "observed": censored})
+        names = [f"{low:g} to {high:g}" for low, high in pairwise(CHANCE_EDGES)]
+        bands = values.groupby(np.digitize(values["predicted"], CHANCE_EDGES[1:-1]))
+        return bands.mean().assign(count=bands.size()).rename(index=names.__getitem__).rename_axis("chance")
+
+    def _censoring_measures(self, axis: int | None) -> dict[str, np.ndarray]:
+        if self.chance is None or self.censored is None:
+            return {}
+        return {
+            "coverage_censored": _mean_where(self.covered, self.censored, axis),
+            "coverage_uncensored": _mean_where(self.covered, ~self.censored, axis),
+            "coverage_expected": _mean_where(self.covered, self.chance < 0.5, axis),
+            "censored": self.censored.mean(axis=axis),
+            "chance": self.chance.mean(axis=axis),
+            "brier": ((self.chance - self.censored) ** 2).mean(axis=axis),
+        }
+
+    def qq(self) -> tuple[pd.DataFrame, float]:
+        """Sorted residuals, indexed by the quantiles expected of them, and the degrees of freedom."""
+        residuals, df = np.where(self.standardised == 0, 0.0, self.residuals), float(self.df[0])
+        if (self.df != df).any():
+            # Working in the lower tail keeps the precision of large residuals.
+            tail = special.stdtr(self.df[:, None], -np.abs(residuals))
+            residuals, df = np.copysign(special.ndtri(tail), residuals), np.inf
+        positions = (np.arange(len(self)) + 0.5) / len(self)
+        expected = special.ndtri(positions) if np.isinf(df) else special.stdtrit(df, positions)
+        ordered = np.where(self.uncertain, np.sort(residuals, axis=0), np.nan)
+        return pd.DataFrame(ordered, pd.Index(expected, name="expected"), self.training.outputs), df
+
+    @cached_property
+    def _nonzero(self) -> np.ndarray:
+        return self.observed != 0
+
+    def _relative_mean(self, values: np.ndarray, power: int) -> np.ndarray:
+        ratios = np.divide(values, np.abs(self.observed), out=np.zeros_like(values), where=self._nonzero)
+        counts = self._nonzero.sum(axis=0)
+        return (ratios**power).sum(axis=0) / np.where(counts > 0, counts, np.nan)
+
+    @cached_property
+    def per_output(self) -> pd.DataFrame:
+        runs, width = self.training, self.upper - self.lower
+        rmse = _root_mean_square(self.errors)
+        rmspe = np.sqrt(_mean_where(self.standardised**2, self.contested, 0))
+        measures = {
+            "rmse": rmse,
+            "error": np.where(runs.varying, rmse / runs.spread, np.nan),
+            "rmspe": np.where(self.uncertain, rmspe, np.nan),
+            "coverage": self.covered.mean(axis=0),
+            "width": width.mean(axis=0),
+            "relative_width": self._relative_mean(width, 1),
+            "relative_mse": self._relative_mean(self.errors, 2),
+            "crps": self.crps.mean(axis=0),
+            **self._censoring_measures(0),
+        }
+        return pd.DataFrame(measures, index=pd.Index(runs.outputs, name="output"))
+
+    @cached_property
+    def overall(self) -> pd.Series:
+        """Each measure over all runs and all outputs that vary."""
+        varying = self.training.varying
+        table = self.per_output[varying]
+        overall = table.mean()
+        squared = ["rmse", "error", "rmspe"]
+        overall[squared] = np.sqrt((table[squared] ** 2).mean())
+        if self.uncertain.any():
+            overall["coverage"] = self.covered[:, self.uncertain].mean()
+        counts = self._nonzero.sum(axis=0)[varying]
+        if counts.any():
+            for name in ("relative_width", "relative_mse"):
+                overall[name] = (table[name] * counts).sum() / counts.sum()
+        for name, value in self._censoring_measures(None).items():
+            overall[name] = value
+        return overall.rename("overall")
+
+
+def _share_between(law: Marginals) -> np.ndarray:
+    """On the scale that the outputs were modelled on."""
+    law = law.latent if isinstance(law, TransformedMarginals) else law
+    if not isinstance(law, TMixture | BlendedT):
+        return np.zeros_like(law.mean)
+    return law.variance_between / np.maximum(law.sd**2, np.finfo(float).tiny)
+
+
+def _mean_where(values: np.ndarray, chosen: np.ndarray, axis: int | None) -> np.ndarray:
+    counts = chosen.sum(axis=axis)
+    return values.sum(axis=axis, where=chosen) / np.where(counts > 0, counts, np.nan)
+
+
+def _root_mean_square(values: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.mean(values**2, axis=0))

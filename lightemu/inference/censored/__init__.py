@@ -1,0 +1,1 @@
+"""Regressions whose outputs are cut off at limits."""

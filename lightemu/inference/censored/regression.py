@@ -1,0 +1,184 @@
+"""The posterior of one censored regression, on plain arrays.
+
+In θ = (β/σ, 1/σ) = (γ, τ) its logarithm is concave (Olsen 1978):
+
+    power·log τ − |Tθ|²/2 + Σ log Φ(rᵢ·θ)
+
+T is the triangular factor of the rows (h, −y) of the uncensored values and of the prior. A censored value
+has rᵢ = ±(h, −limit), with + at an upper limit. A large problem builds those rows block by block.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+from scipy import linalg, special
+
+from lightemu.inference.blocks import blocks
+from lightemu.inference.conjugate.update import PriorRows
+from lightemu.inference.linalg import log_determinant, triangular_factor
+from lightemu.inference.mcmc.laplace import Peak, find_peak
+
+type Design = Callable[[np.ndarray], np.ndarray]
+
+MOST_KEPT_VALUES = 10_000_000
+ROW_BLOCK_VALUES = 100_000  # small enough to stay in the processor's cache
+CERTAIN = 8.3  # beyond this many sds, Φ is 1 in double precision
+ROUGH_ROWS = 50_000  # Newton's first steps see about this many censored rows
+
+
+@dataclass(frozen=True, eq=False)
+class CensoredData:
+    x: np.ndarray
+    design: Design  # from rows of x to their regressors
+    y: np.ndarray  # a censored value is held as its limit
+    side: np.ndarray  # −1 at the lower limit, 1 at the upper, 0 between
+
+    @classmethod
+    def between(
+        cls, x: np.ndarray, design: Design, y: np.ndarray, lower: float, upper: float
+    ) -> "CensoredData":
+        """A value at or beyond a limit is censored there."""
+        return cls(x, design, np.clip(y, lower, upper), (y >= upper).astype(np.int8) - (y <= lower))
+
+    @cached_property
+    def width(self) -> int:
+        """The length of θ."""
+        return self.design(self.x[:1]).shape[1] + 1
+
+    @cached_property
+    def censored(self) -> np.ndarray:
+        return np.flatnonzero(self.side)
+
+    @property
+    def uncensored_count(self) -> int:
+        return len(self.y) - len(self.censored)
+
+    @property
+    def is_small(self) -> bool:
+        return len(self.censored) * self.width <= MOST_KEPT_VALUES
+
+    def restricted(self, columns: np.ndarray) -> "CensoredData":
+        """With only these regressors. It takes over the work that is already done on all of them."""
+        part = replace(self, design=lambda x: self.design(x)[:, columns])
+        held = np.append(columns, -1)
+        part.__dict__.update(
+            width=len(held),
+            censored=self.censored,
+            uncensored_triangle=triangular_factor(self.uncensored_triangle[:, held]),
+        )
+        if self.is_small:
+            part.__dict__["_kept"] = [rows[:, held] for rows in self._kept]
+        return part
+
+    def rows(self, which: np.ndarray) -> Iterator[np.ndarray]:
+        """The signed rows of these values, block by block."""
+        for block in blocks(len(which), self.width, max(ROW_BLOCK_VALUES, 4 * self.width**2)):
+            chosen = which[block]
+            rows = np.empty((len(chosen), self.width), order="F")
+            signs = np.where(self.side[chosen] < 0, -1.0, 1.0)
+            np.multiply(self.design(self.x[chosen]), signs[:, None], out=rows[:, :-1])
+            rows[:, -1] = -signs * self.y[chosen]
+            yield rows
+
+    def censored_rows(self) -> Iterable[np.ndarray]:
+        return self._kept if self.is_small else self.rows(self.censored)
+
+    @cached_property
+    def _kept(self) -> list[np.ndarray]:
+        return [np.ascontiguousarray(rows) for rows in self.rows(self.censored)]
+
+    @cached_property
+    def uncensored_triangle(self) -> np.ndarray:
+        return grow_triangle(np.zeros((self.width, self.width)), self.rows(np.flatnonzero(self.side == 0)))
+
+
+def grow_triangle(triangle: np.ndarray, more: Iterable[np.ndarray]) -> np.ndarray:
+    """The triangular factor once further blocks of rows are stacked beneath."""
+    for rows in more:
+        triangle = triangular_factor(np.vstack([triangle, rows]))
+    return triangle
+
+
+def mills_ratio(t: np.ndarray) -> np.ndarray:
+    """φ/Φ, which is the slope of log Φ."""
+    return np.sqrt(2 / np.pi) / special.erfcx(-t / np.sqrt(2))
+
+
+def log_mass(peak: Peak) -> float:
+    """Laplace's approximation to the log integral, for a peak from `laplace`, less its extra power."""
+    volume = log_determinant(peak.root) + len(peak.theta) * np.log(2 * np.pi)
+    return float(peak.height + (volume - np.log(peak.theta[-1])) / 2)
+
+
+@dataclass(frozen=True, eq=False)
+class CensoredRegression:
+    data: CensoredData
+    prior: PriorRows  # for one output
+
+    @cached_property
+    def triangle(self) -> np.ndarray:
+        flip = np.r_[np.ones(self.data.width - 1), -1]
+        return grow_triangle(self.data.uncensored_triangle, [self.prior.rows * flip])
+
+    @property
+    def power(self) -> float:
+        """Of τ, in the density of θ."""
+        return self.data.uncensored_count + self.prior.df - self.prior.flat_count - 1
+
+    def uncensored_part(self, theta: np.ndarray, power: float) -> np.ndarray:
+        """The log density without the censored values, at one θ or at rows of them."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            value = power * np.log(theta[..., -1]) - ((theta @ self.triangle.T) ** 2).sum(axis=-1) / 2
+        return np.where(theta[..., -1] > 0, value, -np.inf)
+
+    def log_density(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
+        """With its gradient."""
+        return self.expand(theta, self.power, curved=False)[:2]
+
+    def mode(self, start: np.ndarray | None = None) -> Peak:
+        """The peak of the density of (β, log σ), which under a flat prior is the likelihood's."""
+        return self._climb(self.power + self.data.width, start)
+
+    def laplace(self, start: np.ndarray | None = None, rough: bool = False) -> Peak:
+        """The normal approximation to θ. Half a power more moves it from the mode of τ to its mean."""
+        return self._climb(max(self.power + 0.5, 0.5), start, rough)
+
+    def expand(
+        self, theta: np.ndarray, power: float, curved: bool = True, stride: int = 1
+    ) -> tuple[float, np.ndarray, np.ndarray]:
+        """Value, gradient and curvature, with one censored row standing for `stride` of them."""
+        data, triangle = self.data, self.triangle
+        value, gradient = float(self.uncensored_part(theta, power)), -(triangle @ theta) @ triangle
+        curvature = triangle.T @ triangle if curved else triangle
+        if theta[-1] <= 0:
+            return value, gradient, curvature
+        gradient[-1] += power / theta[-1]
+        if curved:
+            curvature[-1, -1] += power / theta[-1] ** 2
+        for rows in data.censored_rows() if stride == 1 else data.rows(data.censored[::stride]):
+            t = rows @ theta
+            ratio = mills_ratio(t)
+            value += stride * special.log_ndtr(t).sum()
+            gradient += stride * (ratio @ rows)
+            if curved:
+                near = t < CERTAIN
+                weighted = rows[near] * np.sqrt(stride * np.clip(ratio * (ratio + t), 0, 1))[near, None]
+                curvature += weighted.T @ weighted
+        return value, gradient, curvature
+
+    def _climb(self, power: float, start: np.ndarray | None, rough: bool = False) -> Peak:
+        if start is None:
+            start = linalg.solve_triangular(self.triangle, np.eye(self.data.width)[-1])
+            start *= np.sqrt(power) * np.sign(start[-1])
+            if (stride := len(self.data.censored) // ROUGH_ROWS) > 1:
+                start = self._newton(power, start, stride, True).theta
+        return self._newton(power, start, 1, rough or not self.data.is_small)
+
+    def _newton(self, power: float, theta: np.ndarray, stride: int, rough: bool) -> Peak:
+        return find_peak(partial(self.expand, power=power, stride=stride), theta, rough)
+
+
+def to_theta(coefficients: np.ndarray, sigma: float | np.ndarray) -> np.ndarray:
+    return np.append(coefficients, 1.0) / sigma

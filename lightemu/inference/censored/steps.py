@@ -1,0 +1,133 @@
+"""The samplers of a censored regression, as PyMC steps."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.step_methods.compound import BlockedStep
+
+from lightemu.errors import InputError
+from lightemu.inference.censored.gibbs import ChibSweep
+from lightemu.inference.censored.prior import require_limits, require_proper
+from lightemu.inference.censored.regression import CensoredData, CensoredRegression, to_theta
+from lightemu.inference.conjugate.priors import Prior, conjugate_posterior, prior_rows
+from lightemu.inference.mcmc.laplace import LaplaceSampler
+from lightemu.inference.mcmc.laplace_step import LaplaceStep
+from lightemu.inference.mcmc.sampling import Point
+
+# (G, shift): PyMC's coefficients are G·β + shift, where shift is regressors by outputs.
+type Units = tuple[np.ndarray, np.ndarray]
+
+
+class CensoredStep(BlockedStep):
+    """Translates between PyMC's point and one row of θ for each output."""
+
+    def _bind(self, vars: Sequence[Any], model: pm.Model | None, units: Units, rng: Any) -> None:
+        model = pm.modelcontext(model)
+        vars = vars if isinstance(vars, list | tuple) else [vars]
+        transforms = [getattr(model.rvs_to_transforms.get(variable), "name", None) for variable in vars]
+        if transforms != [None, "log"]:
+            raise InputError(
+                f"{type(self).__name__} takes [B, sigma]: coefficients with no transform, and standard "
+                f"deviations with the log transform. It found {transforms}."
+            )
+        self.vars = [model.rvs_to_values[variable] for variable in vars]
+        self._matrix, self._shift = units
+        self._inverse = np.linalg.inv(self._matrix)
+        self.setup_chain(np.random.default_rng(rng), 0, 0)
+
+    def _read(self, point: Point) -> np.ndarray:
+        coefficients, log_sds = (point[variable.name] for variable in self.vars)
+        regressors, outputs = self._shift.shape
+        if (
+            np.shape(coefficients) not in (self._shift.shape, (regressors * outputs,))
+            or log_sds.size != outputs
+        ):
+            raise InputError(
+                f"There are {regressors} regressor(s) and {outputs} output(s). Declare B as regressors by "
+                f"outputs (its shape is {np.shape(coefficients)}), and one sigma for each output."
+            )
+        scaled = self._inverse @ (coefficients.reshape(regressors, outputs) - self._shift)
+        return np.array([to_theta(*each) for each in zip(scaled.T, np.exp(log_sds).flat, strict=True)])
+
+    def _write(self, point: Point, thetas: np.ndarray) -> Point:
+        precisions = thetas[:, -1]
+        coefficients, log_sds = self.vars[0].name, self.vars[1].name
+        values = self._matrix @ (thetas[:, :-1].T / precisions) + self._shift
+        return point | {
+            coefficients: values.reshape(point[coefficients].shape),
+            log_sds: np.log(1 / precisions).reshape(point[log_sds].shape),
+        }
+
+
+class ChibStep(CensoredStep):
+    """Chib's Gibbs sweep for y = clip(design·B + sigma·ε, lower, upper), with independent outputs.
+
+    `vars` is [B, sigma], the latter under the log transform. `y` is a vector, or runs by outputs.
+    `prior` is "weak", "paper" or a `ConjugatePrior`, and must be the one that the model declares.
+    Nothing else in the model may depend on B or sigma.
+    """
+
+    name = "chib"
+    default_tune_steps = 500
+
+    def __init__(
+        self,
+        vars: Sequence[Any],
+        design: Any,
+        y: Any,
+        lower: float | None = 0.0,
+        upper: float | None = None,
+        prior: Prior = "weak",
+        model: pm.Model | None = None,
+        rng: Any = None,
+        blocked: bool = True,
+    ) -> None:
+        limits = require_limits(lower, upper)
+        y = np.asarray(y)[:, None] if np.ndim(y) == 1 else y
+        regressors, outputs = conjugate_posterior(design, y, prior).mean.shape  # which checks all three
+        design, y = np.asarray(design, dtype=float), np.asarray(y, dtype=float)
+        rows = prior_rows(prior, regressors, outputs, 1)
+        regressions = [
+            CensoredRegression(
+                CensoredData.between(design, np.asarray, y[:, output], *limits),
+                rows.for_outputs(np.array([output])),
+            )
+            for output in range(outputs)
+        ]
+        for regression in regressions:
+            require_proper(regression, [f"column {column}" for column in range(regressors)])
+        self._sweeps = [ChibSweep(regression) for regression in regressions]
+        self._bind(vars, model, (np.eye(regressors), np.zeros((regressors, outputs))), rng)
+
+    @classmethod
+    def of(
+        cls, vars: Sequence[Any], regressions: Sequence[CensoredRegression], units: Units, model: pm.Model
+    ) -> "ChibStep":
+        """For regressions that are already checked, and whose design need not be in memory."""
+        step = BlockedStep.__new__(cls, vars, model=model)
+        step._sweeps = [ChibSweep(regression) for regression in regressions]
+        step._bind(vars, model, units, None)
+        return step
+
+    def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
+        thetas = [
+            sweep(theta, self.rng) for sweep, theta in zip(self._sweeps, self._read(point), strict=True)
+        ]
+        return self._write(point, np.array(thetas)), [{}]
+
+
+class CensoredLaplaceStep(CensoredStep, LaplaceStep):
+    """The Laplace sampler in (β/σ, 1/σ), where the log posterior is concave."""
+
+    def __init__(
+        self,
+        vars: Sequence[Any],
+        samplers: Sequence[LaplaceSampler],
+        units: Units,
+        model: pm.Model,
+        blocked: bool = True,
+    ) -> None:
+        super().__init__(vars, samplers, model)
+        self._bind(vars, model, units, None)

@@ -1,0 +1,1 @@
+"""The matrix-normal inverse-Wishart regression that every emulator starts from."""

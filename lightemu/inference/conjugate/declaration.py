@@ -1,0 +1,114 @@
+"""The PyMC declaration of a conjugate regression. Importing this imports PyMC."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+from pymc.distributions.transforms import CholeskyCovTransform
+
+from lightemu.inference.blocks import blocks
+from lightemu.inference.conjugate.update import Posterior, PriorRows
+from lightemu.inference.linalg import squared_norms
+
+
+def run_coordinate(labels: Sequence[Any]) -> np.ndarray:
+    """Labels of one type, or positions where the user's labels repeat."""
+    return np.array(labels) if len(set(labels)) == len(labels) else np.arange(len(labels))
+
+
+def declare_regression(
+    design: np.ndarray,
+    observed: np.ndarray,
+    prior: PriorRows,
+    start: Posterior,
+    joint: bool,
+    terms: Sequence[str],
+    outputs: Sequence[str],
+    runs: Sequence[Any],
+) -> pm.Model:
+    """Y ~ MN(HB, I, Σ) with the conjugate prior: `Sigma` if `joint`, else one `sigma` for each output."""
+    k = len(outputs)
+    coords = {"term": terms, "output": outputs, "run": run_coordinate(runs)}
+    with pm.Model(coords=coords | ({"other_output": outputs} if joint else {})) as model:
+        if joint:
+            spread = pm.CustomDist(
+                "Sigma",
+                start.scale_root.T @ start.scale_root / start.df,
+                logp=lambda value, _: log_kernel(value, prior.scale_root, prior.df + 2 * k),
+                support_point=starting_value,
+                signature="(k,k)->(k,k)",
+                default_transform=CholeskyCovTransform(k),
+                dims=("output", "other_output"),
+            )
+        else:
+            spread = pm.CustomDist(
+                "sigma",
+                np.sqrt(start.scale_diagonal / start.df),
+                logp=lambda value, _: (
+                    -(prior.df + 1) * pt.log(value) - squared_norms(prior.scale_root) / (2 * value**2)
+                ),
+                support_point=starting_value,
+                default_transform=pm.distributions.transforms.log,
+                dims="output",
+            )
+
+        def coefficient_logp(value: Any, _: Any, spread: Any) -> Any:
+            if not len(prior.precision_root):
+                return pt.zeros(())
+            return log_kernel(spread, prior.precision_root @ value - prior.target, len(prior.precision_root))
+
+        coefficients = pm.CustomDist(
+            "B",
+            start.mean,
+            spread,
+            logp=coefficient_logp,
+            support_point=starting_value,
+            signature="(m,k),(k,k)->(m,k)" if joint else "(m,k),(k)->(m,k)",
+            dims=("term", "output"),
+        )
+        if joint:
+            pm.MvNormal("Y", design @ coefficients, cov=spread, observed=observed, dims=("run", "output"))
+        else:
+            pm.Normal("Y", design @ coefficients, spread, observed=observed, dims=("run", "output"))
+    return model
+
+
+def starting_value(variable: Any, size: Any, start: Any, *others: Any) -> Any:
+    """Each prior's first parameter gives only its shape and where chains start."""
+    return start
+
+
+def log_kernel(spread: Any, rows: Any, power: float) -> Any:
+    """log of |Σ|^(−power/2)·exp(−tr(rows·Σ⁻¹·rows′)/2), given Σ or the sds of a diagonal Σ."""
+    if spread.ndim == 1:
+        return -power * pt.log(spread).sum() - ((rows / spread) ** 2).sum() / 2
+    lower = pt.linalg.cholesky(spread)
+    value = -power * pt.log(pt.diagonal(lower)).sum()
+    if isinstance(rows, np.ndarray) and not len(rows):
+        return value
+    return value - (pt.linalg.solve_triangular(lower, rows.T, lower=True) ** 2).sum() / 2
+
+
+def regression_log_likelihood(trace: xr.DataTree, design: np.ndarray) -> xr.Dataset:
+    """The log density of each run under each draw, in batches; PyMC would take the draws one by one."""
+    posterior, observed = trace.children["posterior"].dataset, trace.children["observed_data"].dataset["Y"]
+    shape = posterior["B"].shape
+    coefficients = posterior["B"].values.reshape(-1, *shape[2:])
+    joint = "Sigma" in posterior
+    spreads = posterior["Sigma" if joint else "sigma"].values
+    spreads = spreads.reshape(-1, *spreads.shape[2:])
+    values = np.empty((len(coefficients), len(design)))
+    for batch in blocks(len(coefficients), observed.size, values=100_000):
+        errors = observed.values - design @ coefficients[batch]
+        if joint:
+            upper = np.linalg.cholesky(spreads[batch], upper=True)
+            errors, sds = errors @ np.linalg.inv(upper), upper.diagonal(axis1=1, axis2=2)
+        else:
+            errors, sds = errors / spreads[batch, None], spreads[batch]
+        constant = np.log(np.sqrt(2 * np.pi) * sds).sum(axis=1, keepdims=True)
+        values[batch] = -np.einsum("drk,drk->dr", errors, errors) / 2 - constant
+    coords = {"chain": posterior["chain"], "draw": posterior["draw"], "run": observed["run"]}
+    return xr.Dataset({"Y": (tuple(coords), values.reshape(*shape[:2], -1))}, coords=coords)

@@ -1,0 +1,1 @@
+"""Predictive laws, and the ways to mix, blend and transform them."""

@@ -1,0 +1,166 @@
+"""Exact draws from any smooth density with one peak, built on its Laplace approximation.
+
+Newton's method finds the peak. Proposals from around it are scored in batches and corrected by Metropolis
+and Hastings's rule. Where the approximation is rough, each draw also takes a Hamiltonian move in its metric.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+from scipy import linalg, special
+
+from lightemu.errors import InputError
+from lightemu.inference.linalg import invert_triangle, log_determinant
+from lightemu.inference.mcmc.hmc import State, Tuner, transition
+from lightemu.progress import progress_bar
+
+type Expansion = tuple[float, np.ndarray, np.ndarray]  # value, gradient, and a positive definite curvature
+
+MOST_NEWTON_STEPS = 200
+PILOT_PROPOSALS = 128
+LOWEST_ACCEPTANCE = 0.3  # below this, proposals alone mix too slowly
+MOST_PER_DRAW = 32
+MOST_PROPOSALS = 2048  # in one batch
+CHEAP_VALUES = 5_000  # with no more in the rows of a likelihood, extra moves cost next to nothing
+FEWEST_PER_PARAMETER = 10  # with fewer informative values, a posterior's tails are far from normal
+
+
+class Density(Protocol):
+    """A log density of θ, up to a constant that its two methods share."""
+
+    def log_densities(self, thetas: np.ndarray) -> np.ndarray:
+        """At each row."""
+
+    def log_density(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
+        """With its gradient."""
+
+
+@dataclass(frozen=True, eq=False)
+class Peak:
+    theta: np.ndarray
+    root: np.ndarray  # upper triangular; root·root′ is the inverse of the curvature there
+    height: float
+
+    @cached_property
+    def _whitener(self) -> np.ndarray:
+        return linalg.solve_triangular(self.root, np.eye(len(self.root))).T
+
+    def distances(self, thetas: np.ndarray) -> np.ndarray:
+        """In sds."""
+        return np.sqrt((((thetas - self.theta) @ self._whitener) ** 2).sum(axis=-1))
+
+
+def find_peak(expand: Callable[[np.ndarray], Expansion], theta: np.ndarray, rough: bool = False) -> Peak:
+    """By Newton's method, from `theta`."""
+    value, gradient, curvature = expand(theta)
+    # In squared standard errors. Where a pass is dear, the last step is taken on trust.
+    tolerance = 1e-2 if rough else 1e-8
+    for _ in progress_bar("Finding the mode", iter(range(MOST_NEWTON_STEPS))):
+        try:
+            root = invert_triangle(np.linalg.cholesky(np.asarray_chkfinite(curvature)).T)
+        except (np.linalg.LinAlgError, ValueError):
+            break
+        step = root @ (gradient @ root)
+        gain = gradient @ step
+        if gain < tolerance:
+            return Peak(theta + step, root, value + gain / 2)
+        for share in 0.5 ** np.arange(40):
+            trial = expand(theta + share * step)
+            if trial[0] > value:
+                break
+        else:  # Rounding error now hides any rise.
+            return Peak(theta, root, value)
+        theta, (value, gradient, curvature) = theta + share * step, trial
+    raise InputError(
+        "The posterior's mode could not be found, as these runs barely determine some coefficients. "
+        "Use fewer terms, or give a proper prior."
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """Student's t around the peak. Its tails outlast the posterior's, so no weight is unbounded."""
+
+    target: Density
+    peak: Peak
+    df: float | None = None
+
+    @property
+    def _df(self) -> float:
+        # With fewer, the distances from the peak would vary more than a normal posterior's do.
+        return self.df or 10.0 * len(self.peak.theta)
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        stretch = np.sqrt(self._df / rng.chisquare(self._df, (count, 1)))
+        noise = rng.standard_normal((count, len(self.peak.theta))) * stretch
+        return self.peak.theta + noise @ self.peak.root.T
+
+    def log_density(self, thetas: np.ndarray) -> np.ndarray:
+        return -(self._df + thetas.shape[-1]) / 2 * np.log1p(self.peak.distances(thetas) ** 2 / self._df)
+
+    @property
+    def log_constant(self) -> float:
+        """What `log_density` leaves out."""
+        df, size = self._df, len(self.peak.theta)
+        volume = size * math.log(df * math.pi) + log_determinant(self.peak.root)
+        return math.lgamma((df + size) / 2) - math.lgamma(df / 2) - volume / 2
+
+    def log_weights(self, thetas: np.ndarray) -> np.ndarray:
+        """The target's log density less the proposal's."""
+        return self.target.log_densities(thetas) - self.log_density(thetas)
+
+
+@dataclass(frozen=True, eq=False)
+class LaplaceSampler:
+    proposal: Proposal
+    proposals_per_draw: int
+    hamiltonian: bool
+
+    @classmethod
+    def planned(
+        cls,
+        proposal: Proposal,
+        rng: np.random.Generator,
+        skewed: bool,
+        cheap: bool,
+        lowest_acceptance: float = LOWEST_ACCEPTANCE,
+    ) -> "LaplaceSampler":
+        """Chooses the moves from a pilot batch, which can miss a long tail: `skewed` says there is one."""
+        weights = special.softmax(proposal.log_weights(proposal.draw(PILOT_PROPOSALS, rng)))
+        acceptance = np.minimum.outer(weights, weights).sum() / PILOT_PROPOSALS
+        if acceptance < lowest_acceptance or skewed:
+            return cls(proposal, 1, True)
+        return cls(proposal, 4 if cheap else min(MOST_PER_DRAW, math.ceil((0.75 / acceptance) ** 2)), False)
+
+    def tuner(self, length: int) -> Tuner:
+        return Tuner(self.proposal.peak.root, 0.5, length)
+
+    def chain(
+        self, theta: np.ndarray, length: int, rng: np.random.Generator, tuner: Tuner, tune: int = 0
+    ) -> Iterator[tuple[np.ndarray, float]]:
+        """Endless draws of θ, each with the share of its proposals accepted. `length` sizes the batches."""
+        proposal, each = self.proposal, self.proposals_per_draw
+        count = max(1, min(length, MOST_PROPOSALS // each)) * each
+        while True:
+            offers = proposal.draw(count, rng)
+            weight, *weights = proposal.log_weights(np.vstack([theta, offers])).tolist()
+            slack = rng.standard_exponential(count).tolist()
+            for first in range(0, count, each):
+                accepted = 0
+                for offer in range(first, first + each):
+                    if weights[offer] + slack[offer] > weight:
+                        theta, weight, accepted = offers[offer], weights[offer], accepted + 1
+                if self.hamiltonian:
+                    density = proposal.target.log_density
+                    move = transition(
+                        State(theta, *density(theta)), density, tuner.root, tuner.step_size, rng
+                    )
+                    theta = move.state.position
+                    weight = move.state.log_density - float(proposal.log_density(theta))
+                    if (tune := tune - 1) >= 0:
+                        tuner.learn(move)
+                yield theta, accepted / each

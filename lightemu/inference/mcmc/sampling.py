@@ -1,0 +1,167 @@
+"""Chains from `pm.sample`: one joblib task each, and run longer until they converge."""
+
+import copy
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import pymc as pm
+import pytensor
+import xarray as xr
+from pymc.backends.ndarray import NDArray
+
+from lightemu.errors import InputError
+from lightemu.inference.linalg import threads_for
+from lightemu.inference.mcmc.convergence import FEWEST_DRAWS, assess
+from lightemu.inference.parallel import run_tasks
+from lightemu.progress import progress_bar
+
+MOST_TRACE_VALUES = 500_000_000
+LONGEST = 8  # how many times longer than asked a poor chain may run
+
+# PyTensor's settings are global, so chains in threads of one process take turns.
+_TURN = threading.Lock()
+
+
+def require_room(draws: int, values_per_draw: int) -> None:
+    if draws * values_per_draw > MOST_TRACE_VALUES:
+        raise InputError(
+            f"{draws:,} draws of {values_per_draw:,} values each are over the limit of {MOST_TRACE_VALUES:,} "
+            f"values in a trace. Take at most {MOST_TRACE_VALUES // values_per_draw:,} draws over all chains."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _Chain:
+    model: pm.Model  # travels with the step, whose variables must stay the model's own
+    step: Any  # as the warm-up left it
+    start: dict[str, np.ndarray] | None  # by variable name, untransformed
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # joblib's own pickler fails on the methods that PyMC binds to a model's variables.
+        return _unpickle_chain, (cloudpickle.dumps((self.model, self.step, self.start)),)
+
+
+def _unpickle_chain(content: bytes) -> _Chain:
+    return _Chain(*cloudpickle.loads(content))
+
+
+def run_chains(
+    model: pm.Model,
+    step: Any,
+    draws: int,
+    chains: int,
+    rng: np.random.Generator,
+    tune: int = 0,
+    starts: Sequence[dict[str, np.ndarray]] | None = None,
+    independent: bool = False,
+    matrix_size: int = 0,
+) -> Any:
+    """A trace of exactly `draws` for each chain.
+
+    Unless the step's draws are `independent`, chains that have not converged are doubled in length
+    and thinned, up to LONGEST times. The posterior's attribute `thinning` says how far that went.
+    A step with a `pool` method is shown every chain's step before each doubling.
+    `matrix_size` is the order of the step's largest matrix, which decides on BLAS threads.
+    """
+
+    def advance(states: list[_Chain], count: int, tune: int) -> tuple[xr.DataTree, list[_Chain]]:
+        seeds = rng.integers(2**63, size=chains).tolist()
+        tasks = [
+            (state, count, tune, seed, matrix_size, f"Chain {number + 1} of {chains}")
+            for number, (state, seed) in enumerate(zip(states, seeds, strict=True))
+        ]
+        traces, moved = zip(*run_tasks(_advance, tasks), strict=True)
+        return join(traces, "chain"), list(moved)
+
+    whole, states = advance(
+        [_Chain(model, step, starts[chain] if starts else None) for chain in range(chains)], draws, tune
+    )
+    trace, thinning = whole, 1
+    while not independent and draws >= FEWEST_DRAWS and thinning < LONGEST and not assess(trace).ok:
+        if hasattr(step, "pool"):
+            with threads_for(0):
+                step.pool([state.step for state in states], rng)
+        more, states = advance(states, draws * thinning, 0)
+        whole, thinning = join([whole, more], "draw"), 2 * thinning
+        trace = _thin(whole, thinning)
+    trace["posterior"].attrs["thinning"] = thinning
+    return trace
+
+
+def _advance(
+    chain: _Chain, draws: int, tune: int, seed: int, matrix_size: int, label: str
+) -> tuple[xr.DataTree, _Chain]:
+    model, step = chain.model, copy.copy(chain.step)
+    # Our steps do their work outside the graph, so compiling it would only cost seconds.
+    with (
+        _TURN,
+        pytensor.config.change_flags(mode="FAST_COMPILE"),
+        threads_for(matrix_size),
+        progress_bar(label, total=tune + draws) as bar,
+    ):
+        trace = pm.sample(
+            draws,
+            tune=tune,
+            chains=1,
+            cores=1,
+            blas_cores=None,
+            step=step,
+            trace=_recorder(model),
+            initvals=chain.start,
+            model=model,
+            random_seed=seed,
+            callback=lambda **_: bar.update(),
+            quiet=True,
+            progressbar=False,
+            compute_convergence_checks=False,
+        )
+    end = {variable.name: trace["posterior"][variable.name].values[0, -1] for variable in model.free_RVs}
+    return trace, replace(chain, step=step, start=end)
+
+
+def _recorder(model: pm.Model) -> NDArray | None:
+    """PyMC runs a graph to record each draw. Where that only undoes logarithms, numpy is quicker."""
+    transforms = [model.rvs_to_transforms[variable] for variable in model.free_RVs]
+    if model.deterministics or any(
+        each not in (None, pm.distributions.transforms.log) for each in transforms
+    ):
+        return None
+    shapes = {}
+    for variable in model.free_RVs:
+        axes = [model.coords.get(dim) for dim in model.named_vars_to_dims.get(variable.name, ())]
+        shapes[variable.name] = tuple(len(axis) for axis in axes if axis is not None)
+        if len(shapes[variable.name]) != variable.ndim:
+            return None
+    logged = [each is not None for each in transforms]
+    return NDArray(
+        model=model,
+        vars=model.free_RVs,
+        fn=lambda *values: [
+            np.exp(value) if log else value for value, log in zip(values, logged, strict=True)
+        ],
+        var_shapes=shapes,
+        var_dtypes={variable.name: variable.dtype for variable in model.free_RVs},
+    )
+
+
+def join(traces: Sequence[xr.DataTree], dim: str) -> xr.DataTree:
+    """Traces end to end along `chain` or `draw`, numbered afresh."""
+    groups = {}
+    for name, first in traces[0].children.items():
+        group = first.to_dataset()
+        if dim in group.dims:
+            group = xr.concat([trace.children[name].to_dataset() for trace in traces], dim)
+            group = group.assign_coords({dim: np.arange(group.sizes[dim])})
+        groups[name] = group
+    return xr.DataTree.from_dict(groups)
+
+
+def _thin(trace: xr.DataTree, thinning: int) -> xr.DataTree:
+    return join([trace.isel(draw=slice(thinning - 1, None, thinning), missing_dims="ignore")], "draw")
+
+
+type Point = dict[str, np.ndarray]

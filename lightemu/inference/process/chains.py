@@ -1,0 +1,73 @@
+"""Posterior draws of a Gaussian process's kernel, through `pm.sample` on its declared model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from scipy.optimize import minimize
+
+from lightemu.inference.linalg import threads_for
+from lightemu.inference.mcmc.sampling import run_chains
+from lightemu.inference.process.evidence import KernelEvidence, theta_draws, warp_part
+from lightemu.inference.process.mode import curvature, off_plateaus
+from lightemu.inference.process.r_prior import LogPrior
+from lightemu.inference.process.step import KernelStep
+
+WARM_UP = 200
+LARGEST_LOG = 60.0  # far outside any posterior, and short of overflow
+
+
+@dataclass(frozen=True, eq=False)
+class LogPosterior:
+    """The density of the values that PyMC samples, with the Jacobian that the mode leaves out."""
+
+    evidence: KernelEvidence
+    log_prior: LogPrior
+
+    def __call__(self, free: np.ndarray) -> tuple[float, np.ndarray]:
+        if not np.abs(free).max() < LARGEST_LOG:
+            return -np.inf, np.zeros_like(free)
+        theta, slope, log_jacobian, jacobian_gradient = self.log_prior.constrain(free)
+        prior, prior_gradient = self.log_prior(theta)
+        value, gradient = self.evidence.value_and_gradient(theta)
+        return value + prior + log_jacobian, (gradient + prior_gradient) * slope + jacobian_gradient
+
+    def peak(self, start: np.ndarray) -> np.ndarray:
+        def descend(free: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = self(free)
+            return min(-value, 1e300), -gradient
+
+        options = {"gtol": 0.05, "ftol": 0.0, "maxfun": 200, "maxls": 8}
+        return minimize(descend, start, jac=True, method="L-BFGS-B", options=options).x
+
+
+def sample_kernel(
+    model: pm.Model,
+    evidence: KernelEvidence,
+    log_prior: LogPrior,
+    mode: np.ndarray,
+    draws: int,
+    chains: int,
+    rng: np.random.Generator,
+) -> tuple[Any, np.ndarray]:
+    """The trace, and its θ as chains by draws by parameters."""
+    density, count = LogPosterior(evidence, log_prior), len(evidence.form.names)
+    with threads_for(len(evidence.x)):
+        centre = density.peak(log_prior.unconstrain(log_prior.keep_inside(off_plateaus(evidence, mode))))
+        covariance = np.linalg.inv(curvature(lambda free: density(free)[1], centre, floor=0.3))
+        # Starting apart is what lets R-hat see chains that fail to meet.
+        spread = rng.multivariate_normal(centre, covariance, chains, method="cholesky")
+        thetas = [
+            log_prior.constrain(free if np.isfinite(density(free)[0]) else centre)[0] for free in spread
+        ]
+    warps = warp_part(evidence)
+    parts: dict[str, Any] = {"r": np.s_[:count], "warp": warps, "nugget": -1}
+    parts = {name: part for name, part in parts.items() if name in model}
+    starts = [
+        {name: theta[part] if name == "warp" else np.exp(theta[part]) for name, part in parts.items()}
+        for theta in thetas
+    ]
+    step = KernelStep([model[name] for name in parts], density, covariance, model=model)
+    trace = run_chains(model, step, draws, chains, rng, WARM_UP, starts, matrix_size=len(evidence.x))
+    return trace, theta_draws(trace)

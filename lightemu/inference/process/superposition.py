@@ -1,0 +1,103 @@
+"""Outputs as an offset, plus independent scalar laws times their loadings, plus a remainder."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+
+from lightemu.inference.blocks import blocks
+from lightemu.inference.laws.law import Law, Moments
+from lightemu.inference.laws.marginals import StudentT
+from lightemu.inference.process.matrix_t import MatrixT
+
+
+@dataclass(frozen=True, eq=False)
+class Superposition(Law):
+    """Y(x) = offset + ∑ⱼ partⱼ(x)·loadingsⱼ + remainder(x), with all terms independent.
+
+    An output made of one term is exactly Student's t. A sum of several is given the t with its exact
+    mean and variance and the terms' fewest degrees of freedom. Joint draws make no such approximation.
+    """
+
+    offset: np.ndarray
+    parts: tuple[MatrixT, ...]  # one output each, with the same regressors
+    loadings: Any  # parts by outputs; a scipy sparse array where each part is an output of its own
+    remainder: MatrixT | None = None  # over all the outputs, with mean zero
+
+    @property
+    def width(self) -> int:
+        return 2 * max(len(self.offset), len(self.parts))
+
+    def marginals(self, x: np.ndarray) -> StudentT:
+        return self._at_points([part.marginals(x) for part in self.parts], x)
+
+    def mean(self, x: np.ndarray) -> np.ndarray:
+        return np.hstack([part.mean(x) for part in self.parts]) @ self.loadings + self.offset
+
+    def moments(self, x: np.ndarray, outputs: np.ndarray) -> Moments:
+        loadings = self.loadings[:, outputs] @ np.eye(len(outputs))  # dense, even if they are stored sparse
+        mean = np.tile(self.offset[outputs], (len(x), 1))
+        covariance, df = np.zeros((*mean.shape, len(outputs))), np.inf
+        for number in np.flatnonzero(loadings.any(axis=1)):
+            part, loading = self.parts[number].marginals(x), loadings[number]
+            mean += part.mean * loading
+            covariance += part.sd[:, :, None] ** 2 * np.outer(loading, loading)
+            df = min(df, float(part.df))
+        if self.remainder:
+            rest = self.remainder.moments(x, outputs)
+            covariance, df = covariance + rest.covariance, min(df, rest.df)
+        return Moments(mean, covariance, df)
+
+    def leave_out(self, x: np.ndarray, values: np.ndarray, groups: np.ndarray) -> StudentT:
+        """Each run predicted without its group, given `values` of runs by parts. The loadings stay fixed."""
+        left_out = [part.leave_out(x, values[:, [j]], groups) for j, part in enumerate(self.parts)]
+        return self._at_points(left_out, x)
+
+    def coefficients(self) -> tuple[tuple[str, ...], StudentT]:
+        found = [part.coefficients() for part in self.parts]
+        remainder = self.remainder.coefficients()[1] if self.remainder else None
+        total = self._add([law for _, law in found], remainder)
+        total.location[0] += self.offset
+        return found[0][0], total
+
+    def _at_points(self, parts: Sequence[StudentT], x: np.ndarray) -> StudentT:
+        total = self._add(parts, self.remainder.marginals(x) if self.remainder else None)
+        return replace(total, location=total.location + self.offset)
+
+    @cached_property
+    def _squared_loadings(self) -> Any:
+        return self.loadings**2
+
+    def _add(self, parts: Sequence[StudentT], remainder: StudentT | None) -> StudentT:
+        mean = np.hstack([part.mean for part in parts]) @ self.loadings
+        variance = np.hstack([part.sd for part in parts]) ** 2 @ self._squared_loadings
+        df: Any = reduce(np.minimum, [part.df for part in parts])
+        if remainder:
+            variance += remainder.sd**2
+            df = np.minimum(df, remainder.df)
+        return StudentT(mean, np.sqrt(variance * ((df - 2) / df)), df)
+
+    def sample(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
+        shape = (draws, len(x), len(self.offset))
+        result = self.remainder.sample(x, draws, rng) if self.remainder else np.zeros(shape)
+        rows = result.reshape(-1, shape[2])
+        # A few parts at a time, since there may be far more of them than of combined outputs.
+        for batch in blocks(len(self.parts), len(rows), values=result.size):
+            drawn = np.column_stack([part.sample(x, draws, rng).ravel() for part in self.parts[batch]])
+            loadings = self.loadings[batch]
+            for block in blocks(len(rows), self.width):
+                rows[block] += drawn[block] @ loadings
+        rows += self.offset
+        return rows.reshape(shape)
+
+    def covariance(self, x: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        total = self.remainder.covariance(x, weights, rng) if self.remainder else np.zeros((len(x), len(x)))
+        for part, weight in zip(self.parts, self._squared_loadings @ weights, strict=True):
+            total += part.covariance(x, np.array([weight]), rng)
+        return total
+
+    def combine(self, weights: np.ndarray) -> "Superposition":
+        remainder = self.remainder.combine(weights) if self.remainder else None
+        return Superposition(self.offset @ weights, self.parts, self.loadings @ weights, remainder)

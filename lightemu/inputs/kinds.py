@@ -1,0 +1,150 @@
+"""The two kinds of input, and the one place where their values are checked and scaled."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lightemu.errors import InputError, listing
+from lightemu.inputs.columns import (
+    as_numbers,
+    fold,
+    name_runs,
+    require_single_values,
+)
+
+type Level = str | int | float | bool
+
+
+@dataclass(frozen=True)
+class Continuous:
+    """A real input between two bounds. With `log=True` the emulator works with its logarithm.
+
+    A `two_valued` input is a switch coded as numbers. It is fitted like any other, but designs and analyses
+    give it only its two bounds, with equal probability.
+    """
+
+    lower: float
+    upper: float
+    log: bool = False
+    two_valued: bool = field(default=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        bounds = (self.lower, self.upper)
+        if not all(isinstance(bound, Real) and np.isfinite(bound) for bound in bounds) or (
+            self.lower >= self.upper
+        ):
+            raise InputError(f"A continuous input needs finite bounds with lower < upper, not {bounds}.")
+        for option in ("log", "two_valued"):
+            if not isinstance(value := getattr(self, option), bool | np.bool_):
+                raise InputError(f"{option} is {value!r}; give True or False.")
+        if self.log and self.lower <= 0:
+            raise InputError(f"A log-scaled input needs a positive lower bound, not {self.lower}.")
+        object.__setattr__(self, "lower", float(self.lower))
+        object.__setattr__(self, "upper", float(self.upper))
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """The start and the width of the range, after any logarithm."""
+        start, end = np.log([self.lower, self.upper]) if self.log else (self.lower, self.upper)
+        return start, end - start
+
+    def to_unit(self, values: np.ndarray) -> np.ndarray:
+        start, width = self.span
+        return ((np.log(values) if self.log else values) - start) / width
+
+    def from_unit(self, unit: np.ndarray) -> np.ndarray:
+        start, width = self.span
+        values = start + width * np.asarray(unit)
+        return np.exp(values) if self.log else values
+
+    def encode(self, column: pd.Series) -> np.ndarray:
+        return self.to_unit(finite_numbers(column, positive=self.log))
+
+    def decode(self, unit: np.ndarray) -> np.ndarray:
+        values = self.from_unit(unit)
+        if self.two_valued:  # A simulator may compare a switch for equality.
+            return np.where(unit == 0, self.lower, np.where(unit == 1, self.upper, values))
+        return values
+
+
+@dataclass(frozen=True)
+class Categorical:
+    """An input that takes one of some levels. The first is the baseline of polynomial terms."""
+
+    levels: tuple[Level, ...]
+
+    def __init__(self, levels: Iterable[Any]) -> None:
+        if isinstance(levels, set | frozenset):
+            levels = sorted(levels, key=str)  # A set's order, and so the baseline, differs between processes.
+        plain = tuple(map(_plain_level, levels)) if np.iterable(levels) else ()
+        usable = all(isinstance(level, str | int | float) and level == level for level in plain)
+        if isinstance(levels, str) or not plain or not usable or len(set(plain)) < len(plain):
+            raise InputError(f"Levels must be a list of distinct words or numbers, not {levels!r}.")
+        object.__setattr__(self, "levels", plain)
+
+    def code(self, value: Any) -> int:
+        """The position of a level, or -1. Letter case counts only where it tells levels apart."""
+        if value in self.levels:
+            return self.levels.index(value)
+        alike = [code for code, level in enumerate(self.levels) if spelling(level) == spelling(value)]
+        return alike[0] if len(alike) == 1 else -1
+
+    def encode(self, column: pd.Series) -> np.ndarray:
+        require_single_values(column)
+        positions, values = pd.factorize(column)
+        # Missing cells have position -1, which picks the code appended last.
+        codes = np.array([*map(self.code, values), -1])[positions]
+        unknown = column[codes < 0]
+        if len(unknown):
+            shown = ["(missing)" if pd.isna(value) else value for value in unknown.unique()]
+            raise InputError(
+                f"Input {column.name!r} has {listing(shown)} in {name_runs(unknown.index)}, "
+                f"but its known levels are {listing(self.levels, 20)}. Use one of those."
+            )
+        return codes
+
+    def decode(self, codes: np.ndarray) -> np.ndarray:
+        return pd.Series(self.levels).to_numpy()[np.asarray(codes).astype(int)]
+
+
+type Input = Continuous | Categorical
+
+
+def _plain_level(level: Any) -> Any:
+    if isinstance(level, pd.Interval):  # as made by pd.cut
+        return str(level)
+    return level.item() if isinstance(level, np.generic) else level
+
+
+def finite_numbers(column: pd.Series, positive: bool) -> np.ndarray:
+    values = as_numbers(column, "Correct the cell, or declare the input categorical.")
+    unusable = ~np.isfinite(values)
+    if unusable.any():
+        raise InputError(
+            f"Input {column.name!r} is missing or infinite in {name_runs(column.index[unusable])}. "
+            "Fill in the value or drop the run."
+        )
+    if positive and (values <= 0).any():
+        raise InputError(
+            f"Input {column.name!r} is log-scaled, but not positive in "
+            f"{name_runs(column.index[values <= 0])}. Correct the value or drop the log scale."
+        )
+    return values
+
+
+def spelling(value: Any) -> str | float:
+    """What stays of a level when a file changes its letter case or writes 1 as 1.0."""
+    text = fold(str(value))
+    try:
+        return float(text) if np.isfinite(float(text)) else text
+    except ValueError:
+        return text
+
+
+def is_constant(values: np.ndarray) -> np.ndarray:
+    """Which columns vary by no more than rounding error."""
+    return np.ptp(values, axis=0) <= 4 * np.finfo(float).eps * np.abs(values).max(axis=0)

@@ -1,0 +1,166 @@
+"""From the user's tables to `Runs`: what is refused, what is left out, and what is encoded."""
+
+import numpy as np
+import pandas as pd
+
+from lightemu.errors import InputError, listing, warn
+from lightemu.inputs.columns import (
+    UNLABELLED,
+    Table,
+    as_frame,
+    as_matrix,
+    as_numbers,
+    name_runs,
+    require_paired,
+    select_columns,
+)
+from lightemu.inputs.kinds import Categorical, Input, Level, is_constant
+from lightemu.inputs.runs import OUTPUT_RANGES, Runs, is_vanishing
+from lightemu.inputs.space import Space
+
+BEYOND_BOUNDS = 0.01  # as a share of each input's range; less may be a rounded bound
+MOST_OUTPUTS, MOST_VALUES = 300_000, 100_000_000  # a fit takes some 50 bytes for each output of each run
+
+
+def prepare_runs(
+    inputs: Table, outputs: Table, space: Space | None = None, *, is_field: bool = False
+) -> Runs:
+    """Check the user's tables, leave out failed runs and constant inputs, and encode the rest."""
+    space = None if space is None else Space(space)
+    frame = as_frame(inputs, "x", None if space is None else list(space))
+    results = as_frame(outputs, "y")
+    if not is_field:
+        _require_room(*results.shape)
+    y, failed = read_outcomes(frame, results)
+    columns = tuple(frame.columns if space is None else space)
+    both = [name for name in results.columns if name in columns]
+    if both:
+        raise InputError(f"Column {listing(both)} is among both the inputs and the outputs. Keep it in one.")
+    succeeded = frame[~failed]
+    space, constants = _varying_inputs(space or Space.from_data(succeeded), succeeded)
+    x = space.encode(succeeded)
+    _warn_beyond_bounds(space, x, succeeded.index)
+    _require_workable_scale(y[~failed], results.columns)
+    labels = [label if isinstance(label, int | str) else str(label) for label in frame.index.tolist()]
+    return Runs(
+        space=space,
+        x=x,
+        y=y[~failed],
+        outputs=tuple(results.columns),
+        labels=tuple(label for label, lost in zip(labels, failed, strict=True) if not lost),
+        columns=columns,
+        constants=constants,
+        failed_x=_encode_failed(space, frame[failed]),
+        failed_labels=tuple(labels[row] for row in np.flatnonzero(failed)),
+    )
+
+
+def _require_room(runs: int, outputs: int) -> None:
+    if outputs > MOST_OUTPUTS or runs * outputs > MOST_VALUES:
+        raise InputError(
+            f"{outputs:,} output(s) from {runs:,} runs are over the limit of {MOST_OUTPUTS:,} outputs and "
+            f"{MOST_VALUES:,} values in all. Fit the outputs in parts, or use a coarser grid or fewer runs."
+        )
+
+
+def read_outcomes(inputs: pd.DataFrame, outputs: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """The outputs as numbers, and which runs failed. Failed runs are named in one warning."""
+    if len(inputs) != len(outputs):
+        raise InputError(
+            f"The inputs have {len(inputs)} rows and the outputs {len(outputs)}. "
+            "Give one row per run in both."
+        )
+    if inputs.empty or outputs.empty:
+        raise InputError("There are no runs, no inputs or no outputs. Give at least one of each.")
+    if not inputs.attrs.get(UNLABELLED):
+        require_paired(inputs.index, outputs)
+    y = as_matrix(outputs)
+    finite = np.isfinite(y)
+    failed = ~finite.all(axis=1)
+    if failed.all():
+        worst = finite.sum(axis=0) == finite.sum(axis=0).min()
+        raise InputError(
+            f"Every run has a missing or infinite output, most often in {listing(outputs.columns[worst])}. "
+            "Leave that output out."
+        )
+    if failed.any():
+        partial = ~finite[finite.any(axis=1)].all(axis=0)
+        where = f" (some only in {listing(outputs.columns[partial])})" if partial.any() else ""
+        warn(
+            f"{failed.sum()} of {len(failed)} runs have missing or infinite outputs{where} and are left out "
+            f"as failed: {name_runs(inputs.index[failed], 30)}."
+        )
+    return y, failed
+
+
+def _warn_beyond_bounds(space: Space, x: np.ndarray, labels: pd.Index) -> None:
+    beyond = (np.abs(x - 0.5) > 0.5 + BEYOND_BOUNDS) & (space.level_counts == 0)
+    if beyond.any():
+        warn(
+            f"Input {listing(np.array(list(space))[beyond.any(axis=0)])} lies outside its declared bounds in "
+            f"{name_runs(labels[beyond.any(axis=1)])}. Check the units, or widen the bounds."
+        )
+
+
+def _require_workable_scale(y: np.ndarray, names: pd.Index) -> None:
+    """Vanishing outputs count as constant beside others, and are refused if nothing else varies."""
+    ranges, vanishing = np.ptp(y, axis=0), is_vanishing(y)
+    extreme = vanishing if (vanishing | is_constant(y)).all() else ranges > OUTPUT_RANGES[1]
+    extreme = extreme & ~is_constant(y)
+    if extreme.any():
+        raise InputError(
+            f"Output {listing(names[extreme])} varies over a range of {ranges[extreme][0]:.3g}, too extreme "
+            "to compute variances with. Change its units or take its logarithm."
+        )
+    if vanishing.any():
+        warn(
+            f"Output {listing(names[vanishing])} varies by less than {OUTPUT_RANGES[0]:.0e}, and counts as "
+            "constant on this scale. If it matters, change its units or take its logarithm."
+        )
+
+
+def _varying_inputs(space: Space, frame: pd.DataFrame) -> tuple[Space, dict[str, Level]]:
+    varying: dict[str, Input] = {}
+    constants: dict[str, Level] = {}
+    frame = select_columns(frame, list(space))
+    for name, kind in space.items():
+        if isinstance(kind, Categorical) and len(kind.levels) == 1 and frame[name].dtype.kind == "f":
+            values = as_numbers(frame[name])
+            if is_constant(values) and _is_level(values[0], kind.levels[0]):
+                constants[name] = float(values[0])
+                continue
+        encoded = kind.encode(frame[name])
+        if isinstance(kind, Categorical):
+            seen = Categorical([kind.levels[code] for code in np.unique(encoded)])
+            if len(seen.levels) > 1:
+                varying[name] = seen
+            else:
+                constants[name] = seen.levels[0]
+        elif is_constant(values := as_numbers(frame[name])):
+            constants[name] = float(values[0])
+        else:
+            varying[name] = kind
+    if not varying:
+        raise InputError(f"No input varies over the {len(frame)} usable run(s). Add runs at other inputs.")
+    if constants:
+        warn(f"Input {listing(constants)} is the same in every run and is ignored.")
+    return Space(varying), constants
+
+
+def _is_level(value: float, level: Level) -> bool:
+    return not isinstance(level, str) and bool(is_constant(np.array([value, level], dtype=float)))
+
+
+def _encode_failed(space: Space, frame: pd.DataFrame) -> np.ndarray:
+    """Failed runs may hold anything, so a cell that cannot be encoded becomes NaN."""
+    frame = select_columns(frame, list(space))
+    encoded = np.empty(frame.shape)
+    for position, (name, kind) in enumerate(space.items()):
+        if isinstance(kind, Categorical):
+            codes = np.array([-1 if pd.isna(value) else kind.code(value) for value in frame[name]])
+            encoded[:, position] = np.where(codes < 0, np.nan, codes)
+        else:
+            values = pd.to_numeric(frame[name], errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+            with np.errstate(invalid="ignore", divide="ignore"):
+                encoded[:, position] = kind.to_unit(values)
+    return encoded

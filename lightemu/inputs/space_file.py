@@ -1,0 +1,35 @@
+"""A space, read from a TOML file."""
+
+import tomllib
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from lightemu.errors import InputError, naming
+from lightemu.inputs.kinds import Categorical, Continuous, Input
+from lightemu.inputs.space import Space
+
+FORMS = "Write name = { lower = 0, upper = 1 }, with log = true if wanted, or name = { levels = ['a', 'b'] }."
+
+
+def read_space(path: str | PathLike[str]) -> Space:
+    """Read a TOML file with a table for each input: `lower`, `upper` and perhaps `log`, or else `levels`."""
+    with naming(str(path)):
+        try:
+            entries = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        except (tomllib.TOMLDecodeError, UnicodeError) as error:
+            raise InputError(f"this is not TOML in UTF-8: {error}. {FORMS}") from None
+        if not entries:
+            raise InputError(f"it declares no input. {FORMS}")
+        return Space({name: _read_input(name, entry) for name, entry in entries.items()})
+
+
+def _read_input(name: str, entry: Any) -> Input:
+    with naming(f"input {name!r}"):
+        if not isinstance(entry, dict):
+            raise InputError(f"{entry!r} is not a table. {FORMS}")
+        if set(entry) == {"levels"} and isinstance(entry["levels"], list):
+            return Categorical(entry["levels"])
+        if set(entry) - {"log"} == {"lower", "upper"}:
+            return Continuous(**entry)
+        raise InputError(f"{entry!r} is neither a range nor a list of levels. {FORMS}")

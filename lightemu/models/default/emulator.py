@@ -1,0 +1,161 @@
+"""The default emulator: several emulators, weighted and given a width by how they predict held-out runs."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lightemu.errors import InputError
+from lightemu.inference.laws.marginals import Marginals
+from lightemu.inference.laws.stacking import balanced_weights, calibrate_width
+from lightemu.inputs.columns import Table
+from lightemu.inputs.folds import can_hold_out
+from lightemu.inputs.runs import Runs
+from lightemu.inputs.seeds import Seed
+from lightemu.inputs.space import Space
+from lightemu.models.default.fit import DefaultFit
+from lightemu.models.default.folds import ENOUGH_HELD_OUT, grid_slices, held_out_sets
+from lightemu.models.default.members import (
+    ALL,
+    COMPONENTS,
+    MANY_RUNS,
+    POLYNOMIAL,
+    SEPARATE,
+    Members,
+    has_distinct_outputs,
+)
+from lightemu.models.emulator import Emulator
+from lightemu.models.fit import Fit
+from lightemu.models.process.shared_kernel import MOST_RUNS
+from lightemu.models.trend import EXACT
+from lightemu.progress import progress_bar
+
+FEWEST_RUNS = 5
+FEW_RUNS = 100
+PILOT_RUNS = 400
+PILOT_WEIGHT = 0.1  # a member needs this much on the pilot's runs to be fitted to all of them
+HUGE_RUNS = 4000  # from here on, only the best Gaussian process is
+
+
+def fit(
+    X: Table, Y: Table, *, space: Space | None = None, seed: Seed = 0, transform: str | None = None
+) -> Fit:
+    """Fit the default emulator to runs with inputs X and outputs Y. Printing it says what it chose."""
+    return DefaultEmulator(transform=transform).fit(X, Y, space=space, seed=seed)
+
+
+def fewest_runs(space: Space) -> int:
+    return max(FEWEST_RUNS, len(space) + 4)
+
+
+@dataclass(frozen=True)
+class DefaultEmulator(Emulator):
+    """The averaged polynomial and several Gaussian processes, stacked by cross-validation."""
+
+    def fit_runs(self, runs: Runs, rng: np.random.Generator) -> "DefaultFit":
+        runs = runs.without_copies()
+        points = runs.point_count
+        if points < fewest_runs(runs.space):
+            raise InputError(
+                f"An emulator of {len(runs.space)} input(s) needs at least "
+                f"{fewest_runs(runs.space)} distinct runs, but there are {points}. "
+                "Add runs (ten an input is usual) or drop inputs."
+            )
+        if len(runs) > MOST_RUNS:
+            raise InputError(
+                f"The default emulator takes at most {MOST_RUNS:,} runs, and there are {len(runs):,}. Fit it "
+                "to a part of them, or fit AveragedPolynomial() (--model averaged) to all."
+            )
+        return self._stack(runs, self._promising(runs, rng) if len(runs) > MANY_RUNS else ALL, rng)
+
+    def _promising(self, runs: Runs, rng: np.random.Generator) -> list[str]:
+        """The members that do well on a part of the runs."""
+        part = runs.take(~can_hold_out(runs, rng.permutation(len(runs)) >= PILOT_RUNS))
+        weights = self._stack(part, ALL, rng).choice["weight"].drop(POLYNOMIAL, errors="ignore")
+        ranked = weights[weights >= PILOT_WEIGHT].sort_values(ascending=False)
+        return [*ranked.index[: 1 if len(runs) > HUGE_RUNS else None], POLYNOMIAL]
+
+    def _stack(self, runs: Runs, names: Collection[str], rng: np.random.Generator) -> "DefaultFit":
+        members = Members(runs, rng)
+        fits = members.fit(names)
+        # With few runs, starting from the peak that all of them favour would give the held-out ones away.
+        earlier = members.fits if len(runs) >= max(FEW_RUNS, 8 * len(runs.space)) else {}
+        rows, laws = [], []
+        unscored = np.ones(len(runs), dtype=bool)
+        slices = list(grid_slices(runs, rng))
+        for held in progress_bar("Weighing the emulators", slices or held_out_sets(runs, rng)):
+            refits = Members(runs.take(~held), rng, earlier, is_fold=True).fit(fits)
+            rows.append(np.flatnonzero(held & unscored))  # the slices of a grid cross
+            unscored &= ~held
+            x = runs.x[rows[-1]]
+            laws.append({name: _moments(refit.law.marginals(x)) for name, refit in refits.items()})
+        names = [name for name in fits if all(name in fold for fold in laws)]
+        held_rows = np.concatenate(rows)
+        means, sds = np.stack(
+            [np.concatenate([fold[name] for fold in laws], axis=1) for name in names], axis=1
+        )
+        # Constant outputs have no error and no say. If all are constant, one stands in.
+        scored = np.flatnonzero(runs.varying) if runs.varying.any() else [0]
+        errors = ((means - runs.y[held_rows]) / runs.spread)[:, :, scored]
+        weights = balanced_weights(errors)
+        shares = _shares(names, weights)
+        mean, sd = np.tensordot(weights, means, 1), np.sqrt(np.tensordot(shares, sds**2, 1))
+        # A fold in which an output is constant claims no error at all, which no factor could put right.
+        sd = np.where(sd > 0, sd, np.sqrt((sd**2).mean(axis=0)))
+        scores = np.tensordot(weights, errors, 1) / np.maximum(sd / runs.spread, EXACT)[:, scored]
+        factors = np.ones(len(runs.outputs))
+        factors[scored], df = calibrate_width(scores, by_output=has_distinct_outputs(runs))
+        kept = [
+            number
+            for number, name in enumerate(names)
+            if weights[number] + shares[number] or name == POLYNOMIAL
+        ]
+        whole = DefaultFit(
+            self,
+            runs,
+            tuple(names),
+            np.sqrt((errors**2).mean(axis=(1, 2))),
+            weights,
+            shares,
+            {names[number]: fits[names[number]] for number in kept},
+            factors,
+            df,
+            held_rows,
+            np.where(runs.varying, mean, runs.centre),
+            sd * factors,
+        )
+        return _within_held_out_errors(whole, rng) if slices else whole
+
+
+def _within_held_out_errors(whole: "DefaultFit", rng: np.random.Generator) -> "DefaultFit":
+    """A missing slice doubles a gap in the grid, so the errors across it bound those of the whole fit.
+
+    The factors alone can be huge, since a fold that is left with few values may be sure of a wrong curve.
+    """
+    runs = whole.runs
+    shape = (ENOUGH_HELD_OUT, len(runs.space))
+    between = rng.uniform(runs.x.min(axis=0), runs.x.max(axis=0), shape)
+    x = np.where(runs.space.level_counts, runs.x[rng.integers(len(runs), size=len(between))], between)
+    variance = (whole.law.marginals(x).sd ** 2).mean(axis=0)
+    bound = ((whole.held_mean - runs.y[whole.held_rows]) ** 2).mean(axis=0)
+    excess = np.divide(variance, bound, out=np.ones_like(bound), where=bound > 0)
+    return replace(whole, factors=whole.factors / np.sqrt(np.maximum(excess, 1)))
+
+
+def _moments(law: Marginals) -> np.ndarray:
+    return np.stack([law.mean, law.sd])
+
+
+def _shares(names: list[str], weights: np.ndarray) -> np.ndarray:
+    """Each member's share of the variance.
+
+    Separate outputs have independent errors, which would make a total look too certain. Their share goes
+    to a member that knows how the errors go together.
+    """
+    shares = weights.copy()
+    if SEPARATE in names and len(names) > 1:
+        others = [name for name in names if name != SEPARATE]
+        heir = COMPONENTS if COMPONENTS in names else max(others, key=lambda name: weights[names.index(name)])
+        shares[names.index(heir)] += shares[names.index(SEPARATE)]
+        shares[names.index(SEPARATE)] = 0
+    return shares

@@ -1,0 +1,117 @@
+"""The default emulator once its members are weighed."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from lightemu.inference.laws.blend import Blend
+from lightemu.inference.laws.marginals import Marginals, StudentT
+from lightemu.inference.mcmc.convergence import Convergence
+from lightemu.models.default.members import (
+    POLYNOMIAL,
+)
+from lightemu.models.fit import Fit
+from lightemu.models.trend import EXACT
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+NEARLY_AS_GOOD = 1.1  # the polynomial is enough if its error is within this factor of the whole's
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DefaultFit(Fit):
+    """`model`, `trace` and `sample` belong to `lead`. Its errors on held-out runs set the width."""
+
+    names: tuple[str, ...]  # of all that were weighed; the next three follow it
+    errors: np.ndarray
+    weights: np.ndarray
+    shares: np.ndarray
+    members: dict[str, Fit]  # those in use, and the polynomial
+    factors: np.ndarray
+    df: float
+    held_rows: np.ndarray
+    held_mean: np.ndarray
+    held_sd: np.ndarray
+
+    @property
+    def choice(self) -> pd.DataFrame:
+        """Each emulator's held-out error, as a share of the outputs' sds, and its weight."""
+        table = pd.DataFrame(
+            {"error": self.errors, "weight": self.weights}, pd.Index(self.names, name="emulator")
+        )
+        return table.sort_values(["weight", "error"], ascending=[False, True])
+
+    @property
+    def error(self) -> float:
+        """The held-out error of the whole, as a share of the outputs' sds."""
+        errors = (self.held_mean - self.runs.y[self.held_rows]) / self.runs.spread
+        return float(np.sqrt((errors**2).sum() / len(errors) / max(1, self.runs.varying.sum())))
+
+    @property
+    def lightweight_is_enough(self) -> bool:
+        """Whether the averaged polynomial alone predicts nearly as well."""
+        return POLYNOMIAL in self.names and self._polynomial_error <= NEARLY_AS_GOOD * self.error + EXACT
+
+    @property
+    def _polynomial_error(self) -> float:
+        return float(self.errors[self.names.index(POLYNOMIAL)])
+
+    @property
+    def lead(self) -> str:
+        """The member with the most weight, where that of many kernels is divided among them."""
+
+        def worth(name: str) -> float:
+            theta = getattr(self.members[name], "theta", np.empty(0))
+            return self.weights[self.names.index(name)] / (len(theta) if theta.ndim > 1 else 1)
+
+        return max(self.members, key=worth)
+
+    @property
+    def convergence(self) -> Convergence:
+        return self.members[self.lead].convergence
+
+    def coefficients(self, level: float = 0.95) -> pd.DataFrame:
+        """Those of the averaged polynomial. They describe the whole only if `lightweight_is_enough`."""
+        return (
+            self.members[POLYNOMIAL].coefficients(level)
+            if POLYNOMIAL in self.members
+            else super().coefficients(level)
+        )
+
+    def held_out(self) -> tuple[np.ndarray, Marginals]:
+        return self.held_rows, StudentT(self.held_mean, self.held_sd * np.sqrt(1 - 2 / self.df), self.df)
+
+    def plug_in(self, estimate: str = "mode") -> Fit:
+        return self._led_by(self.members[self.lead].plug_in(estimate))
+
+    def _led_by(self, lead: Fit) -> "DefaultFit":
+        return replace(self, members=self.members | {self.lead: lead}, trace=lead.trace)
+
+    def _law(self) -> Blend:
+        used = np.flatnonzero(self.weights + self.shares)
+        laws = tuple(self.members[self.names[number]].law for number in used)
+        box = np.array([self.runs.x.min(axis=0), self.runs.x.max(axis=0)])
+        return Blend(laws, self.weights[used], laws, self.shares[used], self.factors, self.df, box)
+
+    def _declare(self) -> "pm.Model":
+        return self.members[self.lead].model
+
+    def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> Fit:
+        return self._led_by(self.members[self.lead]._sample(draws, chains, rng))
+
+    def _describe(self) -> list[str]:
+        table = self.choice.rename_axis(None).to_string(
+            formatters={"error": "{:.3g}".format, "weight": "{:.2f}".format}
+        )
+        lines = [
+            "Default emulator: a weighted average, chosen by cross-validation",
+            *table.splitlines(),
+            f"Together, on {len(self.held_rows)} held-out runs: {self.error:.3g} of the outputs' sds.",
+        ]
+        if POLYNOMIAL in self.names:
+            verdict = "would" if self.lightweight_is_enough else "would not"
+            lines.append(f"The lightweight emulator {verdict} have been enough.")
+        return lines + ([f"Sampled member: {self.lead}"] if self.trace is not None else [])

@@ -1,0 +1,86 @@
+"""What every emulator's specification provides."""
+
+import time
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from lightemu.errors import InputError, listing, require_choice, require_count
+from lightemu.inference.laws.transforms import TRANSFORMS
+from lightemu.inputs.columns import Table, name_runs
+from lightemu.inputs.preparation import prepare_runs
+from lightemu.inputs.runs import Runs
+from lightemu.inputs.seeds import Seed, as_generator
+from lightemu.inputs.space import Space
+from lightemu.inputs.stored import Stored
+from lightemu.models.fit import Fit
+from lightemu.models.transformed import TransformedFit
+
+
+@dataclass(frozen=True)
+class Emulator(Stored, ABC):
+    """An immutable specification.
+
+    `transform` is "log", "log1p" or "sqrt". The outputs are modelled on that scale, predicted on their own.
+    """
+
+    transform: str | None = field(default=None, kw_only=True)
+
+    def fit(self, X: Table, Y: Table, *, space: Space | None = None, seed: Seed = None) -> Fit:
+        """Fit to runs with inputs X and outputs Y. Without `space`, it is read off X."""
+        return self.fit_prepared(prepare_runs(X, Y, space), as_generator(seed))
+
+    def fit_prepared(self, runs: Runs, rng: np.random.Generator) -> Fit:
+        start = time.perf_counter()
+        latent = replace(self, transform=None) if self.transform else self
+        return self.wrap(runs, latent.fit_runs(self.modelled(runs), rng)).timed(start)
+
+    def modelled(self, runs: Runs) -> Runs:
+        """The runs with their outputs transformed."""
+        if self.transform is None:
+            return runs
+        require_choice("The transform", self.transform, TRANSFORMS)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            y = TRANSFORMS[self.transform].forward(runs.y)
+        outside = ~np.isfinite(y)
+        if outside.any():
+            raise InputError(
+                f"The {self.transform} transform needs outputs {TRANSFORMS[self.transform].domain}, which "
+                f"{listing(np.array(runs.outputs)[outside.any(axis=0)])} is not in "
+                f"{name_runs(runs.take(outside.any(axis=1)).labels)}. Choose another transform, or none."
+            )
+        return replace(runs, y=y)
+
+    def wrap(self, runs: Runs, latent: Fit) -> Fit:
+        """A fit to `modelled(runs)` as a fit to `runs`."""
+        if self.transform is None:
+            return latent
+        kept = runs if len(latent.runs) == len(runs) else runs.take(self.modelled(runs).originals)
+        return TransformedFit(self, kept, latent, trace=latent.trace, seconds=latent.seconds)
+
+    @abstractmethod
+    def fit_runs(self, runs: Runs, rng: np.random.Generator) -> Fit:
+        """Fit to runs that are already checked and transformed."""
+
+
+@dataclass(frozen=True)
+class SampledEmulator(Emulator):
+    """One with no closed form, so that fitting samples unless it is told not to."""
+
+    def fit(
+        self,
+        X: Table,
+        Y: Table,
+        *,
+        space: Space | None = None,
+        seed: Seed = None,
+        draws: int = 1000,
+        chains: int = 4,
+    ) -> Fit:
+        """Sample the posterior. With `draws=0`, find only its mode and standard errors."""
+        require_count("draws", draws, least=0)
+        require_count("chains", chains)
+        rng = as_generator(seed)
+        fit = self.fit_prepared(prepare_runs(X, Y, space), rng)
+        return fit.sample(draws, chains, rng) if draws else fit

@@ -1,0 +1,189 @@
+"""What every fit provides."""
+
+import os
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from lightemu.errors import InputError, listing, require_choice, require_count, warn
+from lightemu.inference.laws.law import Law
+from lightemu.inference.laws.marginals import Marginals
+from lightemu.inference.mcmc.convergence import Convergence, assess
+from lightemu.inputs.columns import Table, name_runs
+from lightemu.inputs.runs import Runs
+from lightemu.inputs.seeds import Seed, as_generator
+from lightemu.inputs.space import Space
+from lightemu.inputs.stored import Stored
+from lightemu.models.prediction import Prediction, central
+from lightemu.models.storage import save
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Stored, ABC):
+    """An immutable fit. Its fields are what is saved, and all else is derived from them."""
+
+    emulator: Any
+    runs: Runs
+    trace: Any = field(default=None, kw_only=True)  # an ArviZ DataTree, once sampled
+    seconds: float = field(default=0.0, kw_only=True)  # spent on fitting and sampling
+
+    @property
+    def space(self) -> Space:
+        return self.runs.space
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self.runs.outputs
+
+    @property
+    def failed_runs(self) -> tuple[Any, ...]:
+        """The labels of the runs that were left out for missing or infinite outputs."""
+        return self.runs.failed_labels
+
+    @cached_property
+    def law(self) -> Law:
+        return self._law()
+
+    @cached_property
+    def model(self) -> "pm.Model":
+        """The PyMC model that this fit solves."""
+        return self._declare()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A PyMC model or a mixture cannot be pickled, and both are quickly made again."""
+        return {name: value for name, value in vars(self).items() if name not in ("model", "law")}
+
+    def timed(self, start: float) -> "Fit":
+        """Adds the time since `start` to a fit that was just made. A copy would lose what it has cached."""
+        object.__setattr__(self, "seconds", self.seconds + time.perf_counter() - start)
+        return self
+
+    def predict(self, X: Table) -> Prediction:
+        x, extrapolated = self.runs.encode(X)
+        return Prediction(self.law, x, self.outputs, extrapolated)
+
+    def sample(self, draws: int = 1000, chains: int = 4, seed: Seed = None) -> "Fit":
+        """The fully Bayesian fit, with its posterior draws in `trace`.
+
+        Chains that have not converged run longer and are thinned to `draws`. If that is not enough, it warns.
+        """
+        require_count("draws", draws)
+        require_count("chains", chains)
+        if not self.runs.varying.any():
+            raise InputError("Every output is constant, so there is no posterior to sample.")
+        start = time.perf_counter()
+        fit = self._sample(draws, chains, as_generator(seed)).timed(start)
+        # Only chains that were run longer can have fallen short.
+        thinning = fit.trace["posterior"].attrs["thinning"]
+        if thinning > 1 and not fit.convergence.ok:
+            warn(
+                f"The chains have not converged after running {thinning} times as long as asked: "
+                f"{'; '.join(fit.convergence.problems)}. Ask for more draws, or use a tighter prior."
+            )
+        return fit
+
+    @cached_property
+    def convergence(self) -> Convergence:
+        """R-hat, effective sample sizes and divergences of the trace."""
+        if self.trace is None:
+            raise InputError(
+                "This fit has not been sampled, so it has no chains to judge. Call fit.sample()."
+            )
+        return assess(self.trace)
+
+    def plug_in(self, estimate: str = "mode") -> "Fit":
+        """The fit with its kernel fixed at the posterior "mode", "median" or "mean"; B and Σ stay uncertain.
+
+        The mean of r need not exist, so "mean" is the geometric mean, exp(E log r).
+        """
+        require_choice("The estimate", estimate, ("mode", "median", "mean"))
+        return replace(self, trace=None)
+
+    def refit(self, runs: Runs, rng: np.random.Generator) -> "Fit":
+        """The same procedure on other runs, as cross-validation needs."""
+        fit = self.emulator.fit_prepared(runs, rng)
+        if self.trace is None:
+            return fit
+        sizes = self.trace["posterior"].sizes
+        return fit.sample(sizes["draw"], sizes["chain"], rng)
+
+    def leave_one_out(self) -> Marginals | None:
+        """Each run predicted from the others with the kernel held fixed, if there is a closed form."""
+        return None
+
+    def held_out(self) -> tuple[np.ndarray, Marginals] | None:
+        """Runs that fitting itself predicted from the others, and those predictions."""
+        return None
+
+    def remedies(self) -> list[str]:
+        """Changes to try when validation finds it inaccurate or too sure, in place of the usual advice."""
+        return []
+
+    def coefficients(self, level: float = 0.95) -> pd.DataFrame:
+        """The polynomial's coefficients in the user's units, one row for each output and term."""
+        names, law = self.law.coefficients()
+        lower, upper = map(law.quantile, central(level))
+        columns = {"mean": law.mean, "sd": law.sd, "lower": lower, "upper": upper}
+        index = pd.MultiIndex.from_product([self.outputs, names], names=["output", "term"])
+        return pd.DataFrame({name: values.T.ravel() for name, values in columns.items()}, index=index)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one netCDF file. If that fails, a file already at `path` stays as it was."""
+        save(self, path)
+
+    @abstractmethod
+    def _law(self) -> Law: ...
+
+    @abstractmethod
+    def _declare(self) -> "pm.Model": ...
+
+    @abstractmethod
+    def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> "Fit": ...
+
+    @abstractmethod
+    def _describe(self) -> list[str]:
+        """A title, then any lines that are particular to this emulator."""
+
+    def __repr__(self) -> str:
+        runs = self.runs
+        title, *details = self._describe()
+        lines = [
+            f"{len(runs)} runs, {len(runs.space)} input(s), {len(runs.outputs)} output(s): "
+            f"{listing(runs.outputs, 6)}",
+            *details,
+        ]
+        if runs.failed_labels:
+            lines.append(f"Left out as failed: {name_runs(runs.failed_labels)}")
+        if runs.constants:
+            lines.append(f"Ignored as constant: {listing(runs.constants)}")
+        if not runs.varying.all():
+            lines.append(f"Constant outputs: {listing(np.array(runs.outputs)[~runs.varying])}")
+        if self.trace is not None:
+            lines.append(f"Fully Bayesian, {self.convergence!r}")
+        return "\n  ".join([title, *lines])
+
+
+def output_positions(outputs: tuple[str, ...], names: Sequence[str]) -> np.ndarray:
+    unknown = [name for name in names if name not in outputs]
+    if unknown or not names or len(set(names)) < len(names):
+        fault = f"There is no output {listing(unknown)}" if unknown else "Name one output or more, once each"
+        raise InputError(f"{fault}. The emulator's outputs are {listing(outputs)}.")
+    return np.array([outputs.index(name) for name in names])
+
+
+def require_fit(fit: object) -> None:
+    """For whatever works on a fit to single outputs."""
+    if not isinstance(fit, Fit):
+        raise InputError(
+            f"Give a fitted emulator, such as le.fit(X, Y), not a {type(fit).__name__}. "
+            "A whole field is analysed at chosen locations: pass fit.at(locations)."
+        )

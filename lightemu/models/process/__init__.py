@@ -1,0 +1,1 @@
+"""The emulators that are Gaussian processes."""

@@ -1,0 +1,1 @@
+"""Searches over a polynomial's terms, and the average that follows from one."""

@@ -1,0 +1,170 @@
+"""The average of polynomials, each weighted by its posterior probability."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+
+from lightemu.errors import InputError, require_count
+from lightemu.inference.conjugate.update import Posterior, PriorRows, update
+from lightemu.inference.laws.marginals import Marginals
+from lightemu.inference.laws.mixture import Mixture
+from lightemu.inference.linalg import threads_for
+from lightemu.inference.process.matrix_t import MatrixT
+from lightemu.inference.search.model_posterior import ModelPosterior
+from lightemu.inference.search.model_space import ModelSpace
+from lightemu.inference.search.projection import condensed
+from lightemu.inputs.basis import Basis
+from lightemu.inputs.runs import Runs
+from lightemu.inputs.terms import Terms, check_terms
+from lightemu.models.emulator import Emulator
+from lightemu.models.search.average_fit import AverageFit
+from lightemu.models.search.candidates import SearchSettings
+from lightemu.models.search.regression import search_regression
+from lightemu.models.search.result import MOST_COMPONENTS
+from lightemu.models.trend import FEWEST_DF, rounding_error
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+QUICK_COMPONENTS = 16
+
+
+@dataclass(frozen=True)
+class AveragedPolynomial(Emulator, SearchSettings):
+    """Search the polynomials made from `terms`, and predict with a mixture of at most `components`.
+
+    It takes the settings of `select_terms`, but scores only the "leading" directions of the outputs,
+    which predicts better. `quick` runs one short chain, with no check of convergence.
+    """
+
+    terms: Terms = "quadratic"
+    directions: int | str = field(default="leading", kw_only=True)
+    quick: bool = field(default=False, kw_only=True)
+    components: int | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "terms", check_terms(self.terms))
+        if self.components is not None:
+            require_count("components", self.components)
+
+    def fit_runs(self, runs: Runs, rng: np.random.Generator) -> "AveragedPolynomialFit":
+        found = search_regression(runs, self.terms, self, rng, self.quick)
+        return self.from_posterior(runs, found.models, found.posterior, int(rng.integers(2**63)))
+
+    def from_posterior(
+        self, runs: Runs, models: ModelSpace, posterior: ModelPosterior, seed: int
+    ) -> "AveragedPolynomialFit":
+        """The fit to runs that are already transformed, given a search on them."""
+        most = self.components or (QUICK_COMPONENTS if self.quick else MOST_COMPONENTS)
+        chosen, weights = posterior.thinned(most, np.random.default_rng(seed))
+        return AveragedPolynomialFit(
+            replace(self, transform=None),
+            runs,
+            included=posterior.included(chosen),
+            weights=weights,
+            probabilities=posterior.inclusion,
+            errors=posterior.inclusion_error,
+            most_columns=models.most_columns,
+            enumerated=posterior.draws is None,
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AveragedPolynomialFit(AverageFit):
+    """Each polynomial predicts under the weak prior, since one g would over-widen the best-fitted output."""
+
+    emulator: AveragedPolynomial
+    spare_runs = FEWEST_DF
+
+    @cached_property
+    def basis(self) -> Basis:
+        """The terms that any of the polynomials holds."""
+        return self._models.basis_of(self.included.any(axis=0))
+
+    @cached_property
+    def _held(self) -> np.ndarray:
+        """Polynomials by the columns of `basis`."""
+        held = np.array([self._models.columns_of(included) for included in self.included])
+        return held[:, held.any(axis=0)]
+
+    @cached_property
+    def _condensed(self) -> list[np.ndarray]:
+        """H and Y in as few rows as keep their cross products, so that many runs are factored once."""
+        both = np.hstack([self.basis.design(self.runs.x), self.runs.centred])
+        with threads_for(min(both.shape)):
+            return np.hsplit(condensed(both), [len(self.basis)])
+
+    def component(self, number: int) -> MatrixT:
+        design, outputs = self._condensed
+        design = design[:, self._held[number]]
+        df = len(self.runs) - design.shape[1]
+        with threads_for(design.shape[1]):
+            posterior = update(design, outputs, PriorRows.flat(design.shape[1], outputs.shape[1]))
+        basis = self._models.basis_of(self.included[number])
+        return MatrixT(basis, replace(posterior, df=df), self.runs.centre, df, flat_sigma=True)
+
+    def _law(self) -> Mixture:
+        columns, outputs = int(self._held.sum(axis=1).max()), len(self.outputs)
+        size = columns * (columns + outputs) + outputs * min(outputs, len(self.runs))
+        return Mixture(self.component, self.weights, size)
+
+    def leave_one_out(self) -> Marginals:
+        """The weights stay as all the runs set them, which flatters. Folds search again."""
+        runs = self.runs
+        return cast(Mixture, self.law).mix(
+            lambda law: cast(MatrixT, law).leave_out(runs.x, runs.y, runs.groups)
+        )
+
+    @cached_property
+    def _declared(self) -> tuple[np.ndarray, list[Posterior]]:
+        """The outputs that no polynomial fits exactly, and each one's posterior in the user's units."""
+        runs, law = self.runs, cast(Mixture, self.law)
+        posteriors = [cast(MatrixT, law.component(n)).user_posterior() for n in range(len(self.weights))]
+        least = np.sqrt(np.min([each.scale_diagonal for each in posteriors], axis=0) / len(runs))
+        outputs = np.flatnonzero(least > rounding_error(runs))
+        if not len(outputs):
+            raise InputError(
+                "The polynomials fit every output exactly, so there is no posterior to sample. "
+                "Predict with the fit as it is."
+            )
+        return outputs, [each.for_outputs(outputs) for each in posteriors]
+
+    @cached_property
+    def _user_design(self) -> np.ndarray:
+        return self.basis.user_design(self.runs.x)
+
+    def _declare(self) -> "pm.Model":
+        from lightemu.inference.conjugate.declaration import run_coordinate
+        from lightemu.inference.search.averaged_step import declare_average
+
+        outputs, posteriors = self._declared
+        coords = {
+            "term": self.basis.names,
+            "output": [self.outputs[output] for output in outputs],
+            "run": run_coordinate(self.runs.labels),
+        }
+        observed = self.runs.y[:, outputs]
+        return declare_average(self._user_design, observed, self._held, posteriors, self.weights, coords)
+
+    def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> "AveragedPolynomialFit":
+        from lightemu.inference.conjugate.declaration import regression_log_likelihood
+        from lightemu.inference.mcmc.sampling import require_room, run_chains
+        from lightemu.inference.search.averaged_step import AverageStep
+
+        outputs, posteriors = self._declared
+        require_room(draws * chains, len(self.basis) * len(outputs) + len(self.runs))
+        model = self.model
+        variables = [model[name] for name in ("polynomial", "B", "sigma")]
+        step = AverageStep(variables, self._held, posteriors, self.weights, model=model)
+        trace = run_chains(model, step, draws, chains, rng, independent=True)
+        trace["log_likelihood"] = regression_log_likelihood(trace, self._user_design)
+        return replace(self, trace=trace)
+
+    def _describe(self) -> list[str]:
+        return [
+            f"Average of {len(self.weights)} polynomial(s)",
+            self._describe_terms(),
+        ]
