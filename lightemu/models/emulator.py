@@ -3,6 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -26,6 +27,9 @@ class Emulator(Stored, ABC):
     """
 
     transform: str | None = field(default=None, kw_only=True)
+
+    # What leaving out a run in closed form does not undo, as in "The kernel was fitted".
+    learnt_once: ClassVar[str | None] = None
 
     def fit(self, X: Table, Y: Table, *, space: Space | None = None, seed: Seed = None) -> Fit:
         """Fit to runs with inputs X and outputs Y. Without `space`, it is read off X."""
@@ -58,6 +62,10 @@ class Emulator(Stored, ABC):
             return latent
         kept = runs if len(latent.runs) == len(runs) else runs.take(self.modelled(runs).originals)
         return TransformedFit(self, kept, latent, trace=latent.trace, seconds=latent.seconds)
+
+    def remedies(self, inaccurate: bool) -> list[str]:
+        """Changes to try when validation finds a fit too sure or, if `inaccurate`, too far off."""
+        return []
 
     @abstractmethod
     def fit_runs(self, runs: Runs, rng: np.random.Generator) -> Fit:

@@ -108,8 +108,13 @@ class Fit(Stored, ABC):
         require_choice("The estimate", estimate, ("mode", "median", "mean"))
         return replace(self, trace=None)
 
+    def require_refittable(self) -> None:
+        """A fit that is only a view of another raises an `InputError`."""
+        return None
+
     def refit(self, runs: Runs, rng: np.random.Generator) -> "Fit":
         """The same procedure on other runs, as cross-validation needs."""
+        self.require_refittable()
         fit = self.emulator.fit_prepared(runs, rng)
         if self.trace is None:
             return fit
@@ -123,10 +128,6 @@ class Fit(Stored, ABC):
     def held_out(self) -> tuple[np.ndarray, Marginals] | None:
         """Runs that fitting itself predicted from the others, and those predictions."""
         return None
-
-    def remedies(self) -> list[str]:
-        """Changes to try when validation finds it inaccurate or too sure, in place of the usual advice."""
-        return []
 
     def coefficients(self, level: float = 0.95) -> pd.DataFrame:
         """The polynomial's coefficients in the user's units, one row for each output and term."""

@@ -269,6 +269,10 @@ class GeneralizedLinear(SampledEmulator):
             require_count(f"trials for {output!r}" if output else "trials", given.get(output))
         return np.array([given[output] for output in outputs], dtype=float)
 
+    def remedies(self, inaccurate: bool) -> list[str]:
+        scatter = "Try family='negative-binomial' (--model negative-binomial), which allows more scatter."
+        return ["Try more terms.", scatter] if self.family == "poisson" else ["Try more terms."]
+
     def fit_runs(self, runs: Runs, rng: np.random.Generator) -> "GeneralizedLinearFit":
         most = LARGEST_COUNT if self.trials is None else self.trials_of(runs.outputs)
         require_counts(runs.y, runs.outputs, runs.labels, most)
@@ -325,10 +329,6 @@ class GeneralizedLinearFit(Fit):
         """The fit without its draws."""
         require_choice("The estimate", estimate, ("mode",))
         return super().plug_in(estimate)
-
-    def remedies(self) -> list[str]:
-        scatter = "Try family='negative-binomial' (--model negative-binomial), which allows more scatter."
-        return ["Try more terms.", *[scatter] * (self.emulator.family == "poisson")]
 
     def _scattered(self, count: int, rng: np.random.Generator) -> dict[str, Array]:
         """Draws from the normal around the mode, by variable name."""

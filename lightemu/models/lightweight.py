@@ -34,6 +34,9 @@ class Lightweight(Emulator):
         object.__setattr__(self, "terms", check_terms(self.terms))
         check_prior(self.prior)
 
+    def remedies(self, inaccurate: bool) -> list[str]:
+        return ["Try GaussianProcess() (--model gp), which follows shapes that a polynomial misses."]
+
     def fit_runs(self, runs: Runs, rng: np.random.Generator) -> "LightweightFit":
         fit = LightweightFit(self, runs)
         fit.law  # noqa: B018 - a model that the runs cannot support is refused now, not at prediction

@@ -15,7 +15,7 @@ from lightemu.inference.laws.marginals import Marginals
 from lightemu.inputs.columns import name_runs
 from lightemu.inputs.folds import assign_folds, can_hold_out
 from lightemu.inputs.seeds import Seed, as_generator
-from lightemu.models.field.fit import FieldFit, LocationsFit
+from lightemu.models.field.fit import FieldFit
 from lightemu.models.fit import Fit, require_fit
 from lightemu.progress import progress_bar
 
@@ -46,11 +46,9 @@ def cross_validate(
         return _result(fit, scores.take(np.argsort(found[0])), "The fit's own", [caution])
     if folds is None and (law := fit.leave_one_out()) is not None:
         scores = Scores.collect(runs, pd.Index(runs.labels), runs.y, [(slice(None), law)])
-        learnt = "kernel was fitted" if hasattr(fit.emulator, "kernel") else "terms were chosen"
-        flatters = hasattr(fit.emulator, "kernel") or hasattr(fit, "inclusion")
-        return _result(
-            fit, scores, "Leave-one-out", [f"The {learnt} on all the runs, so {FLATTERY}"] * flatters
-        )
+        learnt = fit.emulator.learnt_once
+        cautions = [f"{learnt} on all the runs, so {FLATTERY}"] if learnt else []
+        return _result(fit, scores, "Leave-one-out", cautions)
     if folds is None:
         folds = min(DEFAULT_FOLDS, runs.point_count)
     return cross_validate_on(fit, assign_folds(runs, folds, rng), rng)
@@ -60,6 +58,7 @@ def cross_validate_on(
     fit: Fit, fold_of_run: np.ndarray, rng: np.random.Generator, scored: np.ndarray | None = None
 ) -> Validation:
     """Refit without each of the given folds, and score the runs in it, or those marked `scored`."""
+    fit.require_refittable()
     runs = fit.runs
     scores = Scores.collect(runs, pd.Index(runs.labels), runs.y, _held_out_laws(fit, fold_of_run, rng))
     scores = scores if scored is None else scores.take(scored)
@@ -78,8 +77,6 @@ def _held_out_laws(
         try:
             law = fit.refit(runs.take(~held), rng).law
         except InputError as error:
-            if isinstance(fit, LocationsFit):  # No number of folds would help.
-                raise
             raise InputError(
                 f"The emulator cannot be refitted without {name_runs(runs.take(held).labels, 5)}. "
                 f"More folds leave more runs to fit. {error}"

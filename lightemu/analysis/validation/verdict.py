@@ -157,10 +157,6 @@ def _overconfident_outputs(scores: Scores) -> list[str]:
     return scores.names(scores.uncertain & (coverage < LOW_COVERAGE) & (chance < SIGNIFICANCE))
 
 
-def takes_kernel_as_known(fit: Fit) -> bool:
-    return isinstance(fit.emulator, KernelEmulator) and fit.trace is None
-
-
 def _advice(fit: Fit, scores: Scores, inaccurate: bool, calibration: str) -> list[str]:
     advice = []
     if calibration == "unclear":
@@ -169,10 +165,10 @@ def _advice(fit: Fit, scores: Scores, inaccurate: bool, calibration: str) -> lis
         worst = np.argsort(-np.abs(scores.standardised[:, scores.uncertain]).max(axis=1))[:3]
         advice.append(f"Check the runs with the largest misses, starting at {listing(scores.labels[worst])}.")
     narrow = calibration in ("too narrow", "slightly narrow")
-    if narrow and takes_kernel_as_known(fit):
+    if narrow and isinstance(fit.emulator, KernelEmulator) and fit.trace is None:
         advice.append("Try fit.sample() (--full-bayes): these intervals take the kernel as known.")
     if inaccurate or narrow:
-        advice += fit.remedies() or _other_models(fit, inaccurate)
+        advice += fit.emulator.remedies(inaccurate)
     if inaccurate or calibration == "too narrow":
         wide_ranging = [
             name
@@ -186,21 +182,4 @@ def _advice(fit: Fit, scores: Scores, inaccurate: bool, calibration: str) -> lis
             advice.append(f"Add runs: there are {int(each)} for each input, and ten is the usual minimum.")
         elif not advice:
             advice.append("Add runs, starting where the misses are largest.")
-    return advice
-
-
-def _other_models(fit: Fit, inaccurate: bool) -> list[str]:
-    """Changes to whichever options this emulator has, in Python and then on the command line."""
-    options = vars(fit.emulator)
-    advice = []
-    if "lower" in options:
-        return ["Try more terms, or transform='log' with a detection limit as lower."]
-    if "terms" in options:
-        advice.append("Try GaussianProcess() (--model gp), which follows shapes that a polynomial misses.")
-    if options.get("nugget", "estimate") != "estimate":
-        advice.append("Try nugget='estimate' (--nugget estimate), in case the outputs are noisy or rough.")
-    if options.get("kernel", "matern32") != "matern32":
-        advice.append("Try the rougher kernel='matern32' (--kernel matern32).")
-    if inaccurate and options.get("trend") == "constant":
-        advice.append("Try trend='linear' (--trend linear).")
     return advice

@@ -18,7 +18,6 @@ from lightemu.inference.mcmc.convergence import Convergence
 from lightemu.inputs.columns import Table, as_frame, find_column, name_runs
 from lightemu.inputs.fields import FieldRuns, Grid, read_numbers
 from lightemu.inputs.preparation import BEYOND_BOUNDS
-from lightemu.inputs.runs import Runs
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.inputs.space import Space
 from lightemu.inputs.stored import Stored
@@ -191,7 +190,7 @@ class LocationsFit(Fit):
     locations: dict[str, np.ndarray]
     on_grid: bool
 
-    def refit(self, runs: Runs, rng: np.random.Generator) -> Fit:
+    def require_refittable(self) -> None:
         raise InputError(
             "Chosen locations cannot be refitted alone. Cross-validate the whole field's fit, "
             "or give test runs with the values at these locations."

@@ -40,3 +40,6 @@ class FieldSettings:
         if self.cells is not None:
             require_count("cells", self.cells)
         Tobit(sampler=self.sampler)  # It checks the name.
+
+    def remedies(self, inaccurate: bool) -> list[str]:
+        return Tobit().remedies(inaccurate)

@@ -57,6 +57,8 @@ class KernelEmulator(Emulator):
     r_prior: Any = None
     warp: bool = False
 
+    learnt_once = "The kernel was fitted"
+
     def __post_init__(self) -> None:
         require_choice("The kernel", self.kernel, FAMILIES)
         check_prior(self.prior)
@@ -72,6 +74,18 @@ class KernelEmulator(Emulator):
 
     @abstractmethod
     def problem(self, runs: Runs) -> "Problem": ...
+
+    def remedies(self, inaccurate: bool) -> list[str]:
+        advice = []
+        if self.nugget != "estimate":
+            advice.append(
+                "Try nugget='estimate' (--nugget estimate), in case the outputs are noisy or rough."
+            )
+        if self.kernel != "matern32":
+            advice.append("Try the rougher kernel='matern32' (--kernel matern32).")
+        if inaccurate and self.trend == "constant":
+            advice.append("Try trend='linear' (--trend linear).")
+        return advice
 
     def fit_runs(self, runs: Runs, rng: np.random.Generator) -> "KernelFit":
         # A copy of a run says nothing new about a deterministic simulator, but forces the nugget to zero.

@@ -19,6 +19,7 @@ from lightemu.inputs.basis import Basis
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import Terms, check_terms
 from lightemu.models.emulator import Emulator
+from lightemu.models.lightweight import Lightweight
 from lightemu.models.search.average_fit import AverageFit
 from lightemu.models.search.candidates import SearchSettings
 from lightemu.models.search.regression import search_regression
@@ -44,11 +45,16 @@ class AveragedPolynomial(Emulator, SearchSettings):
     quick: bool = field(default=False, kw_only=True)
     components: int | None = field(default=None, kw_only=True)
 
+    learnt_once = "The terms were chosen"
+
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "terms", check_terms(self.terms))
         if self.components is not None:
             require_count("components", self.components)
+
+    def remedies(self, inaccurate: bool) -> list[str]:
+        return Lightweight().remedies(inaccurate)
 
     def fit_runs(self, runs: Runs, rng: np.random.Generator) -> "AveragedPolynomialFit":
         found = search_regression(runs, self.terms, self, rng, self.quick)

@@ -120,6 +120,9 @@ class Tobit(SampledEmulator):
         scale = [f"Fitted to the {self.transform} of the outputs"] if self.transform else []
         return [f"Censored: {', '.join(shares) or 'nothing'}", *scale]
 
+    def remedies(self, inaccurate: bool) -> list[str]:
+        return ["Try more terms, or transform='log' with a detection limit as lower."]
+
     def fit_runs(self, runs: Runs, rng: np.random.Generator) -> "TobitFit":
         problem = self.problem(runs)
         estimates, roots = problem.modes()
