@@ -1,3 +1,5 @@
+from functools import partial
+
 import joblib
 import numpy as np
 import pandas as pd
@@ -7,6 +9,9 @@ from scipy.spatial.distance import pdist
 from test_layout import loaded_modules
 
 import lightemu as le
+from lightemu.analysis.matching import waves
+from lightemu.analysis.matching.overstated import overstated
+from lightemu.inference.laws.mixture import Mixture
 from lightemu.simulators import relief
 
 SPACE = le.Space({"a": le.Continuous(0, 1), "b": le.Continuous(0, 1), "c": le.Categorical(["p", "q"])})
@@ -114,6 +119,32 @@ def test_constant_and_dependent_outputs_need_no_error():
     fit = le.Lightweight("quadratic").fit(X[1:], Y[1:], space=SPACE)
     match = le.history_match(fit, Y.iloc[0], sd=0, points=5000)
     assert 0 < match.retained < 0.5 and match.retains(X[:1]).item()
+
+
+@pytest.fixture(scope="module")
+def many():
+    """Enough runs for points to be ruled out with a bound on the variance first."""
+    x = le.latin_hypercube(SPACE, 240, seed=0)
+    Y = pd.DataFrame({"u": np.sin(14 * x.a * x.b), "v": abs(x.a - 0.4) + np.cos(9 * x.b) * (x.c == "q")})
+    return le.fit(x, Y, space=SPACE, seed=0)
+
+
+def test_the_overstated_variance_is_a_bound_and_leaves_the_mean(many):
+    x, both = SPACE.from_cube(np.random.default_rng(0).random((500, 3))), np.arange(2)
+    for law in (many.law, Mixture(many.law.members[-1:].__getitem__, np.ones(1), 1)):
+        bound, exact = overstated(law).moments(x, both), law.moments(x, both)
+        np.testing.assert_array_equal(bound.mean, exact.mean)
+        assert (bound.variance > exact.variance).all()
+        assert np.linalg.eigvalsh(bound.covariance() - exact.covariance()).min() > -1e-12
+
+
+def test_the_bound_changes_neither_the_region_nor_what_each_output_rules_out(many, monkeypatch):
+    match = partial(le.history_match, many, {"u": 0.5, "v": 0.2}, sd=0.02, points=30_000)
+    quick = match()
+    monkeypatch.setattr(waves, "overstated", lambda law: law)
+    plain = match()
+    assert quick.retained == plain.retained and quick.inside.equals(plain.inside)
+    np.testing.assert_allclose(quick.outputs["ruled_out"], plain.outputs["ruled_out"], atol=0.02)
 
 
 def test_workers_change_nothing(rough):

@@ -33,4 +33,4 @@ def test_moments_agree_with_marginals_and_draws(emulator):
     np.testing.assert_allclose(fit.law.mean(prediction.x), fit.law.marginals(prediction.x).mean, rtol=1e-12)
     assert fit.law.mean(prediction.x[:0]).shape == (0, 5)
     draws, sd = prediction.sample(40_000, seed=0)[:, 1, outputs], np.sqrt(moments.variance[1])
-    np.testing.assert_allclose(moments.covariance[1] / np.outer(sd, sd), np.corrcoef(draws.T), atol=0.04)
+    np.testing.assert_allclose(moments.covariance()[1] / np.outer(sd, sd), np.corrcoef(draws.T), atol=0.04)

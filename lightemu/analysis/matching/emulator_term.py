@@ -106,7 +106,7 @@ class EmulatorTerm:
 
 def _stacked_moments(law: Law, outputs: np.ndarray, x: np.ndarray) -> np.ndarray:
     moments = law.moments(x, outputs)
-    return np.concatenate([moments.mean[:, None], moments.covariance], axis=1)
+    return np.concatenate([moments.mean[:, None], moments.covariance()], axis=1)
 
 
 def emulator_term(fit: Fit, inputs: Mapping[str, Any], outputs: Sequence[str] | None = None) -> EmulatorTerm:

@@ -72,7 +72,7 @@ class HistoryMatch(Shown):
     _region: Region
     previous: "HistoryMatch | None"
     _reached: int  # how many points of the sweep the earlier waves retained
-    _failures: np.ndarray  # how many of those fail each of this wave's cut-offs
+    _failures: np.ndarray  # how many of those fail on each of this wave's outputs
     _found: Search
 
     @property
@@ -126,14 +126,14 @@ class HistoryMatch(Shown):
         The emulator's sd is the root mean square over the retained region.
         """
         seen, cube = self._wave.observations, self._found.nearest if self.empty else self._found.inside
-        _, misfits = self._wave.misfits(self.space.from_cube(np.asarray(cube)[:MOST_BUDGET_POINTS]))
+        misfits = self._wave.misfits(self.space.from_cube(np.asarray(cube)[:MOST_BUDGET_POINTS]))
         variances = [part.emulator.variance for part in misfits]
         columns = {
             "observed": seen.values,
             "emulator_sd": np.sqrt(np.vstack(variances).mean(axis=0)) if variances else np.nan,
             "observation_sd": np.sqrt(seen.error.diagonal()),
             "discrepancy_sd": np.sqrt(seen.discrepancy.diagonal()),
-            "ruled_out": self._failures[:-1] / self._reached if self._reached else np.nan,
+            "ruled_out": self._failures / self._reached if self._reached else np.nan,
         }
         return pd.DataFrame(columns, pd.Index(seen.outputs, name="output"))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from scipy import special
 
 from lightemu.errors import InputError, listing, warn
 from lightemu.inference.blocks import blocks
-from lightemu.inference.laws.law import Law, Moments, correlation_of
+from lightemu.inference.laws.law import Law
+from lightemu.inference.laws.moments import Moments
 from lightemu.models.fit import Fit, output_positions, require_fit
 
 ROUNDING = 1e-9  # of a correlation. It keeps outputs that are exact sums of others from being singular.
@@ -27,12 +29,21 @@ class Observations:
     discrepancy: np.ndarray  # the covariance of reality about the simulator at its best inputs
     resolution: np.ndarray
 
-    def misfits(self, law: Law, x: np.ndarray, emulator_variance: bool = True) -> Iterator["Misfit"]:
-        """At encoded points, block by block."""
-        for rows in blocks(len(x), max(len(self.values) ** 2 * 4, min(law.width, 1000), 50)):
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        """All but the emulator's."""
+        return self.error + self.discrepancy + np.diag(self.resolution**2)
+
+    def misfits(
+        self, law: Law, x: np.ndarray, emulator_variance: bool = True, jointly: bool = True
+    ) -> Iterator["Misfit"]:
+        """At encoded points, block by block. Blocks may be larger if outputs are not judged `jointly`."""
+        k = len(self.values)
+        width = max(4 * k * k if jointly else 20 * k, min(law.width, 1000), 250)
+        for rows in blocks(len(x), width):
             moments = law.moments(x[rows], self.positions)
             if not emulator_variance:
-                moments = Moments(moments.mean, np.zeros_like(moments.covariance), np.inf)
+                moments = Moments(moments.mean, np.zeros_like(moments.variance), np.inf)
             yield Misfit(self, moments)
 
     def log_likelihood(self, law: Law, x: np.ndarray, emulator_variance: bool) -> np.ndarray:
@@ -51,26 +62,32 @@ class Misfit:
     """Observed less predicted at some points, against the sum of the three covariances."""
 
     def __init__(self, observations: Observations, emulator: Moments) -> None:
-        self.emulator = emulator
-        total = emulator.covariance + (
-            observations.error + observations.discrepancy + np.diag(observations.resolution**2)
-        )
+        self.observations, self.emulator = observations, emulator
         # Far outside the runs a log-scale emulator's moments overflow, and it then knows nothing.
-        self._known = np.isfinite(total).all(axis=(1, 2))
-        total[~self._known] = np.eye(total.shape[1])
-        self.sd = np.sqrt(total.diagonal(axis1=1, axis2=2))
-        self.scores = np.where(self._known[:, None], observations.values - emulator.mean, 0) / self.sd
-        self.correlation = correlation_of(total) + ROUNDING * np.eye(total.shape[1])
-        self._root = np.linalg.cholesky(self.correlation)
+        self._known = np.isfinite(emulator.variance).all(axis=1)
+        variance = emulator.variance + observations.covariance.diagonal()
+        self.sd = np.sqrt(np.where(self._known[:, None], variance, 1))
+        self._gaps = np.where(self._known[:, None], observations.values - emulator.mean, 0)
+        self.scores = self._gaps / self.sd
+
+    @cached_property
+    def root(self) -> np.ndarray:
+        """The Cholesky factor of the whole covariance at each point."""
+        with np.errstate(invalid="ignore", over="ignore"):
+            total, diagonal = self.emulator.covariance(), range(self.sd.shape[1])
+        total += self.observations.covariance
+        total[~self._known] = 0
+        total[:, diagonal, diagonal] = self.sd**2 * (1 + ROUNDING)
+        return np.linalg.cholesky(total)
 
     @property
     def joint(self) -> np.ndarray:
         """The Mahalanobis distance."""
         # Substituting for all the points at once is several times faster than a solve for each.
-        whitened = self.scores.copy()
+        whitened = self._gaps.copy()
         for j in range(whitened.shape[1]):
-            whitened[:, j] -= np.einsum("ij,ij->i", self._root[:, j, :j], whitened[:, :j])
-            whitened[:, j] /= self._root[:, j, j]
+            whitened[:, j] -= np.einsum("ij,ij->i", self.root[:, j, :j], whitened[:, :j])
+            whitened[:, j] /= self.root[:, j, j]
         return np.linalg.norm(whitened, axis=1)
 
     @property
@@ -84,7 +101,7 @@ class Misfit:
         """Of the multivariate t with this covariance and these tails."""
         df, k = 1 / self.heaviness, self.scores.shape[1]
         constant = special.gammaln(k / 2) - special.betaln(k / 2, df / 2) - k / 2 * np.log(np.pi * (df - 2))
-        log_volume = np.log(self.sd * self._root.diagonal(axis1=1, axis2=2)).sum(axis=1)
+        log_volume = np.log(self.root.diagonal(axis1=1, axis2=2)).sum(axis=1)
         density = constant - log_volume - (df + k) / 2 * np.log1p(self.joint**2 / (df - 2))
         return np.where(self._known, density, -np.inf)
 
@@ -151,7 +168,8 @@ def _covariance(option: str, given: Any, fit: Fit, names: list[str], seen: np.nd
         return np.diag(sds**2)
     matrix = values[np.ix_(seen, seen)]
     if np.isfinite(matrix).all() and (matrix.diagonal() >= 0).all():
-        correlation = correlation_of(matrix)
+        sds = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1))
+        correlation = matrix / sds[:, None] / sds
         if np.allclose(correlation, correlation.T) and np.linalg.eigvalsh(correlation)[0] > -ROUNDING / 10:
             return (matrix + matrix.T) / 2
     raise InputError(

@@ -25,7 +25,7 @@ SEARCH_POINTS = 2_000
 @dataclass(frozen=True, eq=False)
 class Sweep:
     survivors: np.ndarray  # how many points are left after each wave
-    failures: np.ndarray  # how many fail each test of the last wave, of those that reach it
+    failures: np.ndarray  # how many fail on each output in the last wave, of those that reach it
     inside: np.ndarray  # some of the survivors
 
 
@@ -62,11 +62,12 @@ class Region:
 
     def _sweep(self, points: int, quota: int, seed: int) -> Sweep:
         cube, survivors = np.random.default_rng(seed).random((points, len(self.space))), []
-        for wave in self.waves:
-            failed = wave.implausibility(self.space.from_cube(cube)) > wave.cutoffs
-            cube = cube[~failed.any(axis=1)]
-            survivors.append(len(cube))
-        return Sweep(np.array(survivors), failed.sum(axis=0), cube[:quota].copy())
+        with threads_for(0):
+            for wave in self.waves:
+                passed, failures = wave.sift(self.space.from_cube(cube))
+                cube = cube[passed]
+                survivors.append(len(cube))
+        return Sweep(np.array(survivors), failures, cube[:quota].copy())
 
     def search(self, rng: np.random.Generator) -> Search:
         """For a region too small to hit by chance. The error is the spread of independent searches."""

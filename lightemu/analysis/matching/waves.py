@@ -8,7 +8,9 @@ import numpy as np
 from scipy import special
 
 from lightemu.analysis.matching.observations import Misfit, Observations
+from lightemu.analysis.matching.overstated import overstated
 from lightemu.errors import InputError, listing, warn
+from lightemu.inference.laws.law import Law
 from lightemu.inputs.kinds import Categorical, Continuous
 from lightemu.inputs.runs import SAME_POINT
 from lightemu.inputs.space import Space
@@ -16,6 +18,7 @@ from lightemu.models.fit import Fit
 
 THREE_SIGMA = 3.0  # holds 95% of any unimodal law (Pukelsheim 1994), so no cut-off is set lower
 REFERENCE_POINTS = 500
+RECOUNTED = 2_500
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +57,8 @@ class Wave:
             if value is not None and not (isinstance(value, Real) and value > 0):
                 raise InputError(f"{option} is {value!r}; give a number above 0, or None to have it chosen.")
         reference = fit.space.from_cube(np.random.default_rng(0).random((REFERENCE_POINTS, len(fit.space))))
-        df = 1 / np.concatenate([part.heaviness for part in observations.misfits(fit.law, reference)]).mean()
+        misfits = observations.misfits(fit.law, reference, jointly=False)
+        df = 1 / np.concatenate([part.heaviness for part in misfits]).mean()
 
         def distance(outputs: int, risk: float) -> float:
             return max(THREE_SIGMA, np.sqrt(outputs * special.fdtri(outputs, df, 1 - risk) * (1 - 2 / df)))
@@ -71,8 +75,13 @@ class Wave:
     def cutoffs(self) -> np.ndarray:
         return np.r_[np.full(len(self.observations.outputs), self.cutoff), self.joint_cutoff]
 
-    def misfits(self, x: np.ndarray) -> tuple[np.ndarray, Iterator[Misfit]]:
-        """Which points the emulator can judge, and its misfits at those. It needs runs at their levels.
+    def misfits(self, x: np.ndarray) -> Iterator[Misfit]:
+        """At those of the points that the emulator can judge."""
+        known, own = self._placed(x)
+        return self.observations.misfits(self.fit.law, own) if known.any() else iter(())
+
+    def _placed(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which points the emulator can judge, and those in its own space. It needs runs at their levels.
 
         Of an input that never varied in its runs, it knows that one value.
         """
@@ -98,15 +107,39 @@ class Wave:
             elif levels is not None:
                 at = levels.to_unit(np.array([level], dtype=float))
                 known &= np.abs(columns[name] - at) <= SAME_POINT
-        return known, self.observations.misfits(self.fit.law, own[known]) if known.any() else iter(())
+        return known, own[known]
 
     def implausibility(self, x: np.ndarray) -> np.ndarray:
         """Points by each output, then the joint. It is 0 where the emulator cannot judge."""
-        result = np.zeros((len(x), len(self.cutoffs)))
-        known, misfits = self.misfits(x)
+        result, (known, own) = np.zeros((len(x), len(self.cutoffs))), self._placed(x)
         if known.any():
+            misfits = self.observations.misfits(self.fit.law, own)
             result[known] = np.vstack([np.column_stack([abs(part.scores), part.joint]) for part in misfits])
         return result
+
+    def sift(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which points pass every test, and how many fail that of each output.
+
+        Most points fail on one output even with the variance overstated. Only the others are judged in full.
+        """
+        loose = overstated(self.fit.law)
+        failed = self._fails(loose, x)
+        passed = ~failed.any(axis=1)
+        passed[passed] = self.excess(x[passed]) <= 1
+        failures = failed.sum(axis=0)
+        if loose is not self.fit.law and len(x):
+            # The first points, which are as random as any, show how many failures the loose test missed.
+            hidden = self._fails(self.fit.law, x[:RECOUNTED]) & ~failed[:RECOUNTED]
+            failures = np.minimum(failures + len(x) * hidden.mean(axis=0), len(x))
+        return passed, failures
+
+    def _fails(self, law: Law, x: np.ndarray) -> np.ndarray:
+        """Points by outputs."""
+        failed, (known, own) = np.zeros((len(x), len(self.observations.outputs)), dtype=bool), self._placed(x)
+        if known.any():
+            misfits = self.observations.misfits(law, own, jointly=False)
+            failed[known] = np.vstack([abs(part.scores) > self.cutoff for part in misfits])
+        return failed
 
     def excess(self, x: np.ndarray) -> np.ndarray:
         """The largest implausibility over its cut-off. A point is ruled out above 1."""
@@ -115,13 +148,14 @@ class Wave:
     def blame(self, anywhere: np.ndarray, nearest: np.ndarray) -> tuple[tuple[str, ...], bool]:
         """The outputs that empty the region, and whether each does so alone rather than by a conflict."""
         names = np.array(self.observations.outputs, dtype=object)
-        scores = np.vstack([part.scores for part in self.misfits(np.vstack([anywhere, nearest]))[1]])
+        scores = np.vstack([part.scores for part in self.misfits(np.vstack([anywhere, nearest]))])
         beyond = (scores > self.cutoff).all(axis=0) | (scores < -self.cutoff).all(axis=0)
         if beyond.any() or len(names) == 1:
             return tuple(names[beyond] if beyond.any() else names), True
         # How surprising each output is, given the others, at the point that came nearest.
-        misfit = next(self.misfits(nearest)[1])
-        precision = np.linalg.inv(misfit.correlation[0])
+        misfit = next(self.misfits(nearest))
+        whitener = np.linalg.inv(misfit.root[0] / misfit.sd[0, :, None])
+        precision = whitener.T @ whitener
         surprise = np.abs(precision @ misfit.scores[0]) / np.sqrt(precision.diagonal())
         order = np.argsort(-surprise)
         return tuple(names[order[surprise[order] >= 0.6 * surprise.max()]]), False

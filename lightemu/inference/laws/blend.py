@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lightemu.inference.laws.law import Law, Moments, weighted_mean
+from lightemu.inference.laws.law import Law, weighted_mean
 from lightemu.inference.laws.marginals import StudentT
+from lightemu.inference.laws.moments import Moments
 
 # Held-out runs say little about points beyond them, where errors outgrow the members' own variances.
 # There the sd is multiplied by 1 + WIDENING·(distance outside the runs, in ranges).
@@ -64,9 +65,9 @@ class Blend(Law):
 
     def moments(self, x: np.ndarray, outputs: np.ndarray) -> Moments:
         found = {law: law.moments(x, outputs) for law in dict.fromkeys((*self.members, *self.spreads))}
-        mean = np.tensordot(self.weights, [found[law].mean for law in self.members], 1)
-        covariance = np.tensordot(self.shares, [found[law].covariance for law in self.spreads], 1)
-        return Moments.of(mean, self._widths(x)[:, outputs], covariance, self.df)
+        mean = weighted_mean((found[law].mean for law in self.members), self.weights)
+        total = Moments.of_sum(mean, [found[law] for law in self.spreads], self.shares)
+        return replace(total, df=self.df).with_variance(total.variance * self._widths(x)[:, outputs] ** 2)
 
     def sample(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
         result = np.zeros((draws, len(x), len(self.factors)))

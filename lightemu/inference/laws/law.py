@@ -9,6 +9,7 @@ import numpy as np
 from lightemu.errors import InputError
 from lightemu.inference.blocks import BLOCK_VALUES, blocks
 from lightemu.inference.laws.marginals import Marginals
+from lightemu.inference.laws.moments import Moments
 
 COVARIANCE_DRAWS = 4000  # over all outputs together
 FEWEST_DRAWS = 100
@@ -45,30 +46,6 @@ class JointT:
     df: float  # δ̂
     residual_df: float  # the runs less the coefficients with a flat prior
     flat_sigma: bool  # whether S = 0, so that Ŝ is a Wishart matrix with `residual_df`
-
-
-@dataclass(frozen=True, eq=False)
-class Moments:
-    """How some outputs go together at each point."""
-
-    mean: np.ndarray  # points by outputs
-    covariance: np.ndarray  # points by outputs by outputs
-    df: float  # of the Student's t whose tails are as heavy; infinite for a normal
-
-    @classmethod
-    def of(cls, mean: np.ndarray, sd: np.ndarray, correlation: np.ndarray, df: float) -> "Moments":
-        return cls(mean, sd[:, :, None] * correlation * sd[:, None], df)
-
-    @property
-    def variance(self) -> np.ndarray:
-        return self.covariance.diagonal(axis1=1, axis2=2)
-
-
-def correlation_of(covariance: np.ndarray) -> np.ndarray:
-    """Of one matrix or a stack of them. A constant is correlated with nothing, itself included."""
-    sd = np.sqrt(covariance.diagonal(axis1=-2, axis2=-1))
-    sd = np.where(sd > 0, sd, 1)
-    return covariance / sd[..., :, None] / sd[..., None, :]
 
 
 def weighted_mean(means: Iterator[np.ndarray], weights: np.ndarray) -> np.ndarray:
@@ -112,7 +89,7 @@ class Law(ABC):
     def moments(self, x: np.ndarray, outputs: np.ndarray) -> Moments:
         """For the outputs at those positions. A law whose outputs are correlated must override this."""
         law = self.marginals(x)
-        return Moments.of(law.mean[:, outputs], law.sd[:, outputs], np.eye(len(outputs)), np.inf)
+        return Moments(law.mean[:, outputs], law.sd[:, outputs] ** 2, np.inf)
 
     def covariance(self, x: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Points by points: ∑ⱼ weightsⱼ·Cov(Yⱼ(x), Yⱼ(x′)). From joint draws, where there is no formula."""

@@ -7,8 +7,9 @@ from typing import cast
 import numpy as np
 
 from lightemu.inference.blocks import blocks
-from lightemu.inference.laws.law import Law, Moments, trace_positions, weighted_mean
+from lightemu.inference.laws.law import Law, trace_positions, weighted_mean
 from lightemu.inference.laws.marginals import StudentT
+from lightemu.inference.laws.moments import Moments
 from lightemu.inference.laws.t_mixture import TMixture
 from lightemu.progress import progress_bar
 
@@ -59,15 +60,13 @@ class Mixture(Law):
         return weighted_mean(means, self.weights)
 
     def moments(self, x: np.ndarray, outputs: np.ndarray) -> Moments:
-        mean, total, df = np.zeros((len(x), len(outputs))), 0.0, np.inf
-        scatter = np.zeros((*mean.shape, len(outputs)))
-        # A running mean and scatter, which hold one component at a time and do not cancel.
-        for number in np.flatnonzero(self.weights).tolist():
-            part, weight = self.component(number).moments(x, outputs), self.weights[number]
-            gap, total, df = part.mean - mean, total + weight, min(df, part.df)
-            mean += weight / total * gap
-            scatter += weight * (part.covariance + (1 - weight / total) * gap[:, :, None] * gap[:, None])
-        return Moments(mean, scatter / total, df)
+        used = np.flatnonzero(self.weights)
+        parts = [self.component(number).moments(x, outputs) for number in used.tolist()]
+        shares = self.weights[used] / self.weights.sum()
+        mean = weighted_mean((part.mean for part in parts), shares)
+        gaps = (np.array([part.mean for part in parts]) - mean) * np.sqrt(shares)[:, None, None]
+        between = Moments(mean, (gaps**2).sum(axis=0), np.inf, loadings=[gaps.swapaxes(0, 1)])
+        return Moments.of_sum(mean, [*parts, between], [*shares, 1])
 
     def sample(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
         count = len(self.weights)

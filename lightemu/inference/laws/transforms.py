@@ -1,14 +1,15 @@
 """Outputs that are modelled on another scale and predicted on their own."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import special
 
-from lightemu.inference.laws.law import Law, Moments, correlation_of
+from lightemu.inference.laws.law import Law
 from lightemu.inference.laws.marginals import Marginals
+from lightemu.inference.laws.moments import Moments
 from lightemu.inference.laws.simulated import SimulatedSum
 
 type Curve = Callable[[np.ndarray], np.ndarray]
@@ -134,7 +135,7 @@ class Transformed(Law):
         """The correlations are the latent ones, which is right to first order in the latent sd."""
         latent = self.latent.moments(x, outputs)
         mean, sd = self.transform.moments(latent.mean, np.sqrt(latent.variance))
-        return Moments.of(mean, sd, correlation_of(latent.covariance), latent.df)
+        return replace(latent, mean=mean).with_variance(sd**2)
 
     def sample(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
         drawn = self.latent.sample(x, draws, rng)

@@ -15,8 +15,9 @@ import numpy as np
 
 from lightemu.inference.blocks import blocks
 from lightemu.inference.conjugate.update import Posterior
-from lightemu.inference.laws.law import Law, Moments
+from lightemu.inference.laws.law import Law
 from lightemu.inference.laws.marginals import StudentT
+from lightemu.inference.laws.moments import Moments
 from lightemu.inference.linalg import (
     invert_triangle,
     solve_lower,
@@ -140,16 +141,17 @@ class KroneckerT(Law):
 
     def moments(self, x: np.ndarray, outputs: np.ndarray) -> Moments:
         process, posterior = self.process, self.posterior
-        seen, unseen = self.output_root[outputs], self.unseen_root[outputs]
-        mean, covariance = np.empty((len(x), len(outputs))), np.empty((len(x), len(outputs), len(outputs)))
-        for block in self._blocks(len(x)):
-            means, correlations, loadings = self._project(x[block])
-            own = np.maximum(1 - squared_lengths(process.inverse_factor, correlations), 0) + process.nugget
-            trend = self.time_trend[outputs] @ loadings
-            mean[block] = means[:, outputs]
-            covariance[block] = trend @ trend.mT + own[:, None, None] * (seen @ seen.T)
-        covariance += (1 + process.nugget) * unseen @ unseen.T
-        return Moments(mean, covariance * posterior.scale_diagonal[0] / (posterior.df - 2), posterior.df)
+        size = np.sqrt(posterior.scale_diagonal[0] / (posterior.df - 2))
+        mean, correlations, loadings = self._project(x)
+        own = np.maximum(1 - squared_lengths(process.inverse_factor, correlations), 0) + process.nugget
+        patterns = [
+            (own, size * self.output_root[outputs].T),
+            (np.full(len(x), 1 + process.nugget), size * self.unseen_root[outputs].T),
+        ]
+        trend = size * self.time_trend[outputs] @ loadings
+        variance = sum(np.outer(weight, squared_norms(root)) for weight, root in patterns)
+        variance += np.einsum("ijm,ijm->ij", trend, trend)
+        return Moments(mean[:, outputs], variance, posterior.df, patterns, [trend.mT])
 
     def sample(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
         result = np.zeros((draws, len(x), len(self.offset)))

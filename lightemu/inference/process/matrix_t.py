@@ -12,8 +12,9 @@ from scipy.linalg import lapack
 
 from lightemu.inference.blocks import blocks
 from lightemu.inference.conjugate.update import Posterior
-from lightemu.inference.laws.law import JointT, Law, Moments, correlation_of
+from lightemu.inference.laws.law import JointT, Law
 from lightemu.inference.laws.marginals import StudentT
+from lightemu.inference.laws.moments import Moments
 from lightemu.inference.linalg import invert_triangle, solve_lower, squared_norms, threads_for
 from lightemu.inference.process.evidence import Whitened
 from lightemu.inference.process.kernels import Kernel, Points
@@ -91,7 +92,8 @@ class MatrixT(Law):
         (mean, design, correlations), process, own = self._locate(x), self.process, np.ones(len(x))
         if process and len(x):
             design = design - correlations.T @ process.trend_weights
-            own = np.maximum(1 - squared_lengths(process.inverse_factor, correlations), 0) + process.nugget
+            known = squared_lengths(process.inverse_factor, correlations[: len(process.inverse_factor)])
+            own = np.maximum(1 - known, 0) + process.nugget
         return _Projection(x, mean, correlations, self.posterior.row_root.T @ design.T, own)
 
     def mean(self, x: np.ndarray) -> np.ndarray:
@@ -108,11 +110,11 @@ class MatrixT(Law):
         return _student(mean, variance, self.posterior)
 
     def moments(self, x: np.ndarray, outputs: np.ndarray) -> Moments:
-        law, correlation = self.marginals(x), np.eye(len(outputs))
-        if not self.independent:
-            root = self.posterior.scale_root[:, outputs]
-            correlation = correlation_of(root.T @ root)
-        return Moments.of(law.mean[:, outputs], law.sd[:, outputs], correlation, self.posterior.df)
+        law, root = self.marginals(x), self.posterior.scale_root[:, outputs]
+        variance, patterns = law.sd[:, outputs] ** 2, []
+        if not self.independent and root.any():
+            patterns = [(variance.sum(axis=1) / np.vdot(root, root), root)]
+        return Moments(law.mean[:, outputs], variance, self.posterior.df, patterns)
 
     def _own_covariance(self, one: _Projection, other: _Projection) -> np.ndarray:
         """A₀ − T′A⁻¹T between two sets of points, without the nugget."""

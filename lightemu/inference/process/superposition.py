@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from lightemu.inference.blocks import blocks
-from lightemu.inference.laws.law import Law, Moments
+from lightemu.inference.laws.law import Law
 from lightemu.inference.laws.marginals import StudentT
+from lightemu.inference.laws.moments import Moments
 from lightemu.inference.process.matrix_t import MatrixT
 
 
@@ -39,16 +40,20 @@ class Superposition(Law):
     def moments(self, x: np.ndarray, outputs: np.ndarray) -> Moments:
         loadings = self.loadings[:, outputs] @ np.eye(len(outputs))  # dense, even if they are stored sparse
         mean = np.tile(self.offset[outputs], (len(x), 1))
-        covariance, df = np.zeros((*mean.shape, len(outputs))), np.inf
-        for number in np.flatnonzero(loadings.any(axis=1)):
-            part, loading = self.parts[number].marginals(x), loadings[number]
+        variance, df, patterns = np.zeros_like(mean), np.inf, []
+        reaches = np.count_nonzero(loadings, axis=1)
+        for number in np.flatnonzero(reaches):
+            part, loading = self.parts[number].marginals(x), loadings[number : number + 1]
+            own = part.sd**2
             mean += part.mean * loading
-            covariance += part.sd[:, :, None] ** 2 * np.outer(loading, loading)
+            variance += own * loading**2
             df = min(df, float(part.df))
+            if reaches[number] > 1:
+                patterns.append((own[:, 0], loading))
+        total = Moments(mean, variance, df, patterns)
         if self.remainder:
-            rest = self.remainder.moments(x, outputs)
-            covariance, df = covariance + rest.covariance, min(df, rest.df)
-        return Moments(mean, covariance, df)
+            return Moments.of_sum(mean, [total, self.remainder.moments(x, outputs)], [1, 1])
+        return total
 
     def leave_out(self, x: np.ndarray, values: np.ndarray, groups: np.ndarray) -> StudentT:
         """Each run predicted without its group, given `values` of runs by parts. The loadings stay fixed."""
