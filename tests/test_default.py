@@ -214,4 +214,4 @@ def test_heavy_tails_are_not_taken_for_too_few_runs(fit):
 
 def test_a_warp_goes_on_straight_beyond_the_range():
     a, x = np.array(2.0), np.array([-1.0, 0.0, 1.0, 2.0])
-    assert_allclose(np.diff(warp(x, a)), [np.exp(-1), np.sinh(1), np.exp(1)])
+    assert_allclose(np.diff(warp(x[None], np.atleast_1d(a))[0][0]), [np.exp(-1), np.sinh(1), np.exp(1)])

@@ -9,12 +9,17 @@ from scipy.linalg import blas, lapack
 from threadpoolctl import ThreadpoolController
 
 SMALLEST_THREADED = 700
+MOST_MASKED = 64  # np.triu makes its mask afresh, which for fewer columns costs more than the QR
+_UPPER = np.tri(MOST_MASKED, dtype=bool).T
 
 
 def triangular_factor(matrix: np.ndarray) -> np.ndarray:
     """R of the QR decomposition, with min(rows, columns) rows."""
     packed = lapack.dgeqrf(matrix, lwork=32 * matrix.shape[1] + 1)[0]
-    return np.triu(packed[: matrix.shape[1]])
+    rows, columns = min(matrix.shape), matrix.shape[1]
+    if columns > MOST_MASKED:
+        return np.triu(packed[:rows])
+    return np.where(_UPPER[:rows, :columns], packed[:rows], 0.0)
 
 
 def invert_triangle(triangle: np.ndarray, lower: bool = False) -> np.ndarray:
@@ -67,10 +72,13 @@ def independent_columns(matrix: np.ndarray, tolerance: np.ndarray | float) -> np
 
 
 @cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
+def _blas_pools() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
 
 
 def threads_for(size: int) -> AbstractContextManager[Any]:
     """One BLAS thread for small matrices, where threads only get in each other's way."""
-    return nullcontext() if size >= SMALLEST_THREADED else _thread_pools().limit(limits=1, user_api="blas")
+    pools = _blas_pools()
+    if size >= SMALLEST_THREADED or all(pool.num_threads == 1 for pool in pools.lib_controllers):
+        return nullcontext()
+    return pools.limit(limits=1)

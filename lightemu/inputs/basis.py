@@ -26,6 +26,10 @@ class Basis:
     terms: tuple[Term, ...]
 
     def __len__(self) -> int:
+        return self._column_count
+
+    @cached_property
+    def _column_count(self) -> int:
         # Counted without listing them, so that a model too large is refused at once.
         dummies = np.where(self.space.level_counts > 0, self.space.level_counts - 1, 1).tolist()
         return 1 + sum(math.prod(dummies[position] for position in term) for term in self.terms)

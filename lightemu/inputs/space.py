@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -45,18 +46,22 @@ class Space(Mapping[str, Input]):
     def __repr__(self) -> str:
         return f"Space({self._inputs!r})"
 
-    @property
+    @cached_property
     def continuous(self) -> tuple[str, ...]:
         return tuple(name for name, kind in self.items() if isinstance(kind, Continuous))
 
-    @property
+    @cached_property
     def categorical(self) -> tuple[str, ...]:
         return tuple(name for name, kind in self.items() if isinstance(kind, Categorical))
 
-    @property
+    @cached_property
     def level_counts(self) -> np.ndarray:
         """The number of levels of each input; 0 for a continuous one."""
-        return np.array([len(kind.levels) if isinstance(kind, Categorical) else 0 for kind in self.values()])
+        counts = np.array(
+            [len(kind.levels) if isinstance(kind, Categorical) else 0 for kind in self.values()]
+        )
+        counts.flags.writeable = False
+        return counts
 
     @property
     def combinations(self) -> int:

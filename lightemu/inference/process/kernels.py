@@ -13,8 +13,11 @@ import numpy as np
 
 from lightemu.inference.process import pairs
 from lightemu.inference.process.levels import LevelCorrelation
-from lightemu.inference.process.warping import warp, warp_motion
+from lightemu.inference.process.warping import warp
 from lightemu.inputs.space import Space
+
+# Coordinates whose differences are the kernel's distances, and their derivatives in any warps.
+type Placement = tuple[np.ndarray, np.ndarray | None]
 
 # Each family's code in the compiled loops, and the 2ν that multiplies r.
 FAMILIES = {
@@ -93,6 +96,7 @@ class Kernel:
 
     def __init__(self, form: KernelForm, r: np.ndarray, warps: np.ndarray | None = None) -> None:
         self.form, self.r = form, r
+        self._last: tuple[Points, Placement] | None = None
         self.warps = warps if form.warped else None
         self._family, smoothness = FAMILIES[form.family]
         self._stretch = ((smoothness * r[form.continuous_parameters]) ** (1 / form.power))[:, None]
@@ -104,7 +108,8 @@ class Kernel:
 
     def between(self, points: Points, others: Points) -> np.ndarray:
         """Correlations, points by others."""
-        return self._correlate(points, others, upper_only=False)
+        placed, placed_others = self._placed(points)[0], self._place(others.coordinates)[0]
+        return self._fill(placed, points.codes, placed_others, others.codes, upper_only=False)
 
     def along(self, position: int, values: np.ndarray, others: np.ndarray) -> np.ndarray:
         """One input's factor of the product, between two lists of its encoded values."""
@@ -112,58 +117,60 @@ class Kernel:
         axis = int((is_factor[:position] == is_factor[position]).sum())
         if is_factor[position]:
             return np.exp(-self._tables[axis][np.ix_(values.astype(int), others.astype(int))])
-        left, right = (
-            (x if self.warps is None else warp(x, self.warps[axis]))[None] * self._stretch[axis]
-            for x in (values, others)
-        )
-        out, codes = np.empty((len(values), len(others))), np.empty((0, 1), dtype=np.uint32)
-        pairs.correlate(
-            self._family, self.form.power, left, codes, right, codes, self._tables[:0], False, out
-        )
-        return out
+        left, right = (self._place(x[None], slice(axis, axis + 1))[0] for x in (values, others))
+        no_codes = np.empty((0, 1), dtype=np.uint32)
+        return self._fill(left, no_codes, right, no_codes, upper_only=False)
 
     def among(self, points: Points, diagonal: float) -> np.ndarray:
         """A, column-major with `diagonal` added; only its lower triangle is filled."""
-        matrix = self._correlate(points, points, upper_only=True)
+        placed = self._placed(points)[0]
+        matrix = self._fill(placed, points.codes, placed, points.codes, upper_only=True)
         matrix.flat[:: len(points) + 1] += diagonal
         return matrix.T
 
     def gradient(self, points: Points, weights: np.ndarray) -> np.ndarray:
         """The gradient in log r, then in a, of ∑ weights[i, j]·A[i, j] over i > j. Column-major weights."""
-        placed = self._place(points)
-        motions = placed / self.form.power
-        if self.warps is not None:
-            motions = np.vstack(
-                [motions, warp_motion(points.coordinates, self.warps[:, None]) * self._stretch]
-            )
-        by_input, by_entry = pairs.weighted_slopes(
-            self._family, self.form.power, placed, motions, points.codes, self._tables, weights.T
+        placed, motions = self._placed(points)
+        pulls, by_entry = np.zeros(placed.shape), np.zeros(self._tables.shape)
+        family, power, scratch = self._family, self.form.power, np.empty((2, len(points)))
+        pairs.add_slopes(
+            family, power, placed, points.codes, self._tables, weights.T, pulls, by_entry, scratch
         )
-        gradient = np.concatenate([np.empty(len(self.r)), by_input[len(placed) :]])
-        gradient[self.form.continuous_parameters] = by_input[: len(placed)]
+        gradient = np.empty(len(self.r) + len(self.form.warped))
+        gradient[self.form.continuous_parameters] = np.vecdot(pulls, placed) / power
+        if motions is not None:
+            gradient[len(self.r) :] = np.vecdot(pulls, motions)
         for (factor, parameters), entries in zip(self.form.factor_parameters, by_entry, strict=True):
             slopes = factor.slopes(self.r[parameters])
             levels = slopes.shape[1]
             gradient[parameters] = slopes.reshape(len(slopes), -1) @ entries[:levels, :levels].ravel()
         return gradient
 
-    def _place(self, points: Points) -> np.ndarray:
-        if self.warps is None:
-            return points.coordinates * self._stretch
-        return warp(points.coordinates, self.warps[:, None]) * self._stretch
+    def _placed(self, points: Points) -> Placement:
+        """Remembered, since the same runs come again and again."""
+        last = self._last
+        if last is None or last[0] is not points:
+            last = self._last = points, self._place(points.coordinates)
+        return last[1]
 
-    def _correlate(self, points: Points, others: Points, upper_only: bool) -> np.ndarray:
-        out = np.empty((len(points), len(others)))
-        placed = self._place(points)
+    def _place(self, x: np.ndarray, axes: slice = slice(None)) -> Placement:
+        stretch = self._stretch[axes]
+        if self.warps is None:
+            return x * stretch, None
+        curve, motion = warp(np.ascontiguousarray(x), self.warps[axes])
+        return curve * stretch, motion * stretch
+
+    def _fill(
+        self,
+        placed: np.ndarray,
+        codes: np.ndarray,
+        others: np.ndarray,
+        other_codes: np.ndarray,
+        upper_only: bool,
+    ) -> np.ndarray:
+        out, scratch = np.empty((placed.shape[1], others.shape[1])), np.empty(others.shape[1])
+        family, power = self._family, self.form.power
         pairs.correlate(
-            self._family,
-            self.form.power,
-            placed,
-            points.codes,
-            placed if others is points else self._place(others),
-            others.codes,
-            self._tables,
-            upper_only,
-            out,
+            family, power, placed, codes, others, other_codes, self._tables, upper_only, out, scratch
         )
         return out

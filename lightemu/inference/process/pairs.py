@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from lightemu.compiled import compiled, compiled_sum
+from lightemu.compiled import compiled, compiled_in_place, compiled_in_place_sum
 
 MATERN52, MATERN32, GAUSSIAN, POWER = range(4)
 # Beyond this the correlation is taken as zero, well before subnormal numbers slow BLAS down.
@@ -34,7 +34,7 @@ def _matern52(u: float) -> float:
     return 1.0 + u * (1.0 + u * (1 / 3))
 
 
-@compiled
+@compiled_in_place
 def _correlate_row(
     family: int,
     power: float,
@@ -89,7 +89,7 @@ def _correlate_row(
         row[j] = value if exponent[j] < LARGEST_EXPONENT else 0.0
 
 
-@compiled
+@compiled_in_place
 def correlate(
     family: int,
     power: float,
@@ -100,9 +100,9 @@ def correlate(
     tables: np.ndarray,
     upper_only: bool,
     out: np.ndarray,
+    scratch: np.ndarray,
 ) -> None:
     """Fill `out`, points by others."""
-    scratch = np.empty(out.shape[1])
     for i in range(len(out)):
         start = i if upper_only else 0
         _correlate_row(
@@ -119,59 +119,53 @@ def correlate(
         )
 
 
-@compiled_sum
-def _slope_sum(
-    family: int, power: float, place: np.ndarray, motion: np.ndarray, weights: np.ndarray
-) -> float:
-    """The weighted sum of −∂log c between the first point and the rest, as one coordinate moves."""
-    total, here, there, own, other = 0.0, place[0], place[1:], motion[0], motion[1:]
+@compiled_in_place
+def _slope(family: int, power: float, gap: float) -> float:
+    """Of −log c, in the gap between two coordinates."""
+    u = abs(gap)
     if family == MATERN52:
-        for j in range(len(weights)):
-            gap = there[j] - here
-            u = abs(gap)
-            total += weights[j] * (other[j] - own) * gap * (1.0 + u) / (3.0 + u * (3.0 + u))
-    elif family == MATERN32:
-        for j in range(len(weights)):
-            gap = there[j] - here
-            total += weights[j] * (other[j] - own) * gap / (1.0 + abs(gap))
-    elif family == GAUSSIAN:
-        for j in range(len(weights)):
-            total += weights[j] * (other[j] - own) * 2.0 * (there[j] - here)
-    else:
-        for j in range(len(weights)):
-            gap = there[j] - here
-            if gap != 0.0:
-                total += weights[j] * (other[j] - own) * power * abs(gap) ** power / gap
-    return total
+        return gap * (1.0 + u) / (3.0 + u * (3.0 + u))
+    if family == MATERN32:
+        return gap / (1.0 + u)
+    if family == GAUSSIAN:
+        return 2.0 * gap
+    return power * u**power / gap if gap else 0.0
 
 
-@compiled
-def weighted_slopes(
+@compiled_in_place_sum
+def _add_pulls(family: int, power: float, place: np.ndarray, weights: np.ndarray, pulls: np.ndarray) -> None:
+    """Between the first point and each of the rest, along one input."""
+    total, here, there, others = 0.0, place[0], place[1:], pulls[1:]
+    for j in range(len(weights)):
+        pull = weights[j] * _slope(family, power, there[j] - here)
+        total, others[j] = total + pull, others[j] - pull
+    pulls[0] += total
+
+
+@compiled_in_place
+def add_slopes(
     family: int,
     power: float,
     points: np.ndarray,
-    motions: np.ndarray,
     codes: np.ndarray,
     tables: np.ndarray,
     weights: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The gradient of ∑ weights[i, j]·c(i, j) over i < j: along each motion, and in each table entry.
-
-    A motion is the derivative of one input's coordinates in a parameter. They cycle through the inputs.
-    """
+    by_coordinate: np.ndarray,
+    by_entry: np.ndarray,
+    scratch: np.ndarray,
+) -> None:
+    """The gradient of ∑ weights[i, j]·c(i, j) over i < j, in each coordinate and in each table entry."""
     count = len(weights)
-    by_input, by_entry = np.zeros(len(motions)), np.zeros_like(tables)
-    buffer, scratch = np.empty(count), np.empty(count)
     for i in range(count - 1):
-        row, row_weights = buffer[: count - i - 1], weights[i, i + 1 :]
-        _correlate_row(family, power, points[:, i], codes[:, i], points, codes, tables, i + 1, row, scratch)
+        row, row_weights = scratch[0, : count - i - 1], weights[i, i + 1 :]
+        _correlate_row(
+            family, power, points[:, i], codes[:, i], points, codes, tables, i + 1, row, scratch[1]
+        )
         for j in range(len(row)):
             row[j] *= row_weights[j]
-        for number in range(len(motions)):
-            place = points[number % len(points), i:]
-            by_input[number] -= _slope_sum(family, power, place, motions[number, i:], row)
+        for axis in range(len(points)):
+            _add_pulls(family, power, points[axis, i:], row, by_coordinate[axis, i:])
         for factor in range(len(codes)):
             entries, other_codes = by_entry[factor, codes[factor, i]], codes[factor, i + 1 :]
             for j in range(len(row)):
                 entries[other_codes[j]] -= row[j]
-    return by_input, by_entry

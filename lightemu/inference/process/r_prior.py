@@ -94,9 +94,9 @@ def r_transform(distribution: Any) -> Any:
     )
 
 
-def half_cauchy(theta: np.ndarray) -> tuple[float, np.ndarray]:
-    """The default prior ∏(1 + r²)⁻¹, and its gradient in log r."""
-    return -np.logaddexp(0, 2 * theta).sum(), -1 - np.tanh(theta)
+def _half_cauchy(theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The log of the default prior (1 + r²)⁻¹ at each log r, and its slope."""
+    return -np.logaddexp(0, 2 * theta), -1 - np.tanh(theta)
 
 
 class LogPrior:
@@ -127,12 +127,14 @@ class LogPrior:
             raise InputError("r_prior must put its weight on positive values of r.")
 
     def __call__(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
+        densities, gradient = _half_cauchy(theta)
+        warps = theta[self._warps]
+        densities[self._warps], gradient[self._warps] = warps**2 / (-2 * WARP_SD**2), warps / -(WARP_SD**2)
+        if self._own is None:
+            return float(densities.sum()), gradient
         with np.errstate(all="ignore"):
-            density, gradient = (self._own or half_cauchy)(theta[: self._count])
-        nugget_density, nugget_gradient = half_cauchy(theta[self._warps.stop :])
-        warps = theta[self._warps] / WARP_SD
-        total = density - warps @ warps / 2 + nugget_density
-        return float(total), np.concatenate([gradient, -warps / WARP_SD, nugget_gradient])
+            own, gradient[: self._count] = self._own(theta[: self._count])
+        return float(own + densities[self._count :].sum()), gradient
 
     def keep_inside(self, theta: np.ndarray) -> np.ndarray:
         """θ, moved just inside any bounds that the prior has."""

@@ -1,21 +1,31 @@
 """Input warping, for outputs that change faster at one end of an input's range than at the other."""
 
+import math
+
 import numpy as np
-from scipy.special import exprel
+
+from lightemu.compiled import compiled
 
 # The prior sd of a. At one sd, distances at one end count 4.5 times as much as at the other.
 WARP_SD = 1.5
 LARGEST_WARP = 8.0
 
 
-def warp(x: np.ndarray, a: np.ndarray) -> np.ndarray:
-    """The curve with slope exp(a·(x − ½)) on [0, 1]. It goes on straight, so it never levels off."""
-    inside = np.clip(x - 0.5, -0.5, 0.5)
-    growth = inside * exprel(a * inside)
-    return growth + (1 + a * growth) * (x - 0.5 - inside)
+@compiled
+def warp(x: np.ndarray, a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The curve with slope exp(a·(x − ½)) on [0, 1], and its derivative in a, for x of inputs by points.
 
-
-def warp_motion(x: np.ndarray, a: np.ndarray) -> np.ndarray:
-    """The derivative of `warp` in a. A difference is good to ten digits and has no special case at zero."""
-    step = 1e-4
-    return (warp(x, a + step) - warp(x, a - step)) / (2 * step)
+    Beyond [0, 1] it goes on straight, so it never levels off.
+    """
+    curve, motion = np.empty(x.shape), np.empty(x.shape)
+    for axis in range(len(x)):
+        for i in range(x.shape[1]):
+            inside = min(max(x[axis, i] - 0.5, -0.5), 0.5)
+            beyond, z = x[axis, i] - 0.5 - inside, a[axis] * inside
+            # (eᶻ − 1 − z)/z², whose numerator cancels near zero.
+            bend = (math.expm1(z) - z) / z**2 if abs(z) > 1e-3 else 1 / 2 + z * (1 / 6 + z / 24)
+            growth = inside * (1 + z * bend)
+            slope = 1 + a[axis] * growth
+            curve[axis, i] = growth + slope * beyond
+            motion[axis, i] = inside * (growth - inside * bend + slope * beyond)
+    return curve, motion
