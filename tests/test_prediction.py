@@ -97,3 +97,17 @@ def test_changing_a_result_leaves_the_prediction_alone(case):
 def test_bad_arguments_are_refused(call):
     with pytest.raises(le.InputError):
         call(le.Lightweight("linear").fit(X, Y).predict(NEW))
+
+
+@pytest.mark.parametrize(
+    "emulator",
+    [le.GaussianProcess(), le.GaussianProcess(covariance="separate"), le.TimeInputGP()],
+    ids=["shared", "separate", "time"],
+)
+def test_with_many_runs_the_mean_alone_is_the_same_and_needs_no_variance(emulator, monkeypatch):
+    inputs = le.simulators.relief.random_inputs(matrix_t.MANY_RUNS + 1, seed=0)
+    fit = emulator.fit(inputs, le.simulators.relief(inputs))
+    points = le.simulators.relief.random_inputs(50, seed=1)
+    expected = fit.predict(points).to_frame().filter(like="_mean")
+    monkeypatch.setattr(type(fit.law), "marginals", lambda *_: pytest.fail("the variance was computed"))
+    np.testing.assert_allclose(fit.predict(points).mean, expected, rtol=1e-9)

@@ -37,6 +37,17 @@ def cholesky_in_place(matrix: np.ndarray) -> np.ndarray:
     return factor
 
 
+def pivoted_cholesky(covariance: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
+    """An order of the rows, and L with LL′ the covariance in that order, up to variances below `tolerance`.
+
+    L has a column for each row that the earlier ones do not fix.
+    """
+    if covariance.diagonal().max(initial=0) <= tolerance:  # LAPACK takes the first pivot however small.
+        return np.arange(len(covariance)), np.empty((len(covariance), 0))
+    factor, order, rank, _ = lapack.dpstrf(covariance.T, tol=tolerance, lower=True)
+    return order - 1, np.triu(factor[:, :rank].T).T
+
+
 def solve_lower(factor: np.ndarray, right: np.ndarray, transposed: bool = False) -> np.ndarray:
     return blas.dtrsm(1.0, factor, right, lower=True, trans_a=transposed)
 

@@ -47,6 +47,11 @@ class Runs:
         """Which outputs are not constant, nor all but constant like the far cells of a field."""
         return ~(is_constant(self.y) | is_vanishing(self.y))
 
+    @property
+    def fitted_outputs(self) -> np.ndarray:
+        """Positions of those that vary. If none does, one stands in, so that the runs are still checked."""
+        return np.flatnonzero(self.varying) if self.varying.any() else np.array([0])
+
     @cached_property
     def centre(self) -> np.ndarray:
         return np.where(self.varying, self.y.mean(axis=0), self.y[0])

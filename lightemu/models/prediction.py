@@ -45,7 +45,7 @@ class Prediction(Shown):
 
     @property
     def mean(self) -> pd.DataFrame:
-        return self._moments[0].copy(deep=False)
+        return (self._mean_alone if self.law.sd_is_dear else self._moments[0]).copy(deep=False)
 
     @property
     def sd(self) -> pd.DataFrame:
@@ -124,25 +124,31 @@ class Prediction(Shown):
         """The rows of each block and their laws."""
         if len(self) * self.law.width <= MOST_KEPT_VALUES:
             return iter(self._kept)
-        return self._compute()
+        return self._compute(self.law.marginals)
 
     @cached_property
     def _kept(self) -> list[tuple[slice, Marginals]]:
-        return list(self._compute())
+        return list(self._compute(self.law.marginals))
 
-    def _compute(self) -> Iterator[tuple[slice, Marginals]]:
+    def _compute[T](self, work: Callable[[np.ndarray], T]) -> Iterator[tuple[slice, T]]:
         blocks = list(self.law.point_blocks(len(self)))
-        laws = in_waves(self.law.marginals, [(self.x[rows],) for rows in blocks])
-        yield from zip(progress_bar("Predicting", blocks), laws, strict=True)
+        results = in_waves(work, [(self.x[rows],) for rows in blocks])
+        yield from zip(progress_bar("Predicting", blocks), results, strict=True)
 
     @cached_property
     def _moments(self) -> list[pd.DataFrame]:
         return self._tables(lambda law, _: [law.mean, law.sd])
 
+    @cached_property
+    def _mean_alone(self) -> pd.DataFrame:
+        return self._gather((rows, [mean]) for rows, mean in self._compute(self.law.mean))[0]
+
     def _tables(self, measure: Callable[[Marginals, slice], Sequence[np.ndarray]]) -> list[pd.DataFrame]:
+        return self._gather((rows, measure(law, rows)) for rows, law in self.marginals())
+
+    def _gather(self, blocks: Iterator[tuple[slice, Sequence[np.ndarray]]]) -> list[pd.DataFrame]:
         results: list[np.ndarray] = []
-        for rows, law in self.marginals():
-            parts = measure(law, rows)
+        for rows, parts in blocks:
             results = results or [np.empty((len(self), len(self.outputs))) for _ in parts]
             for result, part in zip(results, parts, strict=True):
                 result[rows] = part

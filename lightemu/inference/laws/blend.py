@@ -38,6 +38,10 @@ class Blend(Law):
     def width(self) -> int:
         return max(law.width for law in self.members) + 4 * len(self.factors)
 
+    @property
+    def sd_is_dear(self) -> bool:
+        return any(law.sd_is_dear for law in self.members)
+
     def point_blocks(self, count: int) -> Iterator[slice]:
         return max(self.members, key=lambda law: law.width).point_blocks(count)
 

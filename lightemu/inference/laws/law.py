@@ -82,6 +82,11 @@ class Law(ABC):
         """Points by outputs, at any number of points."""
         return np.concatenate([self.marginals(x[rows]).mean for rows in self.point_blocks(len(x))])
 
+    @property
+    def sd_is_dear(self) -> bool:
+        """Whether `mean` costs only a small part of what `marginals` does."""
+        return False
+
     def thinned(self, start: int, stride: int) -> "Law":
         """A cheaper law whose mean is right on average over each `start` below `stride`, or else this one."""
         return self

@@ -41,6 +41,10 @@ class Mixture(Law):
     def width(self) -> int:
         return len(self.weights) * self.component(0).width
 
+    @property
+    def sd_is_dear(self) -> bool:
+        return self.component(0).sd_is_dear
+
     def point_blocks(self, count: int) -> Iterator[slice]:
         # Each block pays the overhead of every component, and may rebuild it. So a block may hold six
         # times the usual values, until it has the few thousand points that make the overhead negligible.

@@ -26,7 +26,7 @@ from lightemu.inference.linalg import (
     triangular_factor,
 )
 from lightemu.inference.process.kronecker import KroneckerEvidence, Solution, SplitBasis
-from lightemu.inference.process.matrix_t import Process, process_draws
+from lightemu.inference.process.matrix_t import MANY_RUNS, Process, process_draws
 from lightemu.inference.process.quadratic import squared_lengths
 
 
@@ -90,6 +90,10 @@ class KroneckerT(Law):
     @property
     def width(self) -> int:
         return 2 * len(self.offset)
+
+    @property
+    def sd_is_dear(self) -> bool:
+        return len(self.process.points) > MANY_RUNS
 
     def _blocks(self, count: int) -> list[slice]:
         width = len(self.process.points) + self.time_trend.shape[1] * len(self.trend_coefficients)

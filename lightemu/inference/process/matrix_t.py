@@ -4,24 +4,30 @@ With regressors H₀ and correlations T to the runs: U = H₀ − T′A⁻¹H, Q
 C = A₀ − T′A⁻¹T + UΩ̂U′, where α = A⁻¹(Y − HM̂). Without a process, T = 0 and A₀ = I.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import lapack
 
 from lightemu.inference.blocks import blocks
 from lightemu.inference.conjugate.update import Posterior
 from lightemu.inference.laws.law import JointT, Law
 from lightemu.inference.laws.marginals import StudentT
 from lightemu.inference.laws.moments import Moments
-from lightemu.inference.linalg import invert_triangle, solve_lower, squared_norms, threads_for
+from lightemu.inference.linalg import (
+    invert_triangle,
+    pivoted_cholesky,
+    solve_lower,
+    squared_norms,
+    threads_for,
+)
 from lightemu.inference.process.evidence import Whitened
 from lightemu.inference.process.kernels import Kernel, Points
 from lightemu.inference.process.quadratic import squared_lengths
 from lightemu.inputs.basis import Basis
 
 BLOCK_POINTS = 512  # few enough for their correlations to stay in the processor's cache
+MANY_RUNS = 300  # with more, the variance is over three quarters of the work
 MOST_ANCHORS = 2_000
 ROUNDING = 1e-13  # of a correlation
 
@@ -67,6 +73,10 @@ class MatrixT(Law):
     @property
     def width(self) -> int:
         return 2 * len(self.offset)
+
+    @property
+    def sd_is_dear(self) -> bool:
+        return self._run_count > MANY_RUNS
 
     @property
     def _run_count(self) -> int:
@@ -121,8 +131,10 @@ class MatrixT(Law):
         if self.process is None:
             return np.zeros((len(one.x), len(other.x)))
         kernel, inverse = self.process.kernel, self.process.inverse_factor
-        prior = kernel.between(kernel.form.points(one.x), kernel.form.points(other.x))
-        return prior - (inverse @ one.correlations).T @ (inverse @ other.correlations)
+        covariance = kernel.between(kernel.form.points(one.x), kernel.form.points(other.x))
+        whitened = inverse @ one.correlations
+        covariance -= whitened.T @ (whitened if other is one else inverse @ other.correlations)
+        return covariance
 
     def _row_covariance(self, part: _Projection) -> np.ndarray:
         """C."""
@@ -145,28 +157,30 @@ class MatrixT(Law):
             part.mean, covariance, posterior.scale_root, posterior.df, self.residual_df, self.flat_sigma
         )
 
-    def _anchors(self, x: np.ndarray) -> tuple[_Projection, np.ndarray]:
-        """Points whose process values fix all the others', and the root of their covariance."""
-        count = min(len(x), MOST_ANCHORS) if self.process else 0
-        candidates = self._project(x[np.random.default_rng(0).choice(len(x), count, replace=False)])
-        covariance = self._own_covariance(candidates, candidates)
-        if covariance.diagonal().max(initial=0) <= ROUNDING:
-            return self._project(x[:0]), np.empty((0, 0))
+    def _loadings(self, x: np.ndarray) -> tuple[int, Callable[[slice, _Projection], np.ndarray]]:
+        """How many anchors fix the process at all these points, and a block's loadings: anchors by points."""
+        chosen = np.random.default_rng(0).choice(len(x), min(len(x), MOST_ANCHORS), replace=False)
+        candidates = self._project(x[chosen] if self.process else x[:0])
         # Pivoting stops where the variance left is rounding error, so repeated points are harmless.
-        factor, order, rank, _ = lapack.dpstrf(covariance, tol=ROUNDING, lower=True)
-        return self._project(candidates.x[order[:rank] - 1]), np.asfortranarray(factor[:rank, :rank])
+        order, factor = pivoted_cholesky(self._own_covariance(candidates, candidates), ROUNDING)
+        rank = factor.shape[1]
+        if not rank:
+            return 0, lambda _, part: np.empty((0, len(part.x)))
+        if len(chosen) == len(x):
+            row_of_point = np.argsort(chosen[order])
+            return rank, lambda block, _: factor.T.take(row_of_point[block], axis=1)
+        anchors, root = self._project(candidates.x[order[:rank]]), np.asfortranarray(factor[:rank])
+        return rank, lambda _, part: solve_lower(root, self._own_covariance(anchors, part))
 
     def _row_draws(
         self, x: np.ndarray, columns: int, rng: np.random.Generator
     ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         """Each block's mean and its draws from MN(0, C, I), point by point so that blocks do not matter."""
-        anchors, anchor_root = self._anchors(x)
-        shared = rng.standard_normal((len(self.posterior.mean) + len(anchor_root), columns))
+        anchors, loadings_of = self._loadings(x)
+        shared = rng.standard_normal((len(self.posterior.mean) + anchors, columns))
         for block in blocks(len(x), self._run_count + len(shared) + columns):
             part = self._project(x[block])
-            loadings = self._own_covariance(anchors, part)
-            if loadings.size:
-                loadings = solve_lower(anchor_root, loadings)
+            loadings = loadings_of(block, part)
             noise = rng.standard_normal((len(part.own), columns))
             noise *= np.sqrt(np.maximum(part.own - squared_norms(loadings), 0))[:, None]
             noise += np.vstack([part.trend, loadings]).T @ shared

@@ -31,6 +31,10 @@ class Superposition(Law):
     def width(self) -> int:
         return 2 * max(len(self.offset), len(self.parts))
 
+    @property
+    def sd_is_dear(self) -> bool:
+        return self.parts[0].sd_is_dear
+
     def marginals(self, x: np.ndarray) -> StudentT:
         return self._at_points([part.marginals(x) for part in self.parts], x)
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lightemu.errors import InputError
-from lightemu.inference.laws.marginals import Marginals
 from lightemu.inference.laws.stacking import balanced_weights, calibrate_width
 from lightemu.inputs.columns import Table
 from lightemu.inputs.folds import can_hold_out
@@ -22,10 +21,10 @@ from lightemu.models.default.members import (
     POLYNOMIAL,
     SEPARATE,
     Members,
-    has_distinct_outputs,
 )
 from lightemu.models.emulator import Emulator
 from lightemu.models.fit import Fit
+from lightemu.models.process.combinations import Combinations
 from lightemu.models.process.shared_kernel import MOST_RUNS
 from lightemu.models.trend import EXACT
 from lightemu.progress import progress_bar
@@ -78,24 +77,9 @@ class DefaultEmulator(Emulator):
     def _stack(self, runs: Runs, names: Collection[str], rng: np.random.Generator) -> "DefaultFit":
         members = Members(runs, rng)
         fits = members.fit(names)
-        # With few runs, starting from the peak that all of them favour would give the held-out ones away.
-        earlier = members.fits if len(runs) >= max(FEW_RUNS, 8 * len(runs.space)) else {}
-        rows, laws = [], []
-        unscored = np.ones(len(runs), dtype=bool)
         slices = list(grid_slices(runs, rng))
-        for held in progress_bar("Weighing the emulators", slices or held_out_sets(runs, rng)):
-            refits = Members(runs.take(~held), rng, earlier, is_fold=True).fit(fits)
-            rows.append(np.flatnonzero(held & unscored))  # the slices of a grid cross
-            unscored &= ~held
-            x = runs.x[rows[-1]]
-            laws.append({name: _moments(refit.law.marginals(x)) for name, refit in refits.items()})
-        names = [name for name in fits if all(name in fold for fold in laws)]
-        held_rows = np.concatenate(rows)
-        means, sds = np.stack(
-            [np.concatenate([fold[name] for fold in laws], axis=1) for name in names], axis=1
-        )
-        # Constant outputs have no error and no say. If all are constant, one stands in.
-        scored = np.flatnonzero(runs.varying) if runs.varying.any() else [0]
+        names, held_rows, means, sds = _predict_held_out(members, fits, slices or held_out_sets(runs, rng))
+        scored = runs.fitted_outputs  # Constant outputs have no error and no say.
         errors = ((means - runs.y[held_rows]) / runs.spread)[:, :, scored]
         weights = balanced_weights(errors)
         shares = _shares(names, weights)
@@ -104,27 +88,44 @@ class DefaultEmulator(Emulator):
         sd = np.where(sd > 0, sd, np.sqrt((sd**2).mean(axis=0)))
         scores = np.tensordot(weights, errors, 1) / np.maximum(sd / runs.spread, EXACT)[:, scored]
         factors = np.ones(len(runs.outputs))
-        factors[scored], df = calibrate_width(scores, by_output=has_distinct_outputs(runs))
-        kept = [
-            number
-            for number, name in enumerate(names)
-            if weights[number] + shares[number] or name == POLYNOMIAL
-        ]
+        factors[scored], df = calibrate_width(scores, by_output=not Combinations(runs).exist)
+        used = weights + shares > 0
         whole = DefaultFit(
             self,
             runs,
-            tuple(names),
-            np.sqrt((errors**2).mean(axis=(1, 2))),
-            weights,
-            shares,
-            {names[number]: fits[names[number]] for number in kept},
-            factors,
-            df,
-            held_rows,
-            np.where(runs.varying, mean, runs.centre),
-            sd * factors,
+            names=tuple(names),
+            errors=np.sqrt((errors**2).mean(axis=(1, 2))),
+            weights=weights,
+            shares=shares,
+            members={
+                name: fits[name] for name, use in zip(names, used, strict=True) if use or name == POLYNOMIAL
+            },
+            factors=factors,
+            df=df,
+            held_rows=held_rows,
+            held_mean=np.where(runs.varying, mean, runs.centre),
+            held_sd=sd * factors,
         )
         return _within_held_out_errors(whole, rng) if slices else whole
+
+
+def _predict_held_out(
+    members: Members, names: Collection[str], held_sets: list[np.ndarray]
+) -> tuple[list[str], np.ndarray, np.ndarray, np.ndarray]:
+    """The members that every fold supports, the rows held out, and each one's means and sds there."""
+    runs = members.runs
+    # With few runs, starting from the peak that all of them favour would give the held-out ones away.
+    earlier = members.fits if len(runs) >= max(FEW_RUNS, 8 * len(runs.space)) else {}
+    rows, laws, unscored = [], [], np.ones(len(runs), dtype=bool)
+    for held in progress_bar("Weighing the emulators", held_sets):
+        refits = Members(runs.take(~held), members.rng, earlier, is_fold=True).fit(names)
+        rows.append(np.flatnonzero(held & unscored))  # the slices of a grid cross
+        unscored &= ~held
+        laws.append({name: refit.law.marginals(runs.x[rows[-1]]) for name, refit in refits.items()})
+    kept = [name for name in names if all(name in fold for fold in laws)]
+    means = np.array([np.vstack([fold[name].mean for fold in laws]) for name in kept])
+    sds = np.array([np.vstack([fold[name].sd for fold in laws]) for name in kept])
+    return kept, np.concatenate(rows), means, sds
 
 
 def _within_held_out_errors(whole: "DefaultFit", rng: np.random.Generator) -> "DefaultFit":
@@ -140,10 +141,6 @@ def _within_held_out_errors(whole: "DefaultFit", rng: np.random.Generator) -> "D
     bound = ((whole.held_mean - runs.y[whole.held_rows]) ** 2).mean(axis=0)
     excess = np.divide(variance, bound, out=np.ones_like(bound), where=bound > 0)
     return replace(whole, factors=whole.factors / np.sqrt(np.maximum(excess, 1)))
-
-
-def _moments(law: Marginals) -> np.ndarray:
-    return np.stack([law.mean, law.sd])
 
 
 def _shares(names: list[str], weights: np.ndarray) -> np.ndarray:

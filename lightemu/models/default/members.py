@@ -13,6 +13,7 @@ from lightemu.inference.process.r_prior import LogPrior
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import term_names
 from lightemu.models.fit import Fit
+from lightemu.models.process.combinations import Combinations
 from lightemu.models.process.gaussian_process import GaussianProcess
 from lightemu.models.process.kernel_fit import KernelFit
 from lightemu.models.process.principal_components import (
@@ -20,10 +21,8 @@ from lightemu.models.process.principal_components import (
     PrincipalComponentFit,
     PrincipalComponentGP,
 )
-from lightemu.models.process.separate_kernels import COMBINATION, simple_combinations
 from lightemu.models.process.shared_kernel import SharedKernel
 from lightemu.models.search.averaged import AveragedPolynomial
-from lightemu.models.trend import Trend
 
 FIRST = "GP, Matérn 5/2, warped"
 POLYNOMIAL = "averaged polynomial"
@@ -46,17 +45,6 @@ MOST_TREND_TERMS = 60
 RUNS_PER_TREND_TERM = 3
 EXPLAINED = 0.9999
 POOLING_SD = 2.0  # how far an output's own log r is expected to lie from the shared one
-
-
-def has_distinct_outputs(runs: Runs) -> bool:
-    """Whether no output is a linear combination of others, which treating each on its own would break."""
-    trend = Trend.checked(runs, "constant", "weak")
-    return len(trend.distinct_outputs(COMBINATION)) == runs.varying.sum()
-
-
-def _can_separate(runs: Runs) -> bool:
-    """Whether a process for each output would keep the linear constraints among them."""
-    return has_distinct_outputs(runs) or simple_combinations(runs) is not None
 
 
 class _Pooled(LogPrior):
@@ -113,16 +101,16 @@ class Members:
         problem = SharedKernel(emulator, self.runs)
         if name in self.earlier and len(self.runs) > MANY_RUNS:
             # A few runs more or less barely move the kernel of so many.
-            return _solved(problem, self.earlier[name].theta)
+            return KernelFit.at_mode(problem, self.earlier[name].theta)
         if name in self.earlier:
-            return _solved(problem, problem.search(self.earlier[name].theta))
+            return KernelFit.at_mode(problem, problem.search(self.earlier[name].theta))
         if not self.is_fold:
             problem.check()
         start = None
         if FIRST in self.fits and len(self.runs) <= MANY_RUNS:
             theta = self.fits[FIRST].theta
             start = theta if emulator.warp else np.r_[theta[: len(problem.form.names)], theta[-1]]
-        return _solved(problem, problem.search(start))
+        return KernelFit.at_mode(problem, problem.search(start))
 
     def _selected_terms(self) -> tuple[str, ...]:
         """Those of the likeliest polynomial. They come in order of degree, so the first few stand alone."""
@@ -136,17 +124,19 @@ class Members:
         return int(np.clip(MOST_KERNELS * (MANY_RUNS / len(self.runs)) ** 2, 2, MOST_KERNELS))
 
     def _separate(self) -> KernelFit | None:
-        runs = self.runs
-        if not self.is_fold and not (runs.varying.sum() <= self._most_kernels and _can_separate(runs)):
+        runs, combinations = self.runs, Combinations(self.runs)
+        if not self.is_fold and (
+            runs.varying.sum() > self._most_kernels or (combinations.exist and combinations.weights is None)
+        ):
             return None
         problem = GaussianProcess(covariance="separate", warp=True).problem(runs)
-        return _solved(problem, self._pooled_modes(SEPARATE, problem))
+        return KernelFit.at_mode(problem, self._pooled_modes(SEPARATE, problem))
 
     def _components(self) -> KernelFit:
         components = Components(PrincipalComponentGP(warp=True), self.runs)
         count = min(components.count_explaining(EXPLAINED), MOST_COMPONENTS, self._most_kernels)
         problem = components.problem(count)
-        return _solved(problem, self._pooled_modes(COMPONENTS, problem), PrincipalComponentFit)
+        return PrincipalComponentFit.at_mode(problem, self._pooled_modes(COMPONENTS, problem))
 
     def _pooled_modes(self, name: str, problem: Any) -> np.ndarray:
         shared = self.fits[FIRST].theta
@@ -162,9 +152,3 @@ class Members:
 
 def _pooled_mode(part: SharedKernel, shared: np.ndarray, start: np.ndarray) -> np.ndarray:
     return refine(part.learning, _Pooled(part, shared), start) if part.learning.outputs.size else start
-
-
-def _solved(problem: Any, theta: np.ndarray, kind: type[KernelFit] = KernelFit) -> KernelFit:
-    fit = kind(problem.emulator, problem.runs, theta)
-    vars(fit)["problem"] = problem  # fills the cache, which saves checking the trend again
-    return fit

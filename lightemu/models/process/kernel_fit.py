@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -90,7 +90,7 @@ class KernelEmulator(Emulator):
     def fit_runs(self, runs: Runs, rng: np.random.Generator) -> "KernelFit":
         # A copy of a run says nothing new about a deterministic simulator, but forces the nugget to zero.
         problem = self.problem(runs.without_copies())
-        return KernelFit(self, problem.runs, problem.find_mode())
+        return KernelFit.at_mode(problem, problem.find_mode())
 
 
 def _check_levels(levels: Any) -> Any:
@@ -163,6 +163,13 @@ class KernelFit(Fit):
     emulator: KernelEmulator
     theta: np.ndarray
     estimate: str = "mode"  # what `theta` is
+
+    @classmethod
+    def at_mode(cls, problem: Problem, theta: np.ndarray) -> Self:
+        """The fit keeps the problem that was just solved. A loaded one builds it again."""
+        fit = cls(problem.emulator, problem.runs, theta)
+        object.__setattr__(fit, "problem", problem)
+        return fit
 
     @cached_property
     def problem(self) -> Problem:

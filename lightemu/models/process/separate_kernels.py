@@ -16,6 +16,7 @@ from lightemu.inference.process.r_prior import r_distribution
 from lightemu.inference.process.superposition import Superposition
 from lightemu.inference.process.warping import WARP_SD
 from lightemu.inputs.runs import Runs
+from lightemu.models.process.combinations import Combinations
 from lightemu.models.process.kernel_fit import KernelEmulator, Problem
 from lightemu.models.process.shared_kernel import SharedKernel
 from lightemu.models.trend import Trend
@@ -23,26 +24,10 @@ from lightemu.models.trend import Trend
 if TYPE_CHECKING:
     import pymc as pm
 
-COMBINATION = 1e-6  # an output this near the span of others, as a share of its spread, is made of them
-LARGEST_WEIGHTS = 3.0
-
 
 def scalar_problem(emulator: KernelEmulator, runs: Runs, name: str, values: np.ndarray) -> SharedKernel:
     """One quantity, with a value at each of the runs."""
     return SharedKernel(emulator, replace(runs, y=values.reshape(-1, 1).copy(), outputs=(name,)), joint=False)
-
-
-def simple_combinations(runs: Runs) -> tuple[np.ndarray, np.ndarray] | None:
-    """If some outputs are totals or the like of a few others: those others, and the weights that give all."""
-    sources = Trend.checked(runs, "constant", "weak").distinct_outputs(COMBINATION)
-    if len(sources) == runs.varying.sum() or len(sources) > len(runs) / 4:
-        return None
-    standard = runs.centred / runs.spread
-    weights = np.linalg.lstsq(standard[:, sources], standard)[0]
-    # The times of a smooth series follow from a few too, but by weights that would blow up any error.
-    if not len(sources) or np.linalg.norm(weights, axis=0).max() > LARGEST_WEIGHTS:
-        return None
-    return sources, weights * runs.spread / runs.spread[sources, None]
 
 
 def find_modes(parts: Sequence[SharedKernel]) -> np.ndarray:
@@ -67,10 +52,9 @@ class SeparateKernels(Problem):
         from scipy.sparse import csr_array
 
         regressors = len(Trend.checked(runs, emulator.trend, emulator.prior, joint=False).basis)
-        derived = simple_combinations(runs)
-        # If every output is constant, one stands in with no loading, so that the runs are still checked.
-        outputs = np.flatnonzero(runs.varying) if runs.varying.any() else np.array([0])
-        outputs = outputs if derived is None else derived[0]
+        combinations = Combinations(runs)
+        weights = combinations.weights
+        outputs = runs.fitted_outputs if weights is None else combinations.sources
         parts = tuple(
             scalar_problem(
                 replace(emulator, prior=_prior_for_output(emulator.prior, output, regressors, runs)),
@@ -80,10 +64,8 @@ class SeparateKernels(Problem):
             )
             for output in outputs.tolist()
         )
-        if derived is not None:
-            return cls(
-                emulator, runs, "output", parts, runs.centre - runs.centre[outputs] @ derived[1], derived[1]
-            )
+        if weights is not None:
+            return cls(emulator, runs, "output", parts, runs.centre - runs.centre[outputs] @ weights, weights)
         loadings = csr_array(
             (runs.varying[outputs].astype(float), (np.arange(len(parts)), outputs)),
             shape=(len(parts), len(runs.outputs)),

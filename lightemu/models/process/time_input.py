@@ -58,8 +58,8 @@ class TimeInputGP(KernelEmulator):
         return TimeInput(self, runs)
 
     def fit_runs(self, runs: Runs, rng: np.random.Generator) -> "TimeInputFit":
-        fit = super().fit_runs(runs, rng)
-        return TimeInputFit(self, fit.runs, fit.theta)
+        problem = self.problem(runs.without_copies())
+        return TimeInputFit.at_mode(problem, problem.find_mode())
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +85,7 @@ class TimeInput(Problem):
     @cached_property
     def fitted(self) -> np.ndarray:
         """The outputs that the process sees. A constant one would pull down the variance of all."""
-        return np.flatnonzero(self.runs.varying) if self.runs.varying.any() else np.array([0])
+        return self.runs.fitted_outputs
 
     @cached_property
     def time_name(self) -> str:
