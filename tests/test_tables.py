@@ -148,3 +148,29 @@ def test_text_stays_text_in_a_spreadsheet_and_reads_back(read):
 def test_real_ensembles_are_read_exactly(data_folder, ensemble, name):
     X, Y, *_ = ensemble(name)
     np.testing.assert_array_equal(read_table(data_folder / name / "train.csv"), np.hstack([X, Y]))
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t", " "])
+def test_quoted_cells_keep_their_separators_and_lines_keep_their_numbers(read, separator):
+    frame = pd.DataFrame({"note": ['a, b; "c"', "two\nlines", "5 inch"], "y": [0.5, 2, 3]}, index=[1, 2, 3])
+    text = frame.to_csv(sep=separator, index=False, lineterminator="\n")
+    pd.testing.assert_frame_equal(read(text), frame)
+    with pytest.raises(InputError, match="line 6 has 1 cells"):
+        read(text + "short\n")
+
+
+def test_rows_far_below_the_sample_are_read_with_the_same_care(read):
+    frame = pd.DataFrame(np.random.default_rng(0).lognormal(0, 9, (12_000, 3)), columns=["x", "y", "z"])
+    text = written(frame)
+    table = read(text + ',,\n1,NA,"1,200.5",\n')
+    np.testing.assert_array_equal(table, np.vstack([frame, [1, np.nan, 1200.5]]))
+    with pytest.raises(InputError, match="line 12003 has 2 cells"):
+        read(text + "\n1,2\n")
+    with pytest.raises(InputError, match="'0,5' on line 12002"):
+        read(text + '1,2,"0,5"\n')
+
+
+def test_a_wide_table_under_a_title(read):
+    frame = pd.DataFrame(np.random.default_rng(0).random((30, 900)), range(1, 31)).add_prefix("y")
+    text = "Runs of May\n" + frame.to_csv(sep=";", decimal=",")
+    pd.testing.assert_frame_equal(read(text), frame, check_exact=True)

@@ -1,0 +1,48 @@
+"""CSV that keeps every digit, and is safe to open in a spreadsheet."""
+
+import re
+from collections.abc import Iterator
+from typing import TextIO
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+ROWS_AT_ONCE = 5000
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_NEEDS_QUOTES = re.compile('[,"\r\n]')
+
+
+def write_table(frame: pd.DataFrame, stream: TextIO) -> None:
+    """Write CSV without the index. Text that a spreadsheet would run as a formula gets a leading '."""
+    stream.writelines(_pieces(frame))
+
+
+def unescape(text: str) -> str:
+    """Undo the leading ' that writing adds."""
+    return text.removeprefix("'") if _FORMULA.match(text) else text
+
+
+def _pieces(frame: pd.DataFrame) -> Iterator[str]:
+    yield ",".join(map(_cell, frame.columns)) + "\n"
+    columns = [column.to_numpy() for _, column in frame.items()]
+    for start in range(0, len(frame), ROWS_AT_ONCE):
+        cells = [_cells(column[start : start + ROWS_AT_ONCE]) for column in columns]
+        yield "\n".join(pc.binary_join_element_wise(*cells, ",").to_pylist()) + "\n"
+
+
+def _cells(values: np.ndarray) -> pa.Array:
+    if values.dtype.kind not in "iuf":
+        codes, distinct = pd.factorize(values, use_na_sentinel=False)
+        return pa.array(["" if pd.isna(value) else _cell(value) for value in distinct]).take(codes)
+    # Arrow writes the shortest text that reads back as the same number.
+    cells = pa.array(values, from_pandas=True).cast(pa.string())
+    if values.dtype.kind == "f" and (values == np.floor(values)).any():
+        cells = pc.replace_substring_regex(cells, r"^-?\d+$", r"\0.0")  # so that they read back as floats
+    return cells.fill_null("NaN")
+
+
+def _cell(value: object) -> str:
+    text = f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else str(value)
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
