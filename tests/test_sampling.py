@@ -9,10 +9,12 @@ import pytest
 import textbook
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
 import lightemu as le
 from lightemu.inference.mcmc import hmc
 from lightemu.inference.mcmc.convergence import assess
+from lightemu.inference.mcmc.guide import Guide
 from lightemu.inference.mcmc.sampling import run_chains
 
 X, Y = textbook.problem(30)
@@ -62,6 +64,50 @@ def test_extended_chains_weigh_two_peaks_rightly_in_series_and_in_parallel():
     assert_allclose((jumping > 0).mean(axis=1), 0.75, atol=0.08)
     assert jumping[jumping < 0].std() == pytest.approx(2, rel=0.15)
     xr.testing.assert_equal(*map(draws_of, traces))
+
+
+SHAPES = np.array([1.0, 3.0, 20.0])
+
+
+def log_gammas(z):
+    return (SHAPES * z - np.exp(z)).sum(), SHAPES - np.exp(z)
+
+
+def guided_draws(log_value=lambda z: log_gammas(z)[0]):
+    """Draws, and how many true gradients they took."""
+    calls = []
+
+    def counted(z):
+        calls.append(z)
+        return log_gammas(z)
+
+    with pm.Model() as model:
+        step = le.KernelStep([pm.Flat("z", shape=3)], counted, np.diag(1 / SHAPES), log_value=log_value)
+    trace = run_chains(model, step, 4000, 1, np.random.default_rng(0), 200, independent=True)
+    return trace["posterior"]["z"].values[0], len(calls)
+
+
+def follow_gammas(draws):
+    return stats.kstest(stats.gamma.cdf(np.exp(draws[::4]), SHAPES), "uniform").pvalue.min() > 0.002
+
+
+def test_guided_moves_are_exact_and_take_few_gradients():
+    draws, gradients = guided_draws()
+    assert follow_gammas(draws)
+    assert gradients < 0.5 * len(draws)
+
+
+@pytest.mark.parametrize(("error", "kept"), [(0.15, True), (10, False)])
+def test_a_wrong_guide_leaves_the_draws_exact_and_a_useless_one_is_dropped(error, kept, monkeypatch):
+    true = Guide.gradient
+    monkeypatch.setattr(Guide, "gradient", lambda self, z: true(self, z) + error)
+    draws, gradients = guided_draws()
+    assert follow_gammas(draws)
+    assert (gradients < len(draws)) == kept
+
+
+def test_guided_moves_are_judged_by_the_value():
+    assert not follow_gammas(guided_draws(lambda z: log_gammas(z)[0] + 0.4 * z[0])[0])
 
 
 def hold_back(monkeypatch, share):

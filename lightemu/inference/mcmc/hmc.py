@@ -31,9 +31,17 @@ class Transition:
 
 
 def transition(
-    state: State, log_density: LogDensity, root: np.ndarray, step_size: float, rng: np.random.Generator
+    state: State,
+    log_density: LogDensity,
+    root: np.ndarray,
+    step_size: float,
+    rng: np.random.Generator,
+    on_the_way: LogDensity | None = None,
 ) -> Transition:
-    """One move, where root·root′ approximates the posterior covariance."""
+    """One move, where root·root′ approximates the posterior covariance.
+
+    `on_the_way` stands in for the density before the last leap. Its gradients must be the same.
+    """
     # A quarter turn makes a normal draw independent of the last. Varying it avoids resonance.
     leaps = min(MOST_LEAPS, int(np.ceil(rng.uniform(1.2, 2.4) / step_size)))
     step = step_size * rng.uniform(0.7, 1.1)
@@ -43,7 +51,7 @@ def transition(
     for leap in range(leaps):
         momentum = momentum + step / 2 * (end.gradient @ root)
         position = end.position + step * (root @ momentum)
-        end = State(position, *log_density(position))
+        end = State(position, *(on_the_way if on_the_way and leap < leaps - 1 else log_density)(position))
         if not np.isfinite(end.log_density):
             return Transition(state, 0.0, True, leap + 1)
         momentum = momentum + step / 2 * (end.gradient @ root)

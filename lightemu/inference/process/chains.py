@@ -8,6 +8,7 @@ import pymc as pm
 from scipy.optimize import minimize
 
 from lightemu.inference.linalg import threads_for
+from lightemu.inference.mcmc.hmc import LogDensity
 from lightemu.inference.mcmc.sampling import run_chains
 from lightemu.inference.process.evidence import KernelEvidence, theta_draws, warp_part
 from lightemu.inference.process.mode import curvature, off_plateaus
@@ -15,6 +16,7 @@ from lightemu.inference.process.r_prior import LogPrior
 from lightemu.inference.process.step import KernelStep
 
 WARM_UP = 200
+FEWEST_GUIDED_RUNS = 50  # with fewer, gradients are cheap and the posterior is often too rough for a guide
 LARGEST_LOG = 60.0  # far outside any posterior, and short of overflow
 
 
@@ -26,11 +28,17 @@ class LogPosterior:
     log_prior: LogPrior
 
     def __call__(self, free: np.ndarray) -> tuple[float, np.ndarray]:
+        return self._from(self.evidence.value_and_gradient, free)
+
+    def value(self, free: np.ndarray) -> float:
+        return self._from(lambda theta: (self.evidence.value(theta), np.zeros(len(theta))), free)[0]
+
+    def _from(self, evidence: LogDensity, free: np.ndarray) -> tuple[float, np.ndarray]:
         if not np.abs(free).max() < LARGEST_LOG:
             return -np.inf, np.zeros_like(free)
         theta, slope, log_jacobian, jacobian_gradient = self.log_prior.constrain(free)
         prior, prior_gradient = self.log_prior(theta)
-        value, gradient = self.evidence.value_and_gradient(theta)
+        value, gradient = evidence(theta)
         return value + prior + log_jacobian, (gradient + prior_gradient) * slope + jacobian_gradient
 
     def peak(self, start: np.ndarray) -> np.ndarray:
@@ -68,6 +76,7 @@ def sample_kernel(
         {name: theta[part] if name == "warp" else np.exp(theta[part]) for name, part in parts.items()}
         for theta in thetas
     ]
-    step = KernelStep([model[name] for name in parts], density, covariance, model=model)
+    value = density.value if len(evidence.x) >= FEWEST_GUIDED_RUNS else None
+    step = KernelStep([model[name] for name in parts], density, covariance, model=model, log_value=value)
     trace = run_chains(model, step, draws, chains, rng, WARM_UP, starts, matrix_size=len(evidence.x))
     return trace, theta_draws(trace)

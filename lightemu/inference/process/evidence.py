@@ -45,6 +45,8 @@ class KernelEvidence(Protocol):
     def size(self) -> int: ...
     def take(self, rows: np.ndarray) -> Self: ...
     def is_informative(self) -> bool: ...
+    def value(self, theta: np.ndarray) -> float: ...
+
     def value_and_gradient(self, theta: np.ndarray) -> tuple[float, np.ndarray]: ...
 
 
@@ -123,7 +125,10 @@ class Evidence:
         return Whitened(kernel, nugget, factor, design, outputs - design @ posterior.mean, posterior)
 
     def value(self, theta: np.ndarray) -> float:
-        return self._value(self.whiten(theta))
+        try:
+            return self._value(self.whiten(theta))
+        except np.linalg.LinAlgError:
+            return -np.inf
 
     def _value(self, runs: Whitened) -> float:
         return log_evidence(self.prior, runs.posterior, self.joint, log_determinant(runs.factor))

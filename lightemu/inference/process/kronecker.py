@@ -157,7 +157,10 @@ class KroneckerEvidence:
         return Solution(inputs, time, nugget, jump, residuals, posterior)
 
     def value(self, theta: np.ndarray) -> float:
-        return self._value(self.solve(theta))
+        try:
+            return self._value(self.solve(theta))
+        except np.linalg.LinAlgError:
+            return -np.inf
 
     def _value(self, solved: Solution) -> float:
         runs, times = self.outputs.shape

@@ -150,13 +150,11 @@ class LogPrior:
 
     def constrain(self, free: np.ndarray) -> tuple[np.ndarray, np.ndarray, float, np.ndarray]:
         """θ and its derivative, then the log Jacobian from `free` to r and the nugget, and its gradient."""
-        theta, slope, log_jacobian, jacobian_slope = (
-            free.copy(),
-            np.ones(len(free)),
-            free.copy(),
-            np.ones(len(free)),
-        )
-        own = np.s_[: self._count]
+        theta, slope, jacobian_slope = free.copy(), np.ones(len(free)), np.ones(len(free))
+        jacobian_slope[self._warps] = 0
+        if self._own is None:
+            return theta, slope, free @ jacobian_slope, jacobian_slope
+        log_jacobian, own = free * jacobian_slope, np.s_[: self._count]
         excess = growth = np.exp(free[own])
         if np.isfinite(self.upper).all():
             share = special.expit(free[own])
@@ -164,5 +162,4 @@ class LogPrior:
             growth, jacobian_slope[own] = excess * special.expit(-free[own]), 1 - 2 * share
         r = self.lower + excess
         theta[own], slope[own], log_jacobian[own] = np.log(r), growth / r, np.log(growth)
-        log_jacobian[self._warps] = jacobian_slope[self._warps] = 0
         return theta, slope, log_jacobian.sum(), jacobian_slope
