@@ -1,3 +1,4 @@
+import warnings
 from decimal import Decimal
 
 import numpy as np
@@ -75,3 +76,15 @@ def test_numbered_columns_are_matched_by_name():
 def test_bad_declarations_and_cells_are_explained(call, message):
     with pytest.raises(le.InputError, match=message):
         call()
+
+
+def test_dates_do_not_become_levels_unnoticed(tmp_path):
+    days = pd.DataFrame(
+        {"start": pd.to_datetime(["2024-01-05", "2024-03-01"] * 2), "x": [0.1, 0.4, 0.2, 0.9]}
+    )
+    days.to_excel(tmp_path / "runs.xlsx", index=False)
+    table = le.read_table(tmp_path / "runs.xlsx")
+    with pytest.warns(le.DataWarning, match="'start' holds dates"):
+        le.Space.from_data(table)
+    with warnings.catch_warnings(action="error"):
+        assert le.Space.from_data(table, categorical=["start"]).categorical == ("start",)

@@ -1,6 +1,7 @@
 """From whatever the user passes to named columns of numbers."""
 
 import unicodedata
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
@@ -13,6 +14,8 @@ from lightemu.errors import InputError, listing, warn
 type Table = Any  # a DataFrame, a Series, a mapping of columns, or an array
 
 UNLABELLED = "lightemu_unlabelled"  # marks a frame whose row labels we made up
+_ROLES = {"x": "inputs", "y": "outputs"}
+CORRECT_THE_CELL = "Correct the cell."
 
 
 def as_frame(table: Table, prefix: str, names: Sequence[str] | None = None) -> pd.DataFrame:
@@ -20,29 +23,37 @@ def as_frame(table: Table, prefix: str, names: Sequence[str] | None = None) -> p
 
     Unnamed columns take `names` in order, or else `prefix` and a number from 1.
     """
-    role = {"x": "inputs", "y": "outputs"}[prefix]
     try:
         frame = _tabulate(table, names)
     except (ValueError, TypeError) as error:
-        raise InputError(f"The {role} are not a table with one row per run: {error}") from error
+        raise InputError(f"The {_ROLES[prefix]} are not a table with one row per run: {error}") from error
     if not _has_row_labels(table):
         frame.attrs[UNLABELLED] = True
+    labels = frame.columns.tolist()
     # A DataFrame's numbered columns are names after all if the inputs go by those numbers.
-    by_number = isinstance(table, pd.DataFrame) and set(map(str, frame.columns)) == set(names or ())
-    if list(frame.columns) == list(range(frame.shape[1])) and not by_number:
-        if names is None:
-            names = [f"{prefix}{number + 1}" for number in range(frame.shape[1])]
-        if len(names) != frame.shape[1]:
+    if isinstance(table, pd.DataFrame) and set(map(str, labels)) == set(names or ()):
+        named = column_names(list(map(str, labels)), prefix, names)
+    else:
+        named = column_names(labels, prefix, names)
+    return frame.copy(deep=False) if named == labels else frame.set_axis(named, axis=1)
+
+
+def column_names(labels: list[Any], prefix: str, names: Sequence[str] | None) -> list[str]:
+    """The labels as text. Columns labelled 0, 1, ... count as unnamed."""
+    if labels == list(range(len(labels))):
+        if names is not None and len(names) != len(labels):
             raise InputError(
-                f"The {role} have {frame.shape[1]} unnamed columns, but {len(names)} are needed: "
+                f"The {_ROLES[prefix]} have {len(labels)} unnamed columns, but {len(names)} are needed: "
                 f"{listing(names)}. Pass a DataFrame to match them by name."
             )
-        return frame.set_axis(list(names), axis=1)
-    frame = frame.set_axis([str(name) for name in frame.columns], axis=1)
-    if frame.columns.has_duplicates:
-        doubled = frame.columns[frame.columns.duplicated()].unique()
-        raise InputError(f"The {role} have more than one column named {listing(doubled)}. Rename them.")
-    return frame
+        return [f"{prefix}{label + 1}" for label in range(len(labels))] if names is None else list(names)
+    named = list(map(str, labels))
+    if len(set(named)) < len(named):
+        doubled = [name for name, count in Counter(named).items() if count > 1]
+        raise InputError(
+            f"The {_ROLES[prefix]} have more than one column named {listing(doubled)}. Rename them."
+        )
+    return named
 
 
 def _has_row_labels(table: Table) -> bool:
@@ -95,7 +106,10 @@ def find_column(frame: pd.DataFrame, name: str) -> pd.Series | None:
 
 def select_columns(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
     """The named columns, in that order and under those names."""
-    if set(names) <= set(frame.columns):
+    labels = frame.columns.tolist()
+    if labels == list(names):
+        return frame
+    if set(names) <= set(labels):
         return frame[list(names)]
     # A column that is wanted under its own name cannot stand in for another.
     spare = frame.drop(columns=[name for name in names if name in frame.columns])
@@ -125,7 +139,7 @@ def require_single_values(column: pd.Series) -> None:
         )
 
 
-def as_numbers(column: pd.Series, advice: str = "Correct the cell.") -> np.ndarray:
+def as_numbers(column: pd.Series, advice: str = CORRECT_THE_CELL) -> np.ndarray:
     """Floats, with NaN for empty cells. A word among them is an error that names its cell."""
     if column.dtype.kind in "mMc":
         raise InputError(f"Column {column.name!r} holds {column.dtype} values. Convert it to real numbers.")
@@ -143,11 +157,11 @@ def as_numbers(column: pd.Series, advice: str = "Correct the cell.") -> np.ndarr
     return column.to_numpy(dtype=float, na_value=np.nan)
 
 
-def as_matrix(frame: pd.DataFrame) -> np.ndarray:
+def as_matrix(frame: pd.DataFrame, advice: str = CORRECT_THE_CELL) -> np.ndarray:
     """`as_numbers` for every column: rows by columns."""
-    if all(dtype.kind in "biuf" for dtype in frame.dtypes):
+    if all(dtype.kind in "biuf" for dtype in set(frame.dtypes.tolist())):
         return frame.to_numpy(dtype=float, na_value=np.nan, copy=True)
-    return np.column_stack([as_numbers(column) for _, column in frame.items()])
+    return np.column_stack([as_numbers(column, advice) for _, column in frame.items()])
 
 
 def name_runs(labels: Sequence[object] | pd.Index | np.ndarray, most: int = 10) -> str:

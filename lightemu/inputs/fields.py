@@ -12,8 +12,8 @@ import pandas as pd
 from lightemu.errors import InputError, listing
 from lightemu.inputs.columns import UNLABELLED, Table, as_frame, name_runs, select_columns
 from lightemu.inputs.coordinates import Coordinates, Named, WindPolar
-from lightemu.inputs.kinds import Continuous, is_constant
-from lightemu.inputs.preparation import prepare_runs
+from lightemu.inputs.kinds import finite_numbers, is_constant
+from lightemu.inputs.preparation import has_failed, prepare_runs
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.space import Space
 from lightemu.inputs.stored import Stored
@@ -129,8 +129,8 @@ def _require_same_axes(grid: Grid, axes: dict[str, np.ndarray], labelled: bool) 
 
 def read_numbers(frame: pd.DataFrame, names: Sequence[str]) -> dict[str, np.ndarray]:
     """Columns that must hold finite numbers."""
-    unscaled = Continuous(0, 1)
-    return {str(name): unscaled.encode(column) for name, column in select_columns(frame, names).items()}
+    values = finite_numbers(select_columns(frame, names), log=[False] * len(names))
+    return dict(zip(names, np.ascontiguousarray(values.T), strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,7 +188,7 @@ def prepare_field(inputs: Table, field: Field, coordinates: Coordinates, space: 
     if isinstance(coordinates, WindPolar):
         coordinates.check_axes(tuple(grid.axes))
     frame = as_frame(inputs, "x", None if space is None else list(space))
-    succeeded = np.isfinite(table.to_numpy()).all(axis=1)
+    succeeded = ~has_failed(table.to_numpy())
     placement: dict[str, np.ndarray] = {}
     if len(frame) == len(table) and succeeded.any():  # Otherwise `prepare_runs` says what is wrong.
         placement = read_numbers(frame[succeeded], coordinates.inputs)

@@ -1,6 +1,7 @@
 """The two kinds of input, and the one place where their values are checked and scaled."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
@@ -9,12 +10,7 @@ import numpy as np
 import pandas as pd
 
 from lightemu.errors import InputError, listing
-from lightemu.inputs.columns import (
-    as_numbers,
-    fold,
-    name_runs,
-    require_single_values,
-)
+from lightemu.inputs.columns import as_matrix, fold, name_runs, require_single_values
 
 type Level = str | int | float | bool
 
@@ -34,7 +30,7 @@ class Continuous:
 
     def __post_init__(self) -> None:
         bounds = (self.lower, self.upper)
-        if not all(isinstance(bound, Real) and np.isfinite(bound) for bound in bounds) or (
+        if not all(isinstance(bound, Real) and math.isfinite(bound) for bound in bounds) or (
             self.lower >= self.upper
         ):
             raise InputError(f"A continuous input needs finite bounds with lower < upper, not {bounds}.")
@@ -62,7 +58,7 @@ class Continuous:
         return np.exp(values) if self.log else values
 
     def encode(self, column: pd.Series) -> np.ndarray:
-        return self.to_unit(finite_numbers(column, positive=self.log))
+        return self.to_unit(finite_numbers(column.to_frame(), [self.log])[:, 0])
 
     def decode(self, unit: np.ndarray) -> np.ndarray:
         values = self.from_unit(unit)
@@ -120,20 +116,26 @@ def _plain_level(level: Any) -> Any:
     return level.item() if isinstance(level, np.generic) else level
 
 
-def finite_numbers(column: pd.Series, positive: bool) -> np.ndarray:
-    values = as_numbers(column, "Correct the cell, or declare the input categorical.")
-    unusable = ~np.isfinite(values)
-    if unusable.any():
-        raise InputError(
-            f"Input {column.name!r} is missing or infinite in {name_runs(column.index[unusable])}. "
-            "Fill in the value or drop the run."
-        )
-    if positive and (values <= 0).any():
-        raise InputError(
-            f"Input {column.name!r} is log-scaled, but not positive in "
-            f"{name_runs(column.index[values <= 0])}. Correct the value or drop the log scale."
+def finite_numbers(frame: pd.DataFrame, log: Sequence[bool]) -> np.ndarray:
+    """Continuous inputs in the user's units: runs by inputs. `log` marks those that must be positive."""
+    values = as_matrix(frame, "Correct the cell, or declare the input categorical.")
+    _refuse(frame, ~np.isfinite(values), "missing or infinite", "Fill in the value or drop the run.")
+    if any(log):
+        _refuse(
+            frame,
+            (values <= 0) & log,
+            "log-scaled, but not positive",
+            "Correct the value or drop the log scale.",
         )
     return values
+
+
+def _refuse(frame: pd.DataFrame, wrong: np.ndarray, fault: str, advice: str) -> None:
+    if wrong.any():
+        at = wrong.any(axis=0).argmax()
+        raise InputError(
+            f"Input {frame.columns[at]!r} is {fault} in {name_runs(frame.index[wrong[:, at]])}. {advice}"
+        )
 
 
 def spelling(value: Any) -> str | float:

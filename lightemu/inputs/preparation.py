@@ -1,5 +1,7 @@
 """From the user's tables to `Runs`: what is refused, what is left out, and what is encoded."""
 
+from itertools import compress
+
 import numpy as np
 import pandas as pd
 
@@ -14,7 +16,7 @@ from lightemu.inputs.columns import (
     require_paired,
     select_columns,
 )
-from lightemu.inputs.kinds import Categorical, Input, Level, is_constant
+from lightemu.inputs.kinds import Categorical, Continuous, Input, Level, is_constant
 from lightemu.inputs.runs import OUTPUT_RANGES, Runs, is_vanishing
 from lightemu.inputs.space import Space
 
@@ -32,11 +34,10 @@ def prepare_runs(
     if not is_field:
         _require_room(*results.shape)
     y, failed = read_outcomes(frame, results)
-    columns = tuple(frame.columns if space is None else space)
-    both = [name for name in results.columns if name in columns]
-    if both:
+    columns, names = tuple(space or frame.columns.tolist()), tuple(results.columns.tolist())
+    if both := [name for name in names if name in columns]:
         raise InputError(f"Column {listing(both)} is among both the inputs and the outputs. Keep it in one.")
-    succeeded = frame[~failed]
+    succeeded = frame[~failed] if failed.any() else frame
     space, constants = _varying_inputs(space or Space.from_data(succeeded), succeeded)
     x = space.encode(succeeded)
     _warn_beyond_bounds(space, x, succeeded.index)
@@ -46,11 +47,11 @@ def prepare_runs(
         space=space,
         x=x,
         y=y[~failed],
-        outputs=tuple(results.columns),
+        outputs=names,
         labels=tuple(label for label, lost in zip(labels, failed, strict=True) if not lost),
         columns=columns,
         constants=constants,
-        failed_x=_encode_failed(space, frame[failed]),
+        failed_x=_encode_failed(space, frame[failed]) if failed.any() else x[:0],
         failed_labels=tuple(labels[row] for row in np.flatnonzero(failed)),
     )
 
@@ -61,6 +62,11 @@ def _require_room(runs: int, outputs: int) -> None:
             f"{outputs:,} output(s) from {runs:,} runs are over the limit of {MOST_OUTPUTS:,} outputs and "
             f"{MOST_VALUES:,} values in all. Fit the outputs in parts, or use a coarser grid or fewer runs."
         )
+
+
+def has_failed(y: np.ndarray) -> np.ndarray:
+    """Which runs have an output that is missing or infinite."""
+    return ~np.isfinite(y).all(axis=1)
 
 
 def read_outcomes(inputs: pd.DataFrame, outputs: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
@@ -75,8 +81,7 @@ def read_outcomes(inputs: pd.DataFrame, outputs: pd.DataFrame) -> tuple[np.ndarr
     if not inputs.attrs.get(UNLABELLED):
         require_paired(inputs.index, outputs)
     y = as_matrix(outputs)
-    finite = np.isfinite(y)
-    failed = ~finite.all(axis=1)
+    finite, failed = np.isfinite(y), has_failed(y)
     if failed.all():
         worst = finite.sum(axis=0) == finite.sum(axis=0).min()
         raise InputError(
@@ -104,9 +109,8 @@ def _warn_beyond_bounds(space: Space, x: np.ndarray, labels: pd.Index) -> None:
 
 def _require_workable_scale(y: np.ndarray, names: pd.Index) -> None:
     """Vanishing outputs count as constant beside others, and are refused if nothing else varies."""
-    ranges, vanishing = np.ptp(y, axis=0), is_vanishing(y)
-    extreme = vanishing if (vanishing | is_constant(y)).all() else ranges > OUTPUT_RANGES[1]
-    extreme = extreme & ~is_constant(y)
+    ranges, vanishing, constant = np.ptp(y, axis=0), is_vanishing(y), is_constant(y)
+    extreme = vanishing if (vanishing | constant).all() else (ranges > OUTPUT_RANGES[1]) & ~constant
     if extreme.any():
         raise InputError(
             f"Output {listing(names[extreme])} varies over a range of {ranges[extreme][0]:.3g}, too extreme "
@@ -123,23 +127,20 @@ def _varying_inputs(space: Space, frame: pd.DataFrame) -> tuple[Space, dict[str,
     varying: dict[str, Input] = {}
     constants: dict[str, Level] = {}
     frame = select_columns(frame, list(space))
+    values = space.continuous_values(frame)
+    fixed = dict(compress(zip(space.continuous, values[0].tolist(), strict=True), is_constant(values)))
     for name, kind in space.items():
-        if isinstance(kind, Categorical) and len(kind.levels) == 1 and frame[name].dtype.kind == "f":
-            values = as_numbers(frame[name])
-            if is_constant(values) and _is_level(values[0], kind.levels[0]):
-                constants[name] = float(values[0])
-                continue
-        encoded = kind.encode(frame[name])
-        if isinstance(kind, Categorical):
-            seen = Categorical([kind.levels[code] for code in np.unique(encoded)])
-            if len(seen.levels) > 1:
-                varying[name] = seen
+        if isinstance(kind, Continuous):
+            if name in fixed:
+                constants[name] = fixed[name]
             else:
-                constants[name] = seen.levels[0]
-        elif is_constant(values := as_numbers(frame[name])):
-            constants[name] = float(values[0])
+                varying[name] = kind
+        elif _is_constant_number(frame[name], kind):
+            constants[name] = float(frame[name].iloc[0])
+        elif len(seen := [kind.levels[code] for code in np.unique(kind.encode(frame[name]))]) > 1:
+            varying[name] = Categorical(seen)
         else:
-            varying[name] = kind
+            constants[name] = seen[0]
     if not varying:
         raise InputError(f"No input varies over the {len(frame)} usable run(s). Add runs at other inputs.")
     if constants:
@@ -147,8 +148,12 @@ def _varying_inputs(space: Space, frame: pd.DataFrame) -> tuple[Space, dict[str,
     return Space(varying), constants
 
 
-def _is_level(value: float, level: Level) -> bool:
-    return not isinstance(level, str) and bool(is_constant(np.array([value, level], dtype=float)))
+def _is_constant_number(column: pd.Series, kind: Categorical) -> bool:
+    """Whether a column of floats is its one level throughout, but for rounding error."""
+    if len(kind.levels) > 1 or column.dtype.kind != "f" or isinstance(kind.levels[0], str):
+        return False
+    values = as_numbers(column)
+    return bool(is_constant(values) and is_constant(np.array([values[0], kind.levels[0]], dtype=float)))
 
 
 def _encode_failed(space: Space, frame: pd.DataFrame) -> np.ndarray:

@@ -1,23 +1,23 @@
 """What kind of input a column holds, read off its values."""
 
 import re
+from collections.abc import Collection
 from difflib import SequenceMatcher
 from itertools import product
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from lightemu.errors import InputError, warn
-from lightemu.inputs.columns import (
-    fold,
-    name_runs,
-)
+from lightemu.inputs.columns import as_numbers, fold, name_runs
 from lightemu.inputs.kinds import Categorical, Continuous, Input, finite_numbers, is_constant, spelling
 
 RUN_ID_NAME = re.compile(
     r"|id|index|unnamed: \d+|#|no\.?|"
     r"(run|row|case|sample|sim|simulation|member|job)[ _.-]?(id|no\.?|nr|num|number|index|#)?"
 )
+DATE_OR_TIME = re.compile(r"(\d{4}-\d\d-\d\d|\d\d?([/.-])\d\d?\2(\d{4}|\d\d))([ T].*)?|\d+:\d\d(:\d\d.*)?")
 MOST_NUMERIC_TEXT_LEVELS = 10
 TYPO_LIKENESS = 0.8
 
@@ -67,24 +67,47 @@ def _warn_of_typos(column: pd.Series, counts: pd.Series) -> None:
             )
 
 
-def read_range(column: pd.Series, log: bool) -> Input:
-    values = finite_numbers(column, positive=log)
-    if is_constant(values):
-        return Categorical([values[0]])
-    two_valued = len(values) > 2 and bool(((values == values.min()) | (values == values.max())).all())
-    return Continuous(values.min(), values.max(), log=log, two_valued=two_valued)
+def warn_of_dates(name: str, kind: Categorical) -> None:
+    if len(kind.levels) > 1 and all(DATE_OR_TIME.fullmatch(str(level)) for level in kind.levels):
+        warn(
+            f"Input {name!r} holds dates or times, taken as {len(kind.levels)} levels with no order. "
+            "Turn them into numbers, such as days from the first, or declare the input categorical."
+        )
+
+
+def read_ranges(frame: pd.DataFrame, log: Collection[str], may_be_row_numbers: bool) -> dict[str, Input]:
+    """An input for each column of numbers. A constant one has a single level."""
+    names = frame.columns.tolist()
+    values = finite_numbers(frame, [name in log for name in names])
+    lower, upper, constant = values.min(axis=0), values.max(axis=0), is_constant(values)
+    two_valued = ((values == lower) | (values == upper)).all(axis=0) & (len(values) > 2)
+    if may_be_row_numbers:
+        for at in np.flatnonzero(_is_whole(values)):
+            if _counts_rows(values[:, at]):
+                warn(
+                    f"Column {names[at]!r} is used as an input, but looks like a row number. If so, drop it."
+                )
+    return {
+        name: Categorical([values[0, at]])
+        if constant[at]
+        else Continuous(lower[at], upper[at], log=name in log, two_valued=bool(two_valued[at]))
+        for at, name in enumerate(names)
+    }
 
 
 def is_run_id(column: pd.Series) -> bool:
-    if len(column) < 3 or not column.is_unique:
+    if len(column) < 3:
         return False
     if column.dtype.kind in "iuf":
-        return bool(RUN_ID_NAME.fullmatch(fold(str(column.name))) and (column % 1 == 0).all())
-    return holds_levels(column)
+        named = RUN_ID_NAME.fullmatch(fold(str(column.name)))
+        return bool(named and column.is_unique and _is_whole(as_numbers(column)))
+    return column.is_unique and holds_levels(column)
 
 
-def counts_rows(column: pd.Series) -> bool:
-    if column.dtype.kind not in "iuf" or len(column) < 8 or not column.is_unique:
-        return False
+def _is_whole(values: np.ndarray) -> np.ndarray:
+    return (values == np.floor(values)).all(axis=0)
+
+
+def _counts_rows(whole: np.ndarray) -> bool:
     # Gaps are allowed, since failed runs have been taken out.
-    return bool((column % 1 == 0).all() and column.max() - column.min() < 1.5 * len(column))
+    return len(whole) >= 8 and np.ptp(whole) < 1.5 * len(whole) and len(np.unique(whole)) == len(whole)

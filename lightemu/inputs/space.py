@@ -15,8 +15,8 @@ from lightemu.inputs.columns import (
     require_single_values,
     select_columns,
 )
-from lightemu.inputs.kinds import Categorical, Continuous, Input
-from lightemu.inputs.recognition import counts_rows, holds_levels, is_run_id, read_levels, read_range
+from lightemu.inputs.kinds import Categorical, Continuous, Input, finite_numbers
+from lightemu.inputs.recognition import holds_levels, is_run_id, read_levels, read_ranges, warn_of_dates
 
 
 class Space(Mapping[str, Input]):
@@ -82,9 +82,18 @@ class Space(Mapping[str, Input]):
         """Points by inputs: continuous inputs on [0, 1], categorical ones as level codes."""
         frame = select_columns(as_frame(table, "x", list(self)), list(self))
         encoded = np.empty(frame.shape)
-        for position, (name, kind) in enumerate(self.items()):
-            encoded[:, position] = kind.encode(frame[name])
+        numbers = iter(self.continuous_values(frame).T)
+        for position, (name, kind) in enumerate(self._inputs.items()):
+            if isinstance(kind, Continuous):
+                encoded[:, position] = kind.to_unit(next(numbers))
+            else:
+                encoded[:, position] = kind.encode(frame[name])
         return encoded
+
+    def continuous_values(self, frame: pd.DataFrame) -> np.ndarray:
+        """Points by continuous inputs, checked, in the user's units."""
+        log = {name: kind.log for name, kind in self._inputs.items() if isinstance(kind, Continuous)}
+        return finite_numbers(select_columns(frame, list(log)), list(log.values()))
 
     def decode(self, encoded: np.ndarray) -> pd.DataFrame:
         columns = zip(self.items(), encoded.T, strict=True)
@@ -105,23 +114,29 @@ class Space(Mapping[str, Input]):
         categorical, log = _named_columns(frame, categorical), _named_columns(frame, log)
         if both := [name for name in log if name in categorical]:
             raise InputError(f"Input {listing(both)} cannot be both categorical and log-scaled. Choose one.")
+        frame, several = frame.infer_objects(), frame.shape[1] > 1
         inputs: dict[str, Input] = {}
-        for name, column in frame.infer_objects().items():
+        ranged = []
+        for name, column in frame.items():
             require_single_values(column)
-            if name not in (*categorical, *log) and frame.shape[1] > 1 and is_run_id(column):
-                warn(f"Column {name!r} looks like a run id and is not used. Declare a space to use it.")
-            elif name in categorical or (name not in log and holds_levels(column)):
+            if name in categorical:
                 inputs[name] = read_levels(column)
+            elif name not in log and several and is_run_id(column):
+                warn(f"Column {name!r} looks like a run id and is not used. Declare a space to use it.")
+            elif name not in log and holds_levels(column):
+                inputs[name] = levels = read_levels(column)
+                warn_of_dates(name, levels)
             else:
-                inputs[name] = read_range(column, log=name in log)
-                if frame.shape[1] > 1 and counts_rows(column):
-                    warn(f"Column {name!r} is used as an input, but looks like a row number. If so, drop it.")
-        return cls(inputs)
+                ranged.append(name)
+        inputs |= read_ranges(select_columns(frame, ranged), log, may_be_row_numbers=several)
+        return cls({name: inputs[name] for name in frame.columns.tolist() if name in inputs})
 
 
 def _named_columns(frame: pd.DataFrame, names: Collection[str]) -> list[str]:
     """The columns that one name or several refer to, as the table spells them."""
     wanted = [str(name) for name in ([names] if isinstance(names, str) or not np.iterable(names) else names)]
+    if not wanted:
+        return []
     select_columns(frame, wanted)
     spellings = {fold(column): column for column in frame.columns}
     return [name if name in frame.columns else spellings[fold(name)] for name in wanted]

@@ -4,6 +4,7 @@ import math
 import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,12 @@ import pandas as pd
 
 from lightemu.errors import InputError, listing, warn
 from lightemu.inference.parallel import as_finished
-from lightemu.inputs.columns import Table, as_frame, as_matrix, name_runs
+from lightemu.inputs.columns import Table, as_frame, column_names, name_runs
 from lightemu.simulators.checkpoint import Checkpoint, Outcome
 
 type Function = Callable[[dict[str, Any]], Any]
+
+ONE_NUMBER_EACH = "The simulator must return one number for each output."
 
 
 def run_simulator(
@@ -61,20 +64,31 @@ def _run_once(function: Function, row: int, inputs: dict[str, Any], names: Seque
 
 
 def _read_result(result: Any, names: Sequence[str] | None) -> dict[str, float]:
-    if isinstance(result, pd.Series):
-        result = result.to_dict()
-    elif result is not None and not isinstance(result, Mapping | pd.DataFrame):
-        result = np.reshape(result, (1, -1))
-    table = pd.DataFrame() if result is None else as_frame(result, "y", names)
-    if len(table) != 1 or table.empty:
-        raise InputError("The simulator must return one number for each output.")
-    return dict(zip(table.columns, as_matrix(table)[0].tolist(), strict=True))
+    if isinstance(result, Mapping | pd.Series | pd.DataFrame):
+        pairs = list(result.items())
+    else:
+        pairs = [] if result is None else list(enumerate(np.ravel(result).tolist()))
+    if not pairs:
+        raise InputError(ONE_NUMBER_EACH)
+    named = column_names([label for label, _ in pairs], "y", names)
+    return {name: _read_number(name, value) for name, (_, value) in zip(named, pairs, strict=True)}
+
+
+def _read_number(name: str, value: Any) -> float:
+    if not isinstance(value, Real):
+        if np.size(value) != 1:
+            raise InputError(ONE_NUMBER_EACH)
+        value = np.asanyarray(value).ravel().tolist()[0]
+    try:
+        return math.nan if pd.isna(value) else float(value)
+    except (TypeError, ValueError):
+        raise InputError(f"Output {name!r} should be a real number, but is {value!r}.") from None
 
 
 def _collect(outcomes: list[Outcome], labels: pd.Index, checkpointed: bool) -> pd.DataFrame:
     shapes = Counter(tuple(outcome.values) for outcome in outcomes if not outcome.failure)
     if not shapes:
-        hint = " (To run those in the checkpoint again, pass retry_failed=True.)" * checkpointed
+        hint = " (To run those in the checkpoint again, pass retry_failed=True.)" if checkpointed else ""
         raise InputError(f"Every run failed, the first with: {outcomes[0].failure}{hint}")
     names = shapes.most_common(1)[0][0]
     rows, failures = [], []

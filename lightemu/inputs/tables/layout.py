@@ -1,6 +1,7 @@
 """Which row is the header, and which columns it names."""
 
 import re
+from itertools import pairwise
 
 import numpy as np
 
@@ -59,12 +60,9 @@ def _columns(runs: Rows, names: list[str]) -> list[Column]:
     cells, count = runs.cells.take(order), len(runs)
     _, offsets, letters = cells.buffers()
     bounds = np.frombuffer(offsets, np.int64)[count * np.arange(len(names) + 1)].tolist()
-    return [
-        Column(
-            unescape(name), cells.slice(at * count, count), letters[bounds[at] : bounds[at + 1]].to_pybytes()
-        )
-        for at, name in enumerate(names)
-    ]
+    joined = [letters[start:end].to_pybytes() for start, end in pairwise(bounds)]
+    parts = [cells.slice(at * count, count) for at in range(len(names))]
+    return list(map(Column, map(unescape, names), parts, joined))
 
 
 def _require_names(columns: list[Column], line: int) -> None:
