@@ -9,6 +9,7 @@ import pandas as pd
 from lightemu.analysis.validation.fields import FieldValidation, cross_validate_field
 from lightemu.analysis.validation.result import Validation
 from lightemu.analysis.validation.scores import Scores
+from lightemu.analysis.validation.scoring import score
 from lightemu.analysis.validation.verdict import judge
 from lightemu.errors import InputError
 from lightemu.inference.laws.marginals import Marginals
@@ -41,11 +42,11 @@ def cross_validate(
     runs, rng = fit.runs, as_generator(seed)
     if folds is None and (found := fit.held_out()) is not None:
         held = runs.take(found[0])
-        scores = Scores.collect(runs, pd.Index(held.labels), held.y, [(slice(None), found[1])])
+        scores = score(runs, pd.Index(held.labels), held.y, [(slice(None), found[1])])
         caution = f"The weights and the width were chosen on these same runs, so {FLATTERY}"
         return _result(fit, scores.take(np.argsort(found[0])), "The fit's own", [caution])
     if folds is None and (law := fit.leave_one_out()) is not None:
-        scores = Scores.collect(runs, pd.Index(runs.labels), runs.y, [(slice(None), law)])
+        scores = score(runs, pd.Index(runs.labels), runs.y, [(slice(None), law)])
         learnt = fit.emulator.learnt_once
         cautions = [f"{learnt} on all the runs, so {FLATTERY}"] if learnt else []
         return _result(fit, scores, "Leave-one-out", cautions)
@@ -60,7 +61,7 @@ def cross_validate_on(
     """Refit without each of the given folds, and score the runs in it, or those marked `scored`."""
     fit.require_refittable()
     runs = fit.runs
-    scores = Scores.collect(runs, pd.Index(runs.labels), runs.y, _held_out_laws(fit, fold_of_run, rng))
+    scores = score(runs, pd.Index(runs.labels), runs.y, _held_out_laws(fit, fold_of_run, rng))
     scores = scores if scored is None else scores.take(scored)
     return _result(fit, scores, f"{len(np.unique(fold_of_run))}-fold", [])
 

@@ -7,16 +7,17 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
+from lightemu.analysis.validation.run_notes import remark_on_runs, seen_in_training
 from lightemu.analysis.validation.scores import LEVEL, Scores
+from lightemu.analysis.validation.scoring import score
 from lightemu.display import Figures, Heading, Part, Shown
-from lightemu.errors import InputError, naming, warn
+from lightemu.errors import InputError, naming
 from lightemu.inference.laws.law import Law
 from lightemu.inference.laws.marginals import Marginals
 from lightemu.inputs.columns import Table, as_frame, name_runs
 from lightemu.inputs.fields import Field, read_field
 from lightemu.inputs.folds import assign_folds, can_hold_out
 from lightemu.inputs.preparation import read_outcomes
-from lightemu.inputs.runs import first_at_same_point
 from lightemu.models.field.fit import FieldFit
 from lightemu.models.field.prediction import FieldPrediction
 from lightemu.progress import progress_bar
@@ -84,17 +85,9 @@ def validate_field(fit: FieldFit, X_test: Table, field: Field) -> FieldValidatio
     prediction, labels = fit.predict(inputs[~failed]), inputs.index[~failed]
     known = np.column_stack([runs.x[:, fit.data.shaping], *fit.data.placement.values()])
     new = np.column_stack([prediction.x[:, 0], *prediction.placement.values()])
-    seen = first_at_same_point(np.vstack([known, new]))[len(runs) :] < len(runs)
-    remarks = {
-        "At the inputs of training runs, which flatters the emulator": labels[seen],
-        "Left out as failed": inputs.index[failed],
-        "Extrapolated": labels[prediction.extrapolated.to_numpy()],
-    }
-    notes = [f"{remark}: {name_runs(which, 5)}." for remark, which in remarks.items() if len(which)]
-    if seen.any():
-        warn(notes[0])
+    notes = remark_on_runs(inputs.index[failed], prediction.extrapolated, seen_in_training(known, new))
     batches = [(prediction, y[~failed])]
-    return _score(fit, f"Validation on {len(labels):,} test run(s)", batches, len(labels), notes)
+    return _score_cells(fit, f"Validation on {len(labels):,} test run(s)", batches, len(labels), notes)
 
 
 def cross_validate_field(fit: FieldFit, folds: int | None, rng: np.random.Generator) -> FieldValidation:
@@ -111,10 +104,10 @@ def cross_validate_field(fit: FieldFit, folds: int | None, rng: np.random.Genera
             yield refit.predict(left_out.inputs), left_out.runs.y
 
     count = sum(held.sum() for held in masks)
-    return _score(fit, f"{folds}-fold cross-validation on {count:,} run(s)", batches(), count, [])
+    return _score_cells(fit, f"{folds}-fold cross-validation on {count:,} run(s)", batches(), count, [])
 
 
-def _score(
+def _score_cells(
     fit: FieldFit, title: str, batches: Iterable[Batch], runs: int, notes: list[str]
 ) -> FieldValidation:
     rng, available = np.random.default_rng(0), len(fit.grid.cells)
@@ -137,7 +130,7 @@ def _score(
     # The scale of the field, which `error` divides by, comes from a sample of the training cells.
     training = fit.layout.table(fit.data, -(-MOST_SCORED_CELLS // len(fit.data)), rng)
     by_cell = pd.Index(labels).repeat([len(part) for part in observed])
-    scores = Scores.collect(training, by_cell, np.concatenate(observed), _laws(parts))
+    scores = score(training, by_cell, np.concatenate(observed), _laws(parts))
     if per_run < available:
         notes = [*notes, f"Scored on {per_run:,} random cells of each run, less those taken to be zero."]
     if missed:

@@ -2,17 +2,14 @@
 
 from typing import overload
 
-import numpy as np
-
 from lightemu.analysis.validation.fields import FieldValidation, validate_field
 from lightemu.analysis.validation.joint import joint_test
 from lightemu.analysis.validation.result import Validation
-from lightemu.analysis.validation.scores import Scores
+from lightemu.analysis.validation.run_notes import remark_on_runs, seen_in_training
+from lightemu.analysis.validation.scoring import score
 from lightemu.analysis.validation.verdict import judge
-from lightemu.errors import warn
-from lightemu.inputs.columns import Table, as_frame, name_runs, select_columns
+from lightemu.inputs.columns import Table, as_frame, select_columns
 from lightemu.inputs.preparation import read_outcomes
-from lightemu.inputs.runs import first_at_same_point
 from lightemu.models.field.fit import FieldFit
 from lightemu.models.fit import Fit, require_fit
 
@@ -31,24 +28,9 @@ def validate(fit: Fit | FieldFit, X_test: Table, Y_test: Table) -> Validation | 
     y, failed = read_outcomes(inputs, select_columns(as_frame(Y_test, "y", fit.outputs), fit.outputs))
     y, labels = y[~failed], inputs.index[~failed]
     prediction = fit.predict(inputs[~failed])
-    scores = Scores.collect(runs, labels, y, prediction.marginals())
-    seen = first_at_same_point(np.vstack([runs.x, prediction.x]))[len(runs) :] < len(runs)
-    outside = prediction.extrapolated.to_numpy()
-
-    notes = []
-    if seen.any():
-        notes.append(
-            f"{seen.sum():,} of {len(y):,} test runs are at the inputs of training runs, which flatters "
-            f"the emulator: {name_runs(labels[seen], 5)}."
-        )
-        warn(notes[-1])
-    if failed.any():
-        notes.append(f"Left out as failed: {name_runs(inputs.index[failed], 5)}.")
-    if outside.any():
-        notes.append(
-            f"{outside.sum():,} of {len(y):,} test runs are extrapolated, with an input outside the range of "
-            f"the training runs: {name_runs(labels[outside], 5)}."
-        )
+    scores = score(runs, labels, y, prediction.marginals())
+    seen = seen_in_training(runs.x, prediction.x)
+    notes = remark_on_runs(inputs.index[failed], prediction.extrapolated, seen)
     outcome = joint_test(fit.law, prediction.x[~seen], y[~seen], fit.outputs, scores.uncertain)
     joint, reason = (None, outcome) if isinstance(outcome, str) else (outcome, None)
     mostly_seen = bool(seen.mean() > 0.5)
@@ -64,6 +46,6 @@ def validate(fit: Fit | FieldFit, X_test: Table, Y_test: Table) -> Validation | 
         reason,
         tuple(notes),
         failed_runs=tuple(inputs.index[failed]),
-        extrapolated_runs=tuple(labels[outside]),
+        extrapolated_runs=tuple(labels[prediction.extrapolated.to_numpy()]),
         training_runs=tuple(labels[seen]),
     )

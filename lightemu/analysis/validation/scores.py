@@ -1,7 +1,6 @@
 """Predictions set beside the values they should have matched, and the measures of the gap."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -10,17 +9,12 @@ import pandas as pd
 from scipy import special
 
 from lightemu.errors import InputError
-from lightemu.inference.laws.blend import BlendedT
-from lightemu.inference.laws.discrete import Discrete, require_counts
-from lightemu.inference.laws.marginals import Marginals
-from lightemu.inference.laws.t_mixture import TMixture
-from lightemu.inference.laws.transforms import TransformedMarginals
 from lightemu.inputs.runs import Runs
 
 LEVEL = 0.95
 ROUNDING_OF_SPREAD = 1e-9
 ROUNDING_OF_CENTRE = 1e-14
-_TABLES = ("observed", "mean", "sd", "lower", "upper", "crps", "share_between", "residuals")
+TABLES = ("mean", "sd", "lower", "upper", "crps", "share_between", "residuals")
 _CENSORING_TABLES = ("chance", "censored")
 CHANCE_EDGES = np.array([0, 0.025, 0.1, 0.3, 0.5, 0.7, 0.9, 0.975, 1])
 
@@ -31,6 +25,7 @@ class Scores:
 
     training: Runs  # sets the scale of each output
     labels: pd.Index
+    _: KW_ONLY
     observed: np.ndarray
     mean: np.ndarray
     sd: np.ndarray
@@ -46,54 +41,11 @@ class Scores:
 
     @property
     def _arrays(self) -> tuple[str, ...]:
-        return (*_TABLES, "df", *(() if self.chance is None else _CENSORING_TABLES))
+        return ("observed", *TABLES, "df", *(() if self.chance is None else _CENSORING_TABLES))
 
     def __post_init__(self) -> None:
         for name in self._arrays:
             getattr(self, name).flags.writeable = False
-
-    @classmethod
-    def collect(
-        cls,
-        training: Runs,
-        labels: pd.Index,
-        observed: np.ndarray,
-        blocks: Iterable[tuple[slice | np.ndarray, Marginals]],
-    ) -> "Scores":
-        """Score each block's law at its rows of `observed`. Rows in no block are NaN."""
-        tables, df = np.full((7, *observed.shape), np.nan), np.full(len(observed), np.nan)
-        observed, chance, censored, discrete = observed.copy(), None, None, False
-        for rows, law in blocks:
-            if isinstance(law, Discrete) and not discrete:
-                require_counts(observed, training.outputs, labels)
-                discrete = True
-            if law.censoring is not None:
-                if chance is None or censored is None:
-                    chance, censored = np.full(observed.shape, np.nan), np.zeros(observed.shape, dtype=bool)
-                    training = replace(training, y=law.recorded(training.y))
-                observed[rows] = law.recorded(observed[rows])
-                chance[rows], censored[rows] = np.add(*law.censoring), law.censored(observed[rows])
-            lower, upper = law.quantile((1 - LEVEL) / 2), law.quantile((1 + LEVEL) / 2)
-            residuals, df[rows] = law.qq_residuals(observed[rows])
-            between = _share_between(law)
-            tables[:, rows] = law.mean, law.sd, lower, upper, law.crps(observed[rows]), between, residuals
-        mean, sd, lower, upper, crps, between, residuals = tables
-        return cls(
-            training,
-            labels,
-            observed,
-            mean,
-            sd,
-            lower,
-            upper,
-            crps,
-            between,
-            residuals,
-            df,
-            chance,
-            censored,
-            discrete,
-        )
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -205,7 +157,7 @@ class Scores:
     @cached_property
     def per_output(self) -> pd.DataFrame:
         runs, width = self.training, self.upper - self.lower
-        rmse = _root_mean_square(self.errors)
+        rmse = np.sqrt(np.mean(self.errors**2, axis=0))
         rmspe = np.sqrt(_mean_where(self.standardised**2, self.contested, 0))
         measures = {
             "rmse": rmse,
@@ -239,18 +191,6 @@ class Scores:
         return overall.rename("overall")
 
 
-def _share_between(law: Marginals) -> np.ndarray:
-    """On the scale that the outputs were modelled on."""
-    law = law.latent if isinstance(law, TransformedMarginals) else law
-    if not isinstance(law, TMixture | BlendedT):
-        return np.zeros_like(law.mean)
-    return law.variance_between / np.maximum(law.sd**2, np.finfo(float).tiny)
-
-
 def _mean_where(values: np.ndarray, chosen: np.ndarray, axis: int | None) -> np.ndarray:
     counts = chosen.sum(axis=axis)
     return values.sum(axis=axis, where=chosen) / np.where(counts > 0, counts, np.nan)
-
-
-def _root_mean_square(values: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.mean(values**2, axis=0))
