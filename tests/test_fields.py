@@ -250,12 +250,22 @@ def test_locations_have_short_names_and_say_how_to_validate_them(plume_fit):
         le.cross_validate(sites)
 
 
+def test_a_test_field_may_run_in_either_direction(plume_fit):
+    X, dose = coarse_plume(3, 5)
+    backwards = dose.isel(y=slice(None, None, -1)).transpose(..., "y", "x")
+    assert le.validate(plume_fit, X, backwards).overall.equals(le.validate(plume_fit, X, dose).overall)
+
+
 def test_a_grid_stored_north_first_is_not_mirrored_silently():
     X, dose = coarse_plume(100, 0)
     north_first = dose.transpose(..., "y", "x")
+    emulator = le.FieldEmulator(POLAR, **PAPER)
+    turned, usual = (emulator.fit(X, field, seed=0).predict(X[:2]).mean for field in (north_first, dose))
+    xr.testing.assert_identical(turned, usual)
     with pytest.warns(le.DataWarning, match="first axis is 'y'"):
-        le.FieldEmulator(le.WindPolar(POLAR.release, POLAR.wind, "model"), **PAPER).fit(
-            X, north_first, seed=0
+        unclear = le.WindPolar(("a", "b"), POLAR.wind, "model")
+        le.FieldEmulator(unclear, **PAPER).fit(
+            X.rename(columns=dict(zip(POLAR.release, "ab", strict=True))), north_first, seed=0
         )
     mirrored = le.WindPolar(("release_y", "release_x"), POLAR.wind)
     X["wind_direction"] = np.pi / 2 - X.wind_direction

@@ -42,6 +42,10 @@ class Coordinates(Stored, ABC):
         """The inputs that act only by moving the field. The polynomial does not see them."""
         return ()
 
+    def order_axes(self, axes: tuple[str, ...]) -> tuple[str, ...]:
+        """The grid's dimensions, in the order that `from_grid` needs them."""
+        return axes
+
     @abstractmethod
     def from_grid(self, position: Named, run: Named) -> Named:
         """The coordinates of each position, by name."""
@@ -97,14 +101,19 @@ class WindPolar(Coordinates):
         widest = np.pi / 2 if self.upwind == "zero" else np.pi
         return {"angle": (-widest, widest)}
 
-    def check_axes(self, axes: tuple[str, ...]) -> None:
-        """Files often hold (y, x), which mirrors the plume unless the release and the wind allow for it."""
-        if _north_comes_first(axes) and (self.compass or not _north_comes_first(self.release)):
+    def order_axes(self, axes: tuple[str, ...]) -> tuple[str, ...]:
+        """Files often hold (y, x), which would mirror a plume whose release is given as (x, y)."""
+        if not _north_comes_first(axes):
+            return axes
+        if _north_comes_first(self.release[::-1]):
+            return axes[::-1]
+        if self.compass or not _north_comes_first(self.release):
             warn(
                 f"The grid's first axis is {axes[0]!r}, so the release's first number and the wind are read "
                 f"as if {axes[0]!r} pointed east. Unless that is meant, reorder the field: "
                 f"field.transpose(..., {axes[1]!r}, {axes[0]!r})."
             )
+        return axes
 
     def _release_and_wind(self, run: Named) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         parts = (*self.release, self.wind)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from lightemu.errors import InputError, listing
 from lightemu.inputs.columns import UNLABELLED, Table, as_frame, name_runs, select_columns
-from lightemu.inputs.coordinates import Coordinates, Named, WindPolar
+from lightemu.inputs.coordinates import Coordinates, Named
 from lightemu.inputs.kinds import finite_numbers, is_constant
 from lightemu.inputs.preparation import has_failed, prepare_runs
 from lightemu.inputs.runs import Runs
@@ -68,8 +68,13 @@ class Grid(Stored):
         return xr.DataArray(maps.reshape(-1, *self.shape), coords, list(coords), self.name)
 
 
-def read_field(field: Field, like: Grid | None = None) -> tuple[Grid, pd.DataFrame]:
-    """The grid, and a table of runs by cells. With `like`, the field must lie on that grid."""
+def read_field(
+    field: Field, like: Grid | None = None, coordinates: Coordinates | None = None
+) -> tuple[Grid, pd.DataFrame]:
+    """The grid, and a table of runs by cells.
+
+    With `like`, the field must lie on that grid, in any order. Otherwise `coordinates` may order its axes.
+    """
     import xarray as xr
 
     if isinstance(field, xr.Dataset):
@@ -81,6 +86,8 @@ def read_field(field: Field, like: Grid | None = None) -> tuple[Grid, pd.DataFra
         field = field.transpose(..., *like.axes)
     elif labelled and RUN in field.dims:
         field = field.transpose(RUN, ...)
+    if labelled and coordinates is not None:
+        field = field.transpose(..., *coordinates.order_axes(field.dims[1:]))
     try:
         values = np.ma.filled(np.ma.asarray(field, dtype=float), np.nan)
     except (TypeError, ValueError) as error:
@@ -88,6 +95,8 @@ def read_field(field: Field, like: Grid | None = None) -> tuple[Grid, pd.DataFra
     if values.ndim < 2 or not len(values) or values[0].size < 2:
         raise InputError(f"The field has shape {values.shape}. Give runs by a grid of two or more cells.")
     axes = _labelled_axes(field) if labelled else _numbered_axes(values.shape[1:])
+    if like is not None:
+        values = _on_grid(values, axes, like, labelled)
     values = values.reshape(len(values), -1)
     if (unwritten := values == NETCDF_FILL).any():
         values = np.where(unwritten, np.nan, values)
@@ -96,8 +105,6 @@ def read_field(field: Field, like: Grid | None = None) -> tuple[Grid, pd.DataFra
         if not len(cells):
             raise InputError("Every value of the field is missing. Check the file it came from.")
         like = Grid(str(field.name) if labelled and field.name is not None else "value", axes, cells)
-    else:
-        _require_same_axes(like, axes, labelled)
     values = values[:, like.cells]
     values[np.abs(values) < UNDERFLOW] = 0
     index = field.indexes.get(field.dims[0]) if labelled else None
@@ -118,13 +125,23 @@ def _numbered_axes(shape: tuple[int, ...]) -> dict[str, np.ndarray]:
     return {f"axis{number + 1}": np.arange(float(size)) for number, size in enumerate(shape)}
 
 
-def _require_same_axes(grid: Grid, axes: dict[str, np.ndarray], labelled: bool) -> None:
-    shape = tuple(map(len, axes.values()))
-    if shape != grid.shape:
-        raise InputError(f"The field's grid has shape {shape}, but the emulator's has {grid.shape}.")
-    for (name, own), other in zip(grid.axes.items(), axes.values(), strict=True):
-        if labelled and not np.allclose(own, other, rtol=0, atol=0.01 * grid.spacing):
+def _on_grid(values: np.ndarray, axes: dict[str, np.ndarray], grid: Grid, labelled: bool) -> np.ndarray:
+    """The values with each axis in the grid's order, as when one file runs north to south."""
+    if values.shape[1:] != grid.shape:
+        raise InputError(
+            f"The field's grid has shape {values.shape[1:]}, but the emulator's has {grid.shape}."
+        )
+    if not labelled:
+        return values
+    for dimension, ((name, own), other) in enumerate(
+        zip(grid.axes.items(), axes.values(), strict=True), start=1
+    ):
+        order = other.argsort()[own.argsort().argsort()]
+        if not np.allclose(own, other[order], rtol=0, atol=0.01 * grid.spacing):
             raise InputError(f"The field's coordinate {name!r} is not the emulator's. Regrid the field.")
+        if (np.diff(order) != 1).any():
+            values = values.take(order, axis=dimension)
+    return values
 
 
 def read_numbers(frame: pd.DataFrame, names: Sequence[str]) -> dict[str, np.ndarray]:
@@ -184,9 +201,7 @@ def locate(
 
 
 def prepare_field(inputs: Table, field: Field, coordinates: Coordinates, space: Space | None) -> FieldRuns:
-    grid, table = read_field(field)
-    if isinstance(coordinates, WindPolar):
-        coordinates.check_axes(tuple(grid.axes))
+    grid, table = read_field(field, coordinates=coordinates)
     frame = as_frame(inputs, "x", None if space is None else list(space))
     succeeded = ~has_failed(table.to_numpy())
     placement: dict[str, np.ndarray] = {}
