@@ -1,6 +1,8 @@
 import io
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -182,6 +184,17 @@ def test_a_failed_run_changes_nothing(run, runs):
     pd.concat([runs, failed]).to_csv("train.csv", index=False)
     assert run(*FIT, *DAYS, "--save", "e.nc")[0] == 0
     assert run("predict", "e.nc", "test.csv") == run("predict", "clean.nc", "test.csv")
+
+
+def test_a_failed_write_leaves_the_old_predictions(run, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError("No space left on device")
+
+    run(*FIT, *DAYS, "--save", "e.nc")
+    Path("old.csv").write_text("older")
+    monkeypatch.setattr(os, "fsync", full_disk)
+    assert run("predict", "e.nc", "test.csv", "--output", "old.csv")[0] == 2
+    assert Path("old.csv").read_text() == "older"
 
 
 def test_a_closed_pipe_gives_no_traceback(run):

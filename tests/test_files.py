@@ -1,8 +1,11 @@
+import os
+
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
 from lightemu import InputError, read_table
+from lightemu.inputs.tables import write_table
 
 RUNS = pd.DataFrame(
     {"code": [1, 2, 3], "mass": [1.234, 2.5, 1e-9], "base": ["near", "NA", "far"], "y": [0.1, None, 2.0]},
@@ -45,6 +48,14 @@ def test_text_in_another_encoding_is_refused_until_that_is_named(tmp_path):
     with pytest.raises(InputError, match="--encoding"):
         read_table(tmp_path / "runs.csv")
     assert read_table(tmp_path / "runs.csv", "shift_jis")["base"].tolist() == ["東京、港"]
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="it needs named pipes")
+def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)) as reader:
+        write_table(RUNS[["code"]], pipe)
+        assert reader.read() == "code\n1\n2\n3\n" and pipe.is_fifo()
 
 
 def test_a_name_may_start_with_a_tilde(tmp_path, monkeypatch):

@@ -9,8 +9,7 @@ from itertools import count
 from pathlib import Path
 
 import lightemu as le
-from lightemu.cli.destinations import check_destination
-from lightemu.cli.fit import write_report
+from lightemu.cli.destinations import check_destination, write_report
 
 DEMO_REPORT = "lightemu-demo{}.html"
 

@@ -2,21 +2,40 @@
 
 from __future__ import annotations
 
-import os
+import argparse
+import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from lightemu.errors import InputError
+import lightemu as le
+from lightemu.errors import InputError, naming
+from lightemu.inputs.destinations import writable_path
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from lightemu.analysis.validation.result import Validation
+
+STANDARD_OUTPUT = "-"
 
 
 def check_destination(path: str | None, option: str, sources: list[str | None]) -> None:
-    if path is None:
+    if path is None or path == STANDARD_OUTPUT:
         return
-    target = Path(path)
-    if target.is_dir():
-        raise InputError(f"{option}: {target} is a folder. Give the name of a file.")
-    if not target.parent.is_dir():
-        raise InputError(f"{option}: the folder {target.parent} does not exist.")
-    if not os.access(target if target.exists() else target.parent, os.W_OK):
-        raise InputError(f"{option}: you do not have permission to write {path}.")
-    if target.exists() and any(source and target.samefile(source) for source in sources):
+    with naming(option):
+        target = writable_path(path)
+    if target.is_file() and any(source and target.samefile(source) for source in sources):
         raise InputError(f"{option} would overwrite {path}, which this command reads. Choose another name.")
+
+
+def write_csv(table: pd.DataFrame, path: str = STANDARD_OUTPUT) -> None:
+    from lightemu.inputs.tables import write_table
+
+    write_table(table, sys.stdout if path == STANDARD_OUTPUT else path)
+
+
+def write_report(fit: le.Fit, validation: Validation, path: str | Path, args: argparse.Namespace) -> None:
+    from lightemu.reporting.report import write_validated
+
+    write_validated(fit, validation, path, args.seed, args.typed)
+    print(f"\nWrote the report to {path}")

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import lightemu as le
+from lightemu.cli.destinations import STANDARD_OUTPUT
 from lightemu.cli.models import MODEL_OPTIONS, given_options
 from lightemu.errors import InputError, listing
+from lightemu.inputs.destinations import write_atomically
 
 PLUME_OPTIONS = ("release", "wind", "compass", "upwind")
 FIELD_OPTIONS = ("test_field", "variable", "cells", *PLUME_OPTIONS)
@@ -78,9 +80,7 @@ def open_field(path: str, variable: str | None) -> Any:
 
 
 def write_maps(prediction: le.FieldPrediction, args: argparse.Namespace) -> None:
-    from lightemu.inputs.destinations import write_atomically
-
-    if not args.output:
+    if args.output == STANDARD_OUTPUT:
         raise InputError("A field emulator writes its maps as netCDF. Name the file with --output maps.nc.")
     maps = prediction.to_dataset(args.level, args.exceed)
-    write_atomically(Path(args.output), maps.to_netcdf(engine="h5netcdf"))
+    write_atomically(args.output, [maps.to_netcdf(engine="h5netcdf")])

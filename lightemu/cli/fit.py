@@ -4,27 +4,15 @@ from __future__ import annotations
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import lightemu as le
 from lightemu.cli.columns import input_columns, inputs_and_outputs, select
-from lightemu.cli.design import with_results
-from lightemu.cli.destinations import check_destination
+from lightemu.cli.destinations import check_destination, write_report
 from lightemu.cli.fields import field_emulator, open_field, refuse_field_options
 from lightemu.cli.models import chosen_model
+from lightemu.cli.runs import check_test_runs, read_runs, read_space, successful, with_results
 from lightemu.errors import InputError, naming
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from lightemu.analysis.validation.result import Validation
-
-
-def write_report(fit: le.Fit, validation: Validation, path: str | Path, args: argparse.Namespace) -> None:
-    from lightemu.reporting.report import write_validated
-
-    write_validated(fit, validation, path, args.seed, args.typed)
-    print(f"\nWrote the report to {path}")
 
 
 def run_fit(args: argparse.Namespace) -> None:
@@ -52,7 +40,7 @@ def _fit_table(args: argparse.Namespace) -> None:
         raise InputError("Say what to emulate, with --outputs COLUMNS or --field FILE.")
     refuse_field_options(args)
     fit_model = chosen_model(args)
-    runs = _read_runs(args.table, args)
+    runs = read_runs(args.table, args)
     if args.results:
         runs, results = with_results(runs, args)
         # Columns of the second table are outputs or nothing.
@@ -60,12 +48,12 @@ def _fit_table(args: argparse.Namespace) -> None:
         args.ignore = [*args.ignore, *(name for name in results if name not in args.outputs)]
     inputs, outputs = inputs_and_outputs(list(runs.columns), args)
     with naming(args.results or args.table):
-        succeeded = _successful(runs, outputs)
-    space = _read_space(succeeded[inputs], args)
-    test = _read_runs(args.test, args) if args.test else None
+        succeeded = successful(runs, outputs)
+    space = read_space(succeeded[inputs], args)
+    test = read_runs(args.test, args) if args.test else None
     if test is not None:
         with naming(args.test):
-            _check_test_runs(test, space, outputs)
+            check_test_runs(test, space, outputs)
 
     with naming(args.table):
         fit = fit_model(runs[inputs], runs[outputs], space=space, seed=args.seed)
@@ -81,28 +69,14 @@ def _fit_table(args: argparse.Namespace) -> None:
 
 def _fit_field(args: argparse.Namespace) -> None:
     emulator = field_emulator(args)
-    runs, field = _read_runs(args.table, args), open_field(args.field, args.variable)
-    space = _read_space(runs[input_columns(list(runs.columns), args)], args)
-    test = (_read_runs(args.test, args), open_field(args.test_field, args.variable)) if args.test else ()
+    runs, field = read_runs(args.table, args), open_field(args.field, args.variable)
+    space = read_space(runs[input_columns(list(runs.columns), args)], args)
+    test = (read_runs(args.test, args), open_field(args.test_field, args.variable)) if args.test else ()
     with naming(f"{args.table} and {args.field}"):
         fit = emulator.fit(runs, field, space=space, seed=args.seed)
     fit = _finish(fit, args)
     with naming(args.test_field or args.field):
         print(le.validate(fit, *test) if test else le.cross_validate(fit, args.folds, args.seed))
-
-
-def _read_space(inputs: pd.DataFrame, args: argparse.Namespace) -> le.Space:
-    from lightemu.inputs.columns import select_columns
-
-    if args.space:
-        space = le.read_space(args.space)
-        with naming(f"{args.table} lacks an input of {args.space}"):
-            select_columns(inputs, list(space))
-        return space
-    categorical = select(args.categorical, list(inputs.columns), "--categorical", "input")
-    log = select(args.log, list(inputs.columns), "--log", "input")
-    with naming(args.table):
-        return le.Space.from_data(inputs, categorical=categorical, log=log)
 
 
 def _finish(fit: Any, args: argparse.Namespace) -> Any:
@@ -114,28 +88,3 @@ def _finish(fit: Any, args: argparse.Namespace) -> Any:
         fit.save(args.save)
     print(fit, end="\n\n", flush=True)
     return fit
-
-
-def _read_runs(path: str, args: argparse.Namespace) -> pd.DataFrame:
-    runs = le.read_table(path, args.encoding, args.sheet)
-    if runs.empty:
-        raise InputError(f"{path} has column names but no runs.")
-    return runs
-
-
-def _successful(runs: pd.DataFrame, outputs: list[str]) -> pd.DataFrame:
-    """Failed runs must not widen the space, and their inputs may be missing. The fit reports them."""
-    import numpy as np
-
-    from lightemu.inputs.columns import as_matrix
-
-    succeeded = np.isfinite(as_matrix(runs[outputs])).all(axis=1)
-    return runs[succeeded] if succeeded.any() else runs
-
-
-def _check_test_runs(test: pd.DataFrame, space: le.Space, outputs: list[str]) -> None:
-    from lightemu.inputs.columns import select_columns
-
-    # The fit ignores constant inputs, so the test runs need not repeat them.
-    needed = {name: space[name] for name, count in zip(space, space.level_counts, strict=True) if count != 1}
-    le.Space(needed or space).encode(_successful(select_columns(test, [*needed, *outputs]), outputs))

@@ -224,7 +224,7 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("table", metavar="TABLE", help="the inputs, matched by column name")
     level = _number(float, lambda value: 0 < value < 1, "a probability between 0 and 1, such as 0.95")
     predict.add_argument("--level", type=level, default=0.95, help="of the intervals (default: 0.95)")
-    predict.add_argument("--output", metavar="FILE", help="where to write (default: standard output)")
+    predict.add_argument("--output", metavar="FILE", default="-", help="default: standard output")
     _add_field_options(fit, predict)
 
     sensitivity = command("sensitivity", run_sensitivity, "say which inputs matter, by their Sobol indices")

@@ -2,10 +2,10 @@
 
 import tomllib
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from lightemu.errors import InputError, naming
+from lightemu.inputs.destinations import as_path
 from lightemu.inputs.kinds import Categorical, Continuous, Input
 from lightemu.inputs.space import Space
 
@@ -16,7 +16,7 @@ def read_space(path: str | PathLike[str]) -> Space:
     """Read a TOML file with a table for each input: `lower`, `upper` and perhaps `log`, or else `levels`."""
     with naming(str(path)):
         try:
-            entries = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+            entries = tomllib.loads(as_path(path, "space.toml").read_text(encoding="utf-8-sig"))
         except (tomllib.TOMLDecodeError, UnicodeError) as error:
             raise InputError(f"this is not TOML in UTF-8: {error}. {FORMS}") from None
         if not entries:

@@ -116,7 +116,7 @@ def save(fit: Stored, path: str | os.PathLike[str]) -> None:
     }
     tree = xr.DataTree(xr.Dataset(variables, attrs=attributes), children=packer.traces)
     # HDF5 can crash when a disk fills under it, so the file is built in memory and written plainly.
-    write_atomically(path, tree.to_netcdf(engine="h5netcdf"))
+    write_atomically(path, [tree.to_netcdf(engine="h5netcdf")])
 
 
 def load(path: str | os.PathLike[str]) -> Any:

@@ -96,7 +96,7 @@ def write_validated(
         settings=_settings_section(fit, seed, command),
     )
     # A name from the command line may hold bytes that are not Unicode.
-    write_atomically(path, memoryview(page.encode(errors="backslashreplace")))
+    write_atomically(path, [page.encode(errors="backslashreplace")])
 
 
 def trust(fit: Fit, validation: Validation) -> Answer:

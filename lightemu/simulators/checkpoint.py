@@ -3,12 +3,12 @@
 import hashlib
 import json
 import os
-from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
 
 from lightemu.errors import InputError
+from lightemu.inputs.destinations import writable_path
 
 FORMAT = "lightemu checkpoint 1"
 
@@ -21,9 +21,7 @@ class Outcome(NamedTuple):
 
 class Checkpoint:
     def __init__(self, path: str | os.PathLike[str], design: pd.DataFrame) -> None:
-        self.path = Path(path).expanduser()
-        if not self.path.parent.is_dir() or self.path.is_dir():
-            raise InputError(f"Cannot keep runs in {str(path)!r}: give a file name in a folder that exists.")
+        self.path = writable_path(path, "runs.jsonl")
         # Ten digits are enough to tell designs apart, and survive a trip through a CSV file.
         columns = design[sorted(design.columns)]
         text = columns.to_csv(index=False, float_format="%.10g", lineterminator="\n")

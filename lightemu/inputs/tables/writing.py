@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from os import PathLike
 from typing import TextIO
 
 import numpy as np
@@ -9,14 +10,19 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lightemu.inputs.destinations import write_atomically
+
 ROWS_AT_ONCE = 5000
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NEEDS_QUOTES = re.compile('[,"\r\n]')
 
 
-def write_table(frame: pd.DataFrame, stream: TextIO) -> None:
+def write_table(frame: pd.DataFrame, destination: TextIO | str | PathLike[str]) -> None:
     """Write CSV without the index. Text that a spreadsheet would run as a formula gets a leading '."""
-    stream.writelines(_pieces(frame))
+    if isinstance(destination, str | PathLike):
+        write_atomically(destination, map(str.encode, _pieces(frame)))
+    else:
+        destination.writelines(_pieces(frame))
 
 
 def unescape(text: str) -> str:
