@@ -112,3 +112,14 @@ def test_imports_run_one_way(depth):
     for name, imported in import_graph().items():
         order.add(room(name), *{room(other) for other in imported} - {room(name)})
     order.prepare()  # raises CycleError, which names the circle
+
+
+def test_a_picture_loads_only_the_analysis_that_it_shows(tmp_path):
+    code = """
+import lightemu as le
+from lightemu.simulators import relief
+
+X = relief.random_inputs(40, seed=0)
+le.plot(le.Lightweight("linear").fit(X, relief(X)), "coverage")
+"""
+    assert not loaded_modules(code, tmp_path) & {"scipy.stats", "xarray", "lightemu.analysis.matching"}

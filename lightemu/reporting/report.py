@@ -26,6 +26,7 @@ from lightemu.inputs.columns import Table, name_runs
 from lightemu.inputs.destinations import writable_path, write_atomically
 from lightemu.inputs.kinds import Categorical, Input
 from lightemu.models.fit import Fit, require_fit
+from lightemu.reporting.plots.canvas import png
 from lightemu.reporting.plotting import plot
 from lightemu.reporting.report_failures import failure_clusters
 from lightemu.sensitivity.effects import main_effects
@@ -130,15 +131,20 @@ def _picture(result: Any, kind: str | None = None) -> Picture:
         warnings.filterwarnings("ignore", MISSING_GLYPH)
         figure = plot(result, kind)
         # Matplotlib's font lacks many scripts. SVG is larger, but leaves the text to the browser's fonts.
-        plain = all(map(_has_glyphs, figure.findobj(Text)))
-        image, (suffix, media) = io.BytesIO(), ("png", "png") if plain else ("svg", "svg+xml")
-        with rc_context({"svg.fonttype": "none"}):
-            figure.savefig(image, format=suffix, dpi=SHARPNESS * PIXELS_PER_INCH)
-    source = f"data:image/{media};base64,{base64.b64encode(image.getvalue()).decode()}"
+        if all(map(_has_glyphs, figure.findobj(Text))):
+            figure.set_dpi(SHARPNESS * PIXELS_PER_INCH)
+            media, image = "png", png(figure)
+        else:
+            with rc_context({"svg.fonttype": "none"}):
+                figure.savefig(drawing := io.BytesIO(), format="svg", dpi=SHARPNESS * PIXELS_PER_INCH)
+            media, image = "svg+xml", drawing.getvalue()
+    source = f"data:image/{media};base64,{base64.b64encode(image).decode()}"
     return Picture(source, round(figure.get_figwidth() * PIXELS_PER_INCH))
 
 
 def _has_glyphs(text: Text) -> bool:
+    if text.get_text().isascii():
+        return True
     font = get_font(findfont(text.get_fontproperties()))
     return all(letter.isascii() or font.get_char_index(ord(letter)) for letter in text.get_text())
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
 
 from lightemu.display import format_number
 from lightemu.inputs.kinds import Categorical, Input
@@ -46,6 +45,8 @@ def _dense_parts(
     space: Space, x: np.ndarray, failed: np.ndarray, among: np.ndarray
 ) -> list[tuple[str, np.ndarray]]:
     """For each input, the part of its range with most failures by Fisher's exact test, if that is clear."""
+    from scipy import stats  # It is slow to import, and most fits have no failed runs.
+
     found = []
     for (name, kind), values in zip(space.items(), x.T, strict=True):
         parts = [(where, inside & among) for where, inside in _parts(kind, values, failed & among)]

@@ -140,8 +140,7 @@ class Scores:
             # Working in the lower tail keeps the precision of large residuals.
             tail = special.stdtr(self.df[:, None], -np.abs(residuals))
             residuals, df = np.copysign(special.ndtri(tail), residuals), np.inf
-        positions = (np.arange(len(self)) + 0.5) / len(self)
-        expected = special.ndtri(positions) if np.isinf(df) else special.stdtrit(df, positions)
+        expected = t_quantiles((np.arange(len(self)) + 0.5) / len(self), df)
         ordered = np.where(self.uncertain, np.sort(residuals, axis=0), np.nan)
         return pd.DataFrame(ordered, pd.Index(expected, name="expected"), self.training.outputs), df
 
@@ -189,6 +188,10 @@ class Scores:
         for name, value in self._censoring_measures(None).items():
             overall[name] = value
         return overall.rename("overall")
+
+
+def t_quantiles(probabilities: np.ndarray, df: float) -> np.ndarray:
+    return special.ndtri(probabilities) if np.isinf(df) else special.stdtrit(df, probabilities)
 
 
 def _mean_where(values: np.ndarray, chosen: np.ndarray, axis: int | None) -> np.ndarray:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis, XAxis
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -41,9 +42,14 @@ class Picture(Figure):
 
     def _repr_png_(self) -> bytes:
         # A notebook learns to show figures only once pyplot has made one.
-        image = io.BytesIO()
-        self.savefig(image, format="png")
-        return image.getvalue()
+        return png(self)
+
+
+def png(figure: Figure) -> bytes:
+    """At the figure's own dpi. It is drawn once, where `savefig` draws it twice."""
+    image = io.BytesIO()
+    FigureCanvasAgg(figure).print_png(image, pil_kwargs={"compress_level": 4})
+    return image.getvalue()
 
 
 def literal(name: object, width: int = 26) -> str:
@@ -90,13 +96,15 @@ def panels(
     """`count` axes, row by row, under a title and notes on what was left out."""
     columns = columns or (count if count <= 3 else int(np.ceil(np.sqrt(count))))
     rows = -(-count // columns)
-    height = max(rows * size[1], 1.4 * size[1] * (count == 1 and size == PANEL)) + 0.7
+    height = (1.4 if count == 1 and size == PANEL else rows) * size[1] + 0.7
     figure = Picture(figsize=(max(columns * size[0], NARROWEST), height), layout="constrained")
     axes = list(figure.subplots(rows, columns, squeeze=False, gridspec_kw={"wspace": 0.06}, **sharing).flat)
     for spare in axes[count:]:
         spare.remove()
     for panel in axes[:count]:
         panel.spines[["top", "right"]].set_visible(False)
+        # They lie on the panel's edge, and measuring them would work out every tick again.
+        panel.spines[:].set_in_layout(False)
         panel.tick_params(labelsize=8)
         for axis in (panel.xaxis, panel.yaxis):
             axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
@@ -104,6 +112,11 @@ def panels(
             axis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
     entitle(figure, title, *notes)
     return figure, axes[:count]
+
+
+def name_panel(panel: Axes, name: object, width: int = 26) -> None:
+    # At a given height, a title does not measure the axes each time it is drawn.
+    panel.set_title(literal(name, width), fontsize=10, y=1)
 
 
 def add_legend(figure: Figure, handles: Mapping[str, Any], title: str | None = None) -> None:

@@ -39,7 +39,7 @@ def some_outputs(
         total = len(available if wanted is None else names)
         return [names[at] for at in spread(len(names), most)], f"a spread of {most} of {total:,} outputs"
     left_out = len(available) - len(names) if wanted is None else 0
-    return names, f"{left_out} constant or exact output(s) left out" * bool(left_out)
+    return names, f"{left_out} constant or exact output(s) left out" if left_out else ""
 
 
 def leading_inputs(importance: pd.Series, wanted: Names, most: int, quality: str) -> tuple[list[str], str]:
@@ -47,4 +47,4 @@ def leading_inputs(importance: pd.Series, wanted: Names, most: int, quality: str
     if wanted is not None:
         return named(importance.index, wanted, "input"), ""
     names = list(importance.sort_values(ascending=False, kind="stable").index[:most])
-    return names, f"the {most} of {len(importance)} inputs {quality}" * (len(importance) > most)
+    return names, f"the {most} of {len(importance)} inputs {quality}" if len(importance) > most else ""

@@ -10,7 +10,7 @@ from lightemu.analysis.validation.comparison import Comparison
 from lightemu.analysis.validation.scores import LEVEL
 from lightemu.errors import InputError
 from lightemu.reporting.plots import canvas
-from lightemu.reporting.plots.canvas import GUIDE, MOST_PANELS, literal
+from lightemu.reporting.plots.canvas import GUIDE, MOST_PANELS
 from lightemu.reporting.plots.choice import Names, named
 
 # Each measure's label and target. All are free of units, so that outputs can share an axis.
@@ -72,5 +72,5 @@ def gap(result: Comparison, outputs: Names = None) -> Figure:
             panel.hist(table.stack().dropna(), 30, color=canvas.BLUE)
             panel.axvline(same, **GUIDE)
             panel.set(xlabel=label, ylabel="predictions")
-            panel.set_title(literal(" against ".join(pair), 40), fontsize=10)
+            canvas.name_panel(panel, " against ".join(pair), 40)
     return figure

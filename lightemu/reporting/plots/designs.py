@@ -67,11 +67,14 @@ def _scatter(space: Space, x: np.ndarray, failed: np.ndarray, inputs: Names, sub
         names, cut = leading_inputs(pd.Series(0, candidates), inputs, MOST_INPUTS, "that come first")
     if len(candidates) < len(space):
         cut = cut.replace("inputs", "continuous inputs")
-    title = f"{subject} of {len(points):,} runs" + f", of which {len(failed):,} failed" * bool(len(failed))
+    title = f"{subject} of {len(points):,} runs"
+    if len(failed):
+        title += f", of which {len(failed):,} failed"
     rng, positions = np.random.default_rng(0), {}
     for name in names:
-        jitter = rng.uniform(-JITTER, JITTER, len(points)) * isinstance(space[name], Categorical)
-        positions[name] = canvas.input_positions(space[name], points[name].to_numpy()) + jitter
+        positions[name] = canvas.input_positions(space[name], points[name].to_numpy())
+        if isinstance(space[name], Categorical):
+            positions[name] = positions[name] + rng.uniform(-JITTER, JITTER, len(points))
     if len(names) == 1:
         order = "row" if names != ["row"] else "row number"
         space = Space({**space, order: Continuous(0, len(points))})

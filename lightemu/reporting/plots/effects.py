@@ -85,7 +85,7 @@ def curves(effect: Effect, outputs: Names = None) -> Figure:
     along, across = sorted(effect.inputs, key=lambda name: isinstance(effect.space[name], Categorical))
     values, discrete = effect.grid.unique(across), isinstance(effect.space[across], Categorical)
     picked = canvas.spread(len(values), len(canvas.COLOURS) if discrete else CURVES)
-    cut = f", at {len(picked)} of {len(values)} levels" * (discrete and len(picked) < len(values))
+    cut = f", at {len(picked)} of {len(values)} levels" if discrete and len(picked) < len(values) else ""
     figure, axes = _pair_panels(effect, outputs, f"with 95% bands{cut}")
     tables, handles = (effect.mean, *effect.interval()), {}
     shifts = canvas.shifts(len(picked))

@@ -61,7 +61,7 @@ def _draw(panel: Axes, field: Any, label: str, scale: Normalize) -> None:
 
 
 def _some_runs(count: int, most: int) -> tuple[list[int], str]:
-    return canvas.spread(count, most), f"a spread of {most} of {count:,} runs" * (count > most)
+    return canvas.spread(count, most), f"a spread of {most} of {count:,} runs" if count > most else ""
 
 
 def prediction(result: FieldPrediction) -> Figure:
@@ -78,7 +78,7 @@ def prediction(result: FieldPrediction) -> Figure:
         _draw(left, means[run], f"mean of {name}", _scale(means[run].to_numpy()))
         _draw(middle, sds[run], f"sd of {name}", _scale(sds[run].to_numpy()))
         _draw(right, zeros[run], "chance of zero", Normalize(0, 1))
-        left.set_title(literal(f"run {label}{' (extrapolated)' * outside}", 34), fontsize=10)
+        canvas.name_panel(left, f"run {label} (extrapolated)" if outside else f"run {label}", 34)
     return figure
 
 
@@ -95,5 +95,5 @@ def maps(field: Any) -> Figure:
     scale = _scale(field.to_numpy())
     for run, one, panel in zip(runs, field, axes, strict=True):
         _draw(panel, one, name, scale)
-        panel.set_title(literal(f"run {run}") if labelled else "", fontsize=10)
+        canvas.name_panel(panel, f"run {run}" if labelled else "")
     return figure

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from lightemu.errors import InputError
 from lightemu.reporting.plots import canvas
-from lightemu.reporting.plots.canvas import BLUE, GREY, GUIDE, ORANGE, literal
+from lightemu.reporting.plots.canvas import BLUE, GREY, GUIDE, ORANGE
 from lightemu.reporting.plots.choice import Names, leading_inputs, named, some_outputs
 from lightemu.sensitivity.result import SobolIndices
 
@@ -23,7 +23,7 @@ SHARE = "share of variance"
 
 def _row_panels(count: int, rows: list[str], width: float, *titles: str) -> tuple[Figure, list[Axes]]:
     """Panels that share named rows, the first at the top."""
-    size, columns = (width, 0.9 + 0.23 * max(len(rows), 3)), count if count <= 3 else 3 - (count == 4)
+    size, columns = (width, 0.9 + 0.23 * max(len(rows), 3)), 2 if count == 4 else min(count, 3)
     figure, axes = canvas.panels(count, *titles, columns=columns, size=size, sharey=True)
     figure.set_figwidth(figure.get_figwidth() + 0.05 * min(max(map(len, rows)), 40))
     canvas.name_ticks(axes[0].yaxis, rows, len(rows))
@@ -43,7 +43,7 @@ def _bars(panel: Axes, at: np.ndarray, values: pd.Series, ends: list[pd.Series],
 def _finish_shares(axes: list[Axes], names: list[str]) -> None:
     widest = min(max(panel.get_xlim()[1] for panel in axes), 1.02)
     for name, panel in zip(names, axes, strict=True):
-        panel.set_title(literal(name), fontsize=10)
+        canvas.name_panel(panel, name)
         panel.set(xlim=(0, widest), xlabel=SHARE)
 
 
@@ -74,7 +74,7 @@ def bars(result: SobolIndices, outputs: Names = None, inputs: Names = None) -> F
 def heat_map(result: SobolIndices, outputs: Names = None, inputs: Names = None) -> Figure:
     names = named(result.outputs, outputs)
     rows, cut = _inputs(result, names, inputs, MOST_ROWS)
-    blank = "grey where an output is constant" * bool(result.total[names].isna().any(axis=None))
+    blank = "grey where an output is constant" if result.total[names].isna().any(axis=None) else ""
     figure, axes = _row_panels(2, rows, 5, f"Sobol indices of {len(names):,} output(s)", cut, blank)
     figure.set_figheight(figure.get_figheight() + 0.04 * min(max(map(len, names)), 40))
     largest = max(np.nan_to_num(result.total.loc[rows, names]).max(), 0.01)
@@ -83,7 +83,7 @@ def heat_map(result: SobolIndices, outputs: Names = None, inputs: Names = None) 
         image = panel.imshow(values, canvas.SEQUENTIAL, vmin=0, vmax=largest, aspect="auto")
         image.set_interpolation("nearest")
         panel.set(facecolor="lightgrey", xlabel="output")
-        panel.set_title(label, fontsize=10)
+        canvas.name_panel(panel, label)
         canvas.name_ticks(panel.xaxis, names, 16)
     figure.colorbar(image, ax=axes, label=SHARE)
     return figure
@@ -95,7 +95,7 @@ def pairs(result: SobolIndices, outputs: Names = None) -> Figure:
     names, note = _defined_outputs(result, outputs)
     second = result.second
     top = second[names].mean(axis=1).fillna(0).nlargest(MOST_PAIRS).index
-    cut = f"the largest {len(top)} of {len(second):,} pairs" * (len(top) < len(second))
+    cut = f"the largest {len(top)} of {len(second):,} pairs" if len(top) < len(second) else ""
     title = "Sobol indices of pure interactions, with 95% intervals"
     figure, axes = _row_panels(len(names), [" × ".join(pair) for pair in top], 2.8, title, note, cut)
     tables = [table.loc[top] for table in (second, *result.interval(0.95, "second"))]
@@ -128,7 +128,7 @@ def inclusion(result: Any) -> Figure:
         raise InputError("This fit did not choose its terms. Draw what select_terms returns.")
     every = result.inclusion
     table = every.sort_values("posterior", ascending=False, kind="stable").head(MOST_ROWS)
-    cut = f"the likeliest {len(table)} of {len(every):,} terms" * (len(table) < len(every))
+    cut = f"the likeliest {len(table)} of {len(every):,} terms" if len(table) < len(every) else ""
     figure, (panel,) = _row_panels(1, list(table.index), 5, "Which terms belong in the polynomial", cut)
     at = np.arange(len(table))
     handles = {

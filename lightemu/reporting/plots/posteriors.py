@@ -58,7 +58,7 @@ def _settled(posterior: Any) -> str:
             found.append(
                 f"{variable.attrs.get('input', name)} is {levels[value] if levels else f'{value:g}'}"
             )
-    return f"in every draw, {', '.join(found)}" * bool(found)
+    return f"in every draw, {', '.join(found)}" if found else ""
 
 
 def _options(kind: str, scalars: dict[str, np.ndarray]) -> dict[str, Any]:
@@ -127,7 +127,7 @@ def draws(result: Any, outputs: Names = None, inputs: Names = None, *, kind: str
     canvas.entitle(
         figure,
         TITLES[kind],
-        f"{len(keys)} of {total:,} parameters" * (len(keys) < total),
+        f"{len(keys)} of {total:,} parameters" if len(keys) < total else "",
         _settled(posterior),
     )
     return figure

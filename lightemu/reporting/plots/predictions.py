@@ -70,7 +70,9 @@ def profiles(result: Prediction, outputs: Names = None) -> Figure:
     figure, (panel,) = canvas.panels(1, "Predictions, with 95% intervals", cut, size=canvas.WIDE)
     tables, handles = (result.mean, *result.interval()), {}
     for row, shift in enumerate(canvas.shifts(len(result))):
-        label = f"{result.extrapolated.index[row]}{' (extrapolated)' * bool(result.extrapolated.iloc[row])}"
+        label = str(result.extrapolated.index[row])
+        if result.extrapolated.iloc[row]:
+            label += " (extrapolated)"
         parts = [table[names].iloc[row] for table in tables]
         handles[label] = _profile(panel, parts, canvas.COLOURS[row], shift)
     canvas.output_axis(panel, names, "prediction")

@@ -5,18 +5,26 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from scipy import special, stats
+from scipy import special
 
+from lightemu.analysis.validation.cross_validation import cross_validate
 from lightemu.analysis.validation.fields import FieldValidation
 from lightemu.analysis.validation.result import Validation
-from lightemu.analysis.validation.scores import LEVEL
+from lightemu.analysis.validation.scores import LEVEL, t_quantiles
+from lightemu.models.field.fit import FieldFit
+from lightemu.models.fit import Fit
 from lightemu.reporting.plots import canvas
-from lightemu.reporting.plots.canvas import BLUE, GREY, GUIDE, RED, literal
+from lightemu.reporting.plots.canvas import BLUE, GREY, GUIDE, RED
 from lightemu.reporting.plots.choice import Names, named, some_outputs
 
 MOST_POINTS = 1000
+TAILS = ((1 - LEVEL) / 2, (1 + LEVEL) / 2)
 
 type Scored = Validation | FieldValidation
+
+
+def _validated(result: Scored | Fit | FieldFit) -> Scored:
+    return cross_validate(result) if isinstance(result, Fit | FieldFit) else result
 
 
 def _output_panels(
@@ -27,7 +35,7 @@ def _output_panels(
     names, note = some_outputs(every, outputs, varying=usable)
     figure, axes = canvas.panels(len(names), result.title, *notes, note)
     for name, panel in zip(names, axes, strict=True):
-        panel.set_title(literal(name), fontsize=10)
+        canvas.name_panel(panel, name)
     return figure, dict(zip(map(every.index, names), axes, strict=True))
 
 
@@ -44,10 +52,11 @@ def _log_with_zero(panel: Axes, linear_up_to: float) -> None:
     panel.set_ylim(-linear_up_to / 4, 2 * panel.dataLim.y1)
 
 
-def predicted(result: Scored, outputs: Names = None) -> Figure:
+def predicted(subject: Scored | Fit | FieldFit, outputs: Names = None) -> Figure:
+    result = _validated(subject)
     scores = result.scores
     rows = np.array(canvas.spread(len(scores), MOST_POINTS))
-    note = f"{len(rows):,} of {len(scores):,} values" * (len(rows) < len(scores))
+    note = f"{len(rows):,} of {len(scores):,} values" if len(rows) < len(scores) else ""
     figure, axes = _output_panels(result, outputs, scores.training.varying, note)
     handles, tables = {}, (scores.observed, scores.mean, scores.lower, scores.upper)
     for at, panel in axes.items():
@@ -67,15 +76,16 @@ def predicted(result: Scored, outputs: Names = None) -> Figure:
     return figure
 
 
-def qq(result: Scored, outputs: Names = None) -> Figure:
+def qq(subject: Scored | Fit | FieldFit, outputs: Names = None) -> Figure:
+    result = _validated(subject)
     scores = result.scores
     table, df = scores.qq()
     note = f"sorted residuals, with the {LEVEL:.0%} band of independent ones"
     figure, axes = _output_panels(result, outputs, scores.uncertain, note)
     rows = np.array(canvas.spread(len(table), MOST_POINTS))
     expected = table.index.to_numpy()[rows]
-    ends = [special.betaincinv(rows + 1, len(table) - rows, (1 + side * LEVEL) / 2) for side in (-1, 1)]
-    lower, upper = stats.t.ppf(ends, df)
+    ends = [special.betaincinv(rows + 1, len(table) - rows, tail) for tail in TAILS]
+    lower, upper = t_quantiles(np.array(ends), df)
     for at, panel in axes.items():
         panel.plot(expected, table.to_numpy()[rows, at], "o", markersize=3, color=BLUE)
         panel.fill_between(expected, lower, upper, color=GREY, alpha=0.2, linewidth=0)
@@ -84,7 +94,8 @@ def qq(result: Scored, outputs: Names = None) -> Figure:
     return figure
 
 
-def coverage(result: Validation, outputs: Names = None) -> Figure:
+def coverage(subject: Scored | Fit | FieldFit, outputs: Names = None) -> Figure:
+    result = _validated(subject)
     scores = result.scores
     names = named(scores.training.outputs, outputs)
     figure, (panel,) = canvas.panels(1, result.title, f"coverage of {LEVEL:.0%} intervals", size=canvas.WIDE)
@@ -96,21 +107,23 @@ def coverage(result: Validation, outputs: Names = None) -> Figure:
         if column in table
     }
     handles["target"] = panel.axhline(LEVEL, **GUIDE)
-    lower, upper = np.array(stats.binom.interval(LEVEL, len(scores), LEVEL)) / len(scores)
+    at_most = special.bdtr(np.arange(len(scores) + 1), len(scores), LEVEL)
+    lower, upper = np.searchsorted(at_most, TAILS) / len(scores)
     handles["range by chance alone"] = panel.axhspan(lower, upper, color=GREY, alpha=0.2, linewidth=0)
     canvas.output_axis(panel, names, "share of runs covered")
     canvas.add_legend(figure, handles)
     return figure
 
 
-def censoring(result: Scored, outputs: Names = None) -> Figure:
+def censoring(subject: Scored | Fit | FieldFit, outputs: Names = None) -> Figure:
+    result = _validated(subject)
     scores = result.scores
     note = "chance of zero (or a limit) against its frequency"
     figure, axes = _output_panels(result, outputs, scores.training.varying, note)
     for at, panel in axes.items():
         table = scores.reliability_of(at)
         hits = (table["observed"] * table["count"]).round()
-        ends = stats.beta.interval(LEVEL, hits + 0.5, table["count"] - hits + 0.5)
+        ends = [special.betaincinv(hits + 0.5, table["count"] - hits + 0.5, tail) for tail in TAILS]
         canvas.intervals(panel, table["predicted"], table["observed"], *ends)
         canvas.diagonal(panel, [0, 1])
     _label(axes, "predicted chance", "share censored")
