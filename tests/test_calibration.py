@@ -62,6 +62,14 @@ def test_normal_priors_and_a_linear_simulator_give_the_conjugate_posterior():
     assert len(set(result.model.free_RVs)) == 3
 
 
+def test_inputs_that_the_observations_ignore_keep_their_spread_among_many():
+    x = np.random.default_rng(0).random((120, 40))
+    linear = le.Lightweight("linear").fit(x, x[:, :20])
+    sds = le.calibrate(linear, [0.4] * 20, sd=0.01, draws=500, chains=2).draws.std().to_numpy()
+    assert sds[:20].mean() == pytest.approx(0.01, rel=0.04)
+    assert (sds / np.ptp(x, axis=0))[20:].mean() == pytest.approx(12**-0.5, rel=0.04)
+
+
 def test_the_model_is_the_density_that_was_sampled(fit):
     result = le.calibrate(fit, OBSERVED, sd=0.1, emulator_variance=False, draws=200, chains=2)
     assert [variable.name for variable in result.model.free_RVs] == list(result.trace["posterior"].data_vars)

@@ -4,7 +4,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import special, stats
 from scipy.spatial.distance import pdist
 from test_layout import loaded_modules
 
@@ -78,6 +78,15 @@ def test_a_tiny_region_is_measured_and_filled(exact):
     assert pdist(runs[runs.c == "p"][["a", "b"]]).min() > 5e-6
     half = le.history_match(exact, {"u": 0.6}, sd=0.1, previous=match, points=1000)
     assert half.retained == pytest.approx(match.retained / 2, rel=0.1)
+
+
+@pytest.mark.parametrize(("inputs", "observed"), [(8, 6), (25, 4)])
+def test_a_tiny_ball_among_many_inputs_has_its_volume(inputs, observed):
+    x = np.random.default_rng(0).random((60, inputs))
+    fit = le.Lightweight("linear").fit(x, x[:, :observed])
+    match = le.history_match(fit, [0.4] * observed, sd=0.01, cutoff=np.inf, joint_cutoff=3, points=10)
+    ball = np.pi ** (observed / 2) / special.gamma(observed / 2 + 1) * 0.03**observed
+    assert match.retained == pytest.approx(ball / np.ptp(x, axis=0)[:observed].prod(), rel=0.4)
 
 
 def test_more_runs_can_be_proposed_than_the_sweep_found(exact):

@@ -11,7 +11,15 @@ from scipy import special
 
 from lightemu.analysis.matching.input_priors import InputPrior, OverEnds, read_prior
 from lightemu.analysis.matching.observations import Observations, read_observations
-from lightemu.analysis.matching.walkers import WALKERS, Cloud, anneal, fit_proposal, tempered, walk
+from lightemu.analysis.matching.walkers import (
+    WALKERS,
+    Cloud,
+    anneal,
+    fit_proposal,
+    stage_proposal,
+    tempered,
+    walk,
+)
 from lightemu.display import Figures, Heading, Part, Shown
 from lightemu.errors import InputError, listing, require_count, warn
 from lightemu.inference.linalg import threads_for
@@ -65,7 +73,7 @@ def calibrate(
     clouds = run_tasks(target.approach, [(seed,) for seed in seeds()], "Finding the posterior")
     for thinning in THINNINGS:
         # A peak that one chain has lost is offered to it again by the others.
-        proposal = fit_proposal(np.vstack([cloud.positions for cloud in clouds]), rng)
+        proposal = fit_proposal(np.vstack([cloud.positions for cloud in clouds]), rng, chains)
         tasks = [
             (cloud, proposal, draws, thinning, seed) for cloud, seed in zip(clouds, seeds(), strict=True)
         ]
@@ -146,7 +154,8 @@ class InputPosterior:
                 raise InputError("The emulator cannot predict where the priors lie. Check their units.")
             cloud = anneal(cloud, self.judge, rng)
             # Resampling leaves the walkers related, and their spread too narrow, until they have moved on.
-            return self.explore(cloud, fit_proposal(cloud.positions, rng), PRIOR_DRAWS, WARM_UP_THINNING, rng)
+            proposal = stage_proposal(cloud.positions, rng)
+            return self.explore(cloud, proposal, PRIOR_DRAWS, WARM_UP_THINNING, rng)
 
     def explore(self, cloud: Cloud, proposal: Jumps, draws: int, thinning: int, seed: Seed) -> Cloud:
         """Each walker's draws are consecutive, so that the diagnostics see their autocorrelation."""

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from lightemu.analysis.matching.walkers import WALKERS, Cloud, below, descend, spread_out
+from lightemu.analysis.matching.descent import FAMILIES, descend
+from lightemu.analysis.matching.walkers import WALKERS, Cloud, below, spread_out
 from lightemu.analysis.matching.waves import Wave
 from lightemu.inference.blocks import blocks
 from lightemu.inference.linalg import threads_for
@@ -18,8 +19,6 @@ from lightemu.inputs.space import Space
 TASK_POINTS = 50_000
 MOST_KEPT = 20_000
 FEWEST_HITS = 100  # below this a sweep's error is over a tenth, and the region is searched for instead
-SEARCHES = 6
-SEARCH_POINTS = 2_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,12 +69,11 @@ class Region:
         return Sweep(np.array(survivors), failures, cube[:quota].copy())
 
     def search(self, rng: np.random.Generator) -> Search:
-        """For a region too small to hit by chance. The error is the spread of independent searches."""
-        tasks = [(seed,) for seed in rng.integers(2**63, size=SEARCHES)]
-        shares, clouds = zip(*run_tasks(self._search, tasks, "Searching"), strict=True)
-        cube = special.ndtr(np.vstack([cloud.positions for cloud in clouds]))
-        excess = np.concatenate([cloud.values[:, 1] for cloud in clouds])
-        error = np.std(shares, ddof=1) / np.sqrt(SEARCHES)
+        """For a region too small to hit by chance."""
+        with threads_for(0):
+            shares, cloud = descend(len(self.space), self._judge, rng)
+        cube, excess = special.ndtr(cloud.positions), cloud.values[:, 1]
+        error = np.std(shares, ddof=1) / np.sqrt(len(shares))
         share = max(np.mean(shares), np.finfo(float).tiny * (excess <= 1).any())
         return Search(float(share), float(error), rng.permutation(cube[excess <= 1]), cube[[excess.argmin()]])
 
@@ -85,16 +83,10 @@ class Region:
         if not kept.any():
             return Search(0.0, 0.0, earlier.inside[kept])
         # A walker's successive states count as one point.
-        effective = min(len(kept), SEARCHES * WALKERS)
+        effective = min(len(kept), 2 * FAMILIES * WALKERS)
         part = kept.mean()
         error = np.hypot(earlier.error * part, earlier.share * np.sqrt(part * (1 - part) / effective))
         return Search(float(earlier.share * part), float(error), earlier.inside[kept])
-
-    def _search(self, seed: int) -> tuple[float, Cloud]:
-        rng = np.random.default_rng(seed)
-        scores = rng.standard_normal((SEARCH_POINTS, len(self.space)))
-        with threads_for(0):
-            return descend(Cloud(scores, self._judge(scores)), self._judge, rng)
 
     def _judge(self, scores: np.ndarray) -> np.ndarray:
         excess = self.excess(self.space.from_cube(special.ndtr(scores)))

@@ -24,13 +24,15 @@ class Jumps:
     inverse_roots: np.ndarray
 
     @classmethod
-    def fitted_to(cls, draws: np.ndarray, root: np.ndarray, rng: np.random.Generator) -> "Jumps":
+    def fitted_to(
+        cls, draws: np.ndarray, root: np.ndarray, rng: np.random.Generator, components: int = COMPONENTS
+    ) -> "Jumps":
         """By EM. Each scale matrix is shrunk towards root·root′, so that a few draws can support it."""
         draws = rng.permutation(draws)[:MOST_DRAWS]
         whitened = np.linalg.solve(root, draws.T).T
         # Seeding as k-means++ does gives a rarely visited peak a component of its own.
         distances, nearest = [], np.ones(len(draws))
-        for _ in range(COMPONENTS):
+        for _ in range(components):
             seed = rng.choice(whitened, p=nearest / nearest.sum())
             distances.append(((whitened - seed) ** 2).sum(axis=1))
             nearest = np.min(distances, axis=0) + 1e-9
@@ -52,10 +54,17 @@ class Jumps:
         heights = np.log(self.weights) - np.log(self.roots.diagonal(axis1=1, axis2=2)).sum(axis=1)
         return heights[:, None] - (DF + positions.shape[1]) / 2 * np.log1p(squares / DF)
 
+    def placed(self, chosen: np.ndarray, whitened: np.ndarray) -> np.ndarray:
+        """Positions, from each one's component and its standardised place in it."""
+        return self.centres[chosen] + np.einsum("wij,wj->wi", self.roots[chosen], whitened)
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        chosen = rng.choice(len(self.weights), count, p=self.weights)
+        noise = rng.standard_normal((count, self.centres.shape[1]))
+        return self.placed(chosen, noise * np.sqrt(DF / rng.chisquare(DF, (count, 1))))
+
     def move(self, state: State, log_density: LogDensity, rng: np.random.Generator) -> State:
-        chosen = rng.choice(len(self.weights), p=self.weights)
-        noise = rng.standard_normal(len(state.position)) * np.sqrt(DF / rng.chisquare(DF))
-        position = self.centres[chosen] + self.roots[chosen] @ noise
+        position = self.draw(1, rng)[0]
         proposed = State(position, *log_density(position))
         back, forth = np.logaddexp.reduce(self.log_parts(np.array([state.position, position])))
         log_ratio = proposed.log_density - state.log_density + back - forth

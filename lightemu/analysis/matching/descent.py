@@ -1,0 +1,63 @@
+"""Subset simulation: the chance of a rare set under a standard normal, as a product of larger chances.
+
+Walkers are slow to leave a proposal that was fitted to their own states. Over ten stages that overstates the
+chance many times over. So they form two halves, and each half moves by a proposal fitted to the other.
+"""
+
+import numpy as np
+
+from lightemu.analysis.matching.walkers import (
+    MOST_STAGES,
+    WALKERS,
+    Cloud,
+    Judge,
+    below,
+    stage_proposal,
+    walk,
+)
+from lightemu.inference.mcmc.jumps import Jumps
+from lightemu.progress import progress_bar
+
+FAMILIES = 3  # in each half. Each has its own walkers and its own estimate, so their spread gives the error.
+MOVES = 16
+KEPT_SHARE = 0.2  # of the states, from one stage to the next
+FITTED_SHARE = 0.5  # more than are kept, since a proposal had better be too wide than too narrow
+
+
+def descend(size: int, judge: Judge, rng: np.random.Generator) -> tuple[np.ndarray, Cloud]:
+    """Estimates of the chance that the judge's measure is at most 1, and states where it is.
+
+    If there are none, the chances are 0 and the states are those that came nearest.
+    """
+    starts = rng.standard_normal((2, FAMILIES * WALKERS * MOVES, size))
+    halves, chances, level = [Cloud(start, judge(start)) for start in starts], np.ones((2, FAMILIES)), np.inf
+    for _ in progress_bar("Searching", range(MOST_STAGES)):
+        measures = np.array([half.values[:, 1] for half in halves])
+        level = max(1.0, *np.quantile(measures, KEPT_SHARE, axis=1, method="lower"))
+        if level - measures.min() < (level - 1) / 200:
+            break
+        inside = (measures <= level).reshape(2, FAMILIES, -1)
+        chances *= inside.mean(axis=2)
+        proposals = [_proposal(half, rng) for half in reversed(halves)]
+        halves = [
+            walk(half.take(_heirs(kept, rng)), judge, below(level), proposal, MOVES, rng)
+            for half, kept, proposal in zip(halves, inside, proposals, strict=True)
+        ]
+        if level == 1:
+            break
+    states = Cloud(
+        np.vstack([half.positions for half in halves]), np.vstack([half.values for half in halves])
+    )
+    return chances.ravel() if level == 1 else np.zeros(chances.size), states
+
+
+def _heirs(kept: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The rows that start each family's walkers. A family that has died out borrows from the others."""
+    rows = np.arange(kept.size).reshape(kept.shape)
+    choices = [own[alive] if alive.any() else rows[kept] for own, alive in zip(rows, kept, strict=True)]
+    return np.concatenate([rng.choice(choice, WALKERS) for choice in choices])
+
+
+def _proposal(cloud: Cloud, rng: np.random.Generator) -> Jumps:
+    best = np.argsort(cloud.values[:, 1])[: int(FITTED_SHARE * len(cloud.values))]
+    return stage_proposal(cloud.positions[best], rng)
