@@ -88,3 +88,9 @@ def test_dates_do_not_become_levels_unnoticed(tmp_path):
         le.Space.from_data(table)
     with warnings.catch_warnings(action="error"):
         assert le.Space.from_data(table, categorical=["start"]).categorical == ("start",)
+
+
+@pytest.mark.parametrize("pasted", ["**north**", "<b>north</b>", "\x1b[31mnorth\x1b[0m"])
+def test_a_level_with_markup_left_on_it_is_noticed(pasted):
+    with pytest.warns(le.DataWarning, match="If 'north' was meant"):
+        le.Space.from_data({"site": ["north", "south"] * 3 + [pasted]})

@@ -18,6 +18,7 @@ RUN_ID_NAME = re.compile(
     r"(run|row|case|sample|sim|simulation|member|job)[ _.-]?(id|no\.?|nr|num|number|index|#)?"
 )
 DATE_OR_TIME = re.compile(r"(\d{4}-\d\d-\d\d|\d\d?([/.-])\d\d?\2(\d{4}|\d\d))([ T].*)?|\d+:\d\d(:\d\d.*)?")
+MARKUP = re.compile(r"[\x00-\x1f`]|\*\*|</")  # left by pasting from a terminal, Markdown or HTML
 MOST_NUMERIC_TEXT_LEVELS = 10
 TYPO_LIKENESS = 0.8
 
@@ -59,12 +60,18 @@ def read_levels(column: pd.Series) -> Categorical:
 def _warn_of_typos(column: pd.Series, counts: pd.Series) -> None:
     """A slip in one cell would otherwise become a level of its own, unnoticed."""
     for lone, usual in product(counts.index[counts == 1], counts.index[counts > 2]):
-        numbered_apart = re.findall(r"\d+", lone) != re.findall(r"\d+", usual)
-        if not numbered_apart and SequenceMatcher(None, fold(lone), fold(usual)).ratio() > TYPO_LIKENESS:
+        if _resembles(fold(lone), fold(usual)):
             warn(
                 f"Input {column.name!r} has {lone!r} only in {name_runs(column.index[column.isin([lone])])}, "
                 f"and it is taken as a level of its own. If {usual!r} was meant, correct the cell."
             )
+
+
+def _resembles(lone: str, usual: str) -> bool:
+    if MARKUP.search(lone) and usual in lone:
+        return True
+    numbered_apart = re.findall(r"\d+", lone) != re.findall(r"\d+", usual)
+    return not numbered_apart and SequenceMatcher(None, lone, usual).ratio() > TYPO_LIKENESS
 
 
 def warn_of_dates(name: str, kind: Categorical) -> None:
