@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import accumulate, groupby, pairwise
 from os import PathLike
 from typing import TextIO
 
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 
 from lightemu.inputs.destinations import write_atomically
 
-ROWS_AT_ONCE = 5000
+CELLS_AT_ONCE = 100_000
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NEEDS_QUOTES = re.compile('[,"\r\n]')
 
@@ -31,11 +32,19 @@ def unescape(text: str) -> str:
 
 
 def _pieces(frame: pd.DataFrame) -> Iterator[str]:
-    yield ",".join(map(_cell, frame.columns)) + "\n"
-    columns = [column.to_numpy() for _, column in frame.items()]
-    for start in range(0, len(frame), ROWS_AT_ONCE):
-        cells = [_cells(column[start : start + ROWS_AT_ONCE]) for column in columns]
-        yield "\n".join(pc.binary_join_element_wise(*cells, ",").to_pylist()) + "\n"
+    yield ",".join(map(_cell, frame.columns.tolist())) + "\n"
+    # Neighbours of one type are formatted together, so that a wide table costs no more than a long one.
+    widths = [len(list(alike)) for _, alike in groupby(frame.dtypes.tolist())]
+    blocks = [frame.iloc[:, start:end].to_numpy() for start, end in pairwise(accumulate([0, *widths]))]
+    step = 1 + CELLS_AT_ONCE // frame.shape[1]
+    for start in range(0, len(frame), step):
+        parts = [_rows(block[start : start + step]) for block in blocks]
+        yield "\n".join(pc.binary_join_element_wise(*parts, ",").to_pylist()) + "\n"
+
+
+def _rows(block: np.ndarray) -> pa.Array:
+    starts = np.arange(0, block.size + 1, block.shape[1])
+    return pc.binary_join(pa.ListArray.from_arrays(starts, _cells(block.ravel())), ",")
 
 
 def _cells(values: np.ndarray) -> pa.Array:
