@@ -6,12 +6,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from made_up import Study
+from peer_cases import Work
 
 import lightemu as le
-
-type Work = Callable[[], Any]
 
 AXES = {"r": "runs", "i": "inputs", "o": "outputs", "p": "points"}
 
@@ -21,18 +19,17 @@ class Case:
     """`prepare` returns the call to time. It gets a study, then the result of the case that it `needs`."""
 
     name: str
-    axes: str  # the initials of the sizes that are made ten times larger
+    axes: str  # the initials of the sizes that the job depends on
     prepare: Callable[..., Work]
     needs: str | None = None
-    peer: str | None = None  # a case that does the same job
 
 
-def fitting(name: str, emulator: Callable[[], Any], peer: str | None = None) -> Case:
-    return Case(name, "rio", lambda s: partial(emulator().fit, s.X, s.Y, seed=0), peer=peer)
+def fitting(name: str, emulator: Callable[[], Any], outputs: Callable[[Study], Any] = lambda s: s.Y) -> Case:
+    return Case(name, "rio", lambda s: partial(emulator().fit, s.X, outputs(s), seed=0))
 
 
-def predicting(needs: str, axes: str = "rop") -> Case:
-    return Case(f"predict {needs}", axes, lambda s, fit: lambda: fit.predict(s.new).to_frame(), needs)
+def predicting(needs: str) -> Case:
+    return Case(f"predict {needs}", "riop", lambda s, fit: lambda: fit.predict(s.new).to_frame(), needs)
 
 
 def analysing(name: str, axes: str, arguments: Callable[[Study], tuple[Any, ...]] = lambda s: ()) -> Case:
@@ -89,119 +86,115 @@ def _emulator_term(s: Study, fit: Any) -> Work:
     return work
 
 
-def _sklearn_fit(s: Study) -> Work:
-    from peers import sklearn_gps
+def _kernel_step(variables: list[Any], design: np.ndarray, y: np.ndarray) -> Any:
+    """On a regression's own density, in B and log sigma."""
 
-    return partial(sklearn_gps, s.X.to_numpy(), s.Y.to_numpy())
+    def log_density(theta: np.ndarray) -> tuple[float, np.ndarray]:
+        sd = np.exp(theta[-1])
+        scores = (y - design @ theta[:-1]) / sd
+        value = (1 - len(y)) * theta[-1] - scores @ scores / 2
+        return value, np.append(scores @ design / sd, 1 - len(y) + scores @ scores)
 
-
-def _sklearn_predict(s: Study) -> Work:
-    from peers import sklearn_predict
-
-    return partial(sklearn_predict, _sklearn_fit(s)(), s.new.to_numpy())
-
-
-def _sklearn_mean(s: Study) -> Work:
-    models = _sklearn_fit(s)()
-    return lambda: [model.predict(s.new.to_numpy()) for model in models]
+    return le.KernelStep(variables, log_density, np.eye(design.shape[1] + 1) / len(y))
 
 
-def _salib(s: Study) -> Work:
-    from sensitivity import _salib
-
-    models = _sklearn_fit(s)()
-    return lambda: [_salib(s.space, model.predict) for model in models]
-
-
-def _openturns(s: Study) -> Work:
-    from designs import annealed
-
-    return partial(annealed, s.runs, s.inputs, 1 - 20 / 50_000, 50_000)
+def _plume(s: Study) -> Work:
+    plume = le.simulators.plume
+    X, coordinates = (
+        plume.random_inputs(s.runs, 1),
+        le.WindPolar(("release_x", "release_y"), "wind_direction"),
+    )
+    return partial(le.FieldEmulator(coordinates).fit, X, plume(X), space=plume.space, seed=0)
 
 
-PEERS = [
-    Case("scikit-learn fit", "", _sklearn_fit),
-    Case("scikit-learn mean and sd", "p", _sklearn_predict),
-    Case("scikit-learn mean", "p", _sklearn_mean),
-    Case("SALib on scikit-learn", "", _salib),
-    Case("OpenTURNS", "", _openturns),
-    Case("pandas.read_csv", "p", lambda s: partial(pd.read_csv, s.points_file())),
-]
+def _simulated(name: str) -> list[Case]:
+    """Analyses that take another way for laws with no closed form."""
+    outputs = {"Tobit": Study.censor, "GeneralizedLinear": Study.count}[name]
+    return [
+        Case(
+            f"validate {name}",
+            "riop",
+            lambda s, fit: partial(le.validate, fit, s.test[0], outputs(s, s.test[1])),
+            name,
+        ),
+        Case(f"sobol {name}", "rio", lambda s, fit: partial(le.sobol, fit), name),
+    ]
+
 
 GP, SAMPLED = "GaussianProcess", "sample GaussianProcess"
-CASES = [
-    Case("read_table", "ip", lambda s: partial(le.read_table, s.points_file()), peer="pandas.read_csv"),
-    Case("read_space", "", lambda s: partial(le.read_space, s.space_file())),
-    Case("runs_needed", "", lambda s: partial(le.runs_needed, s.space)),
-    Case(
-        "latin_hypercube", "ri", lambda s: partial(le.latin_hypercube, s.space, s.runs, 0), peer="OpenTURNS"
-    ),
+TABLE_FITS = ["fit", SAMPLED, "Lightweight", "AveragedPolynomial", "TimeInputGP", "PrincipalComponentGP"]
+_ALL = [
+    Case("read_table", "ip", lambda s: partial(le.read_table, s.points_file())),
+    Case("read_space", "i", lambda s: partial(le.read_space, s.space_file())),
+    Case("Space.from_data", "ri", lambda s: partial(le.Space.from_data, s.X)),
+    Case("runs_needed", "i", lambda s: partial(le.runs_needed, s.space)),
+    Case("latin_hypercube", "ri", lambda s: partial(le.latin_hypercube, s.space, s.runs, 0)),
     Case("extend_design", "ri", lambda s: partial(le.extend_design, s.space, s.X, s.runs, 0)),
-    Case("run_simulator", "r", lambda s: partial(le.run_simulator, lambda inputs: sum(inputs.values()), s.X)),
+    Case("run_simulator", "rio", lambda s: partial(le.run_simulator, lambda x: [x["x0"]] * s.outputs, s.X)),
     Case("conjugate_posterior", "rio", lambda s: partial(le.conjugate_posterior, s.X.values, s.Y.values)),
-    Case("fit", "rio", lambda s: partial(le.fit, s.X, s.Y), peer="scikit-learn fit"),
-    fitting(GP, lambda: le.GaussianProcess(), "scikit-learn fit"),
+    Case("fit", "rio", lambda s: partial(le.fit, s.X, s.Y)),
+    fitting(GP, lambda: le.GaussianProcess()),
+    fitting("separate kernels", lambda: le.GaussianProcess(covariance="separate")),
     fitting("Lightweight", lambda: le.Lightweight("linear")),
-    fitting("TimeInputGP", lambda: le.TimeInputGP()),
+    fitting("TimeInputGP", lambda: le.TimeInputGP(trend="constant")),
     fitting("PrincipalComponentGP", lambda: le.PrincipalComponentGP()),
     fitting("AveragedPolynomial", lambda: le.AveragedPolynomial()),
-    Case("Tobit", "ro", lambda s: partial(le.Tobit("linear").fit, s.X, s.censored, seed=0)),
-    Case(
-        "GeneralizedLinear",
-        "ro",
-        lambda s: partial(le.GeneralizedLinear("linear").fit, s.X, np.exp(2 + s.Y / 2).round(), seed=0),
-    ),
-    Case("FieldEmulator", "ro", lambda s: partial(le.FieldEmulator().fit, s.X, s.field(s.X), seed=0)),
-    Case("select_terms", "ro", lambda s: partial(le.select_terms, le.Lightweight(), s.X, s.Y, seed=0)),
-    Case("SklearnRegressor", "", lambda s: lambda: le.SklearnRegressor().fit(s.X, s.Y).predict(s.new)),
-    Case(SAMPLED, "ro", lambda s, fit: partial(fit.sample, seed=0), GP),
-    Case("sample Lightweight", "o", lambda s, fit: partial(fit.sample, seed=0), "Lightweight"),
+    fitting("Tobit", lambda: le.Tobit("linear"), lambda s: s.censored),
+    fitting("GeneralizedLinear", lambda: le.GeneralizedLinear("linear"), lambda s: s.counts),
+    fitting("FieldEmulator", lambda: le.FieldEmulator(), lambda s: s.field(s.X)),
+    Case("FieldEmulator with WindPolar", "r", _plume),
+    Case("select_terms", "rio", lambda s: partial(le.select_terms, le.Lightweight(), s.X, s.Y, seed=0)),
+    Case("select_terms Tobit", "r", lambda s: partial(le.select_terms, le.Tobit(), s.X, s.censored, seed=0)),
+    Case("SklearnRegressor", "riop", lambda s: lambda: le.SklearnRegressor().fit(s.X, s.Y).predict(s.new)),
+    Case(SAMPLED, "rio", lambda s, fit: partial(fit.sample, seed=0), GP),
+    Case("sample Lightweight", "rio", lambda s, fit: partial(fit.sample, seed=0), "Lightweight"),
     Case(
         "ConjugateStep",
-        "",
+        "ri",
         partial(_step, lambda v, H, y: le.ConjugateStep(v, le.conjugate_posterior(H, y[:, None]))),
     ),
-    Case("ChibStep", "", partial(_step, lambda v, H, y: le.ChibStep(v, H, y))),
-    Case("mean", "rp", lambda s, fit: lambda: fit.predict(s.new).mean, GP, "scikit-learn mean"),
-    Case("mean and sd", "rp", _moments, GP, "scikit-learn mean and sd"),
-    Case("cdf, logpdf and combine", "p", _scores, "fit"),
-    Case("joint draws", "op", lambda s, fit: partial(fit.predict(s.test[0]).sample, 100, 0), "fit"),
-    predicting("fit", "riop"),
-    *map(predicting, [SAMPLED, "AveragedPolynomial"]),
-    *(
-        predicting(name, "op")
-        for name in ["Lightweight", "TimeInputGP", "PrincipalComponentGP", "Tobit", "GeneralizedLinear"]
-    ),
+    Case("KernelStep", "ri", partial(_step, _kernel_step)),
+    Case("ChibStep", "ri", partial(_step, lambda v, H, y: le.ChibStep(v, H, y))),
+    Case("mean", "riop", lambda s, fit: lambda: fit.predict(s.new).mean, GP),
+    Case("mean and sd", "riop", _moments, GP),
+    Case("cdf, logpdf and combine", "riop", _scores, "fit"),
+    Case("joint draws", "riop", lambda s, fit: partial(fit.predict(s.test[0]).sample, 100, 0), GP),
+    *map(predicting, [*TABLE_FITS, "Tobit", "GeneralizedLinear"]),
     Case(
         "predict FieldEmulator",
-        "op",
+        "riop",
         lambda s, fit: lambda: fit.predict(s.test[0]).to_dataset(),
         "FieldEmulator",
     ),
-    Case("coefficients", "o", lambda s, fit: fit.coefficients, "AveragedPolynomial"),
-    Case("save", "ro", lambda s, fit: partial(fit.save, s.path("copy.nc")), "fit"),
-    Case("load", "ro", lambda s, _: partial(s.load, "fit"), "fit"),
-    analysing("validate", "rop", lambda s: s.test),
-    analysing("cross_validate", "ro"),
-    Case("compare", "p", lambda s, fit: partial(le.compare, {"a": fit, "b": fit}, *s.test), "fit"),
+    Case("coefficients", "rio", lambda s, fit: fit.coefficients, "AveragedPolynomial"),
+    Case("save", "rio", lambda s, fit: partial(fit.save, s.path("copy.nc")), "fit"),
+    Case("load", "rio", lambda s, _: partial(s.load, "fit"), "fit"),
+    analysing("validate", "riop", lambda s: s.test),
+    Case("cross_validate", "rio", lambda s, fit: partial(le.cross_validate, fit), GP),
+    Case("compare", "riop", lambda s, fit: partial(le.compare, {"a": fit, "b": fit}, *s.test), "fit"),
     analysing("next_runs", "rio", lambda s: (10, 0)),
-    Case("sobol", "rio", lambda s, fit: partial(le.sobol, fit), "fit", "SALib on scikit-learn"),
-    Case("compare_sobol", "", lambda s, fit: partial(le.compare_sobol, {"a": fit, "b": fit}), GP),
-    analysing("main_effects", "rio"),
-    analysing("joint_effect", "ro", lambda s: ("x0", "x1")),
-    analysing("interaction", "", lambda s: ("x0", "x1")),
+    analysing("sobol", "rio"),
+    Case("compare_sobol", "rio", lambda s, fit: partial(le.compare_sobol, {"a": fit, "b": fit}), GP),
+    Case("main_effects", "rio", lambda s, fit: partial(le.main_effects, fit), GP),
+    Case("joint_effect", "rio", lambda s, fit: partial(le.joint_effect, fit, "x0", "x1"), GP),
+    analysing("interaction", "rio", lambda s: ("x0", "x1")),
     analysing("uncertainty", "rio"),
+    *_simulated("Tobit"),
+    *_simulated("GeneralizedLinear"),
     analysing("history_match", "rio", lambda s: (s.observed, 0.1)),
-    analysing("calibrate", "ro", lambda s: (s.observed, 0.1)),
-    Case("emulator_term", "", _emulator_term, "fit"),
+    analysing("calibrate", "rio", lambda s: (s.observed, 0.1)),
+    Case("emulator_term", "rio", _emulator_term, "fit"),
     Case(
-        "plot", "o", lambda s, fit: lambda: le.plot(le.validate(fit, *s.test)).savefig(s.path("plot.png")), GP
+        "plot",
+        "op",
+        lambda s, fit: lambda: le.plot(le.validate(fit, *s.test)).savefig(s.path("plot.png")),
+        GP,
     ),
-    analysing("write_report", "io", lambda s: (s.path("report.html"), *s.test)),
+    analysing("write_report", "riop", lambda s: (s.path("report.html"), *s.test)),
     command("demo", "", lambda s: ["--report", s.path("demo.html")]),
-    command("design", "r", lambda s: [s.space_file(), "-n", str(s.runs)]),
-    command("fit", "o", lambda s: [s.runs_file(), "--outputs", "y*"]),
-    command("predict", "op", lambda s: [s.path("fit.nc"), s.points_file()], "fit"),
-    command("sensitivity", "o", lambda s: [s.path("fit.nc")], "fit"),
+    command("design", "ri", lambda s: [s.space_file(), "-n", str(s.runs)]),
+    command("fit", "rio", lambda s: [s.runs_file(), "--outputs", "y*"]),
+    command("predict", "riop", lambda s: [s.path("fit.nc"), s.points_file()], "fit"),
+    command("sensitivity", "rio", lambda s: [s.path("fit.nc")], "fit"),
 ]
-BY_NAME = {case.name: case for case in (*CASES, *PEERS)}
+CASES = {case.name: case for case in _ALL}

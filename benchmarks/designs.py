@@ -5,6 +5,7 @@ import time
 import numpy as np
 import pandas as pd
 from harness import rmse, run, show
+from peers import openturns_design
 from scipy.spatial.distance import pdist
 
 import lightemu as le
@@ -23,17 +24,8 @@ def cube(inputs):
     return le.Space({f"x{number}": le.Continuous(0, 1) for number in range(inputs)})
 
 
-def annealed(n, inputs, cooling, iterations):
-    import openturns as ot
-
-    ot.RandomGenerator.SetSeed(0)
-    start = ot.LHSExperiment(ot.JointDistribution([ot.Uniform(0, 1)] * inputs), n, True, True)
-    profile = ot.GeometricProfile(10.0, cooling, iterations)
-    return np.array(ot.SimulatedAnnealingLHS(start, ot.SpaceFillingPhiP(50), profile).generate())
-
-
 def distances():
-    annealed(5, 2, 0.9, 10)
+    openturns_design(5, 2, 100)
     rows = []
     for n, inputs in [(64, 5), (120, 11)]:
         results = [cpu_timed(le.latin_hypercube, cube(inputs), n, seed) for seed in range(REPEATS)]
@@ -43,7 +35,7 @@ def distances():
         ours = {"by": "lightemu, worst seed", "distance": worst, "seconds": np.median(seconds)}
         rows.append(size | ours | {"first call": seconds[0]})
         for iterations in (20_000, 50_000, 200_000):
-            took, points = cpu_timed(annealed, n, inputs, 1 - 20 / iterations, iterations)
+            took, points = cpu_timed(openturns_design, n, inputs, iterations)
             rows.append(
                 size | {"by": f"OpenTURNS, {iterations}", "distance": pdist(points).min(), "seconds": took}
             )

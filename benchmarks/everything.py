@@ -1,7 +1,7 @@
-"""Time every public function and command: `python benchmarks/everything.py [PATTERN ...]`.
+"""Time every public function and command, and their peers: `python benchmarks/everything.py [PATTERN ...]`.
 
 Each case runs in a new process for each size. "Cold" is the CPU time of that process up to the end of its
-first call, with imports and the loading of any fit. "Warm" is a further call. Needs a Unix.
+first call, with imports and the loading of any fit. The other times are of a further call. Needs a Unix.
 """
 
 import argparse
@@ -9,6 +9,7 @@ import contextlib
 import gc
 import io
 import json
+import os
 import resource
 import signal
 import subprocess
@@ -18,13 +19,23 @@ import warnings
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from cases import AXES, BY_NAME, CASES, Case
+from cases import AXES, CASES, Case
 from made_up import Study
+from peer_cases import PEERS, Elsewhere
 
-LONGEST_REPEATED = 2.5  # seconds; a longer first call stands for the warm one, and is marked with ≤
-COLUMNS = "{:30} {:12} {:>8} {:>9} {:>8}  {}"
+import lightemu as le
+
+LONGEST_REPEATED = 10  # seconds; a longer first call stands for a later one
+SIZES = ["usual", *AXES.values()]
+
+
+class Timing(NamedTuple):
+    cold: float
+    warm: float
+    megabytes: float
+    ess: float | None  # the smallest bulk ESS, of a sampler
 
 
 def cpu_seconds() -> float:
@@ -33,84 +44,136 @@ def cpu_seconds() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def measure_here(name: str, axis: str, folder: str, cap: str) -> None:
-    signal.setitimer(signal.ITIMER_PROF, float(cap))  # ends the process, even inside compiled code
+def is_sampled(result: Any) -> bool:
+    return isinstance(result, le.Fit) and result.trace is not None
+
+
+def measure_here(name: str, peer: str, size: str, folder: str, cap: str) -> None:
     warnings.simplefilter("ignore")
-    case, study = BY_NAME[name], Study(Path(folder)).tenfold(axis)
+    case, study = CASES[name], Study(Path(folder)).tenfold(size)
     with contextlib.redirect_stdout(io.StringIO()):
-        work = case.prepare(study, study.load(case.needs)) if case.needs else case.prepare(study)
-        start = cpu_seconds()
-        result = work()
-        cold = cpu_seconds()
+        if peer:
+            work = PEERS[name][peer](study)
+        else:
+            work = case.prepare(study, study.load(case.needs)) if case.needs else case.prepare(study)
+        signal.setitimer(signal.ITIMER_PROF, float(cap))  # ends the process, even inside compiled code
+        start, result, cold = cpu_seconds(), work(), cpu_seconds()
         signal.setitimer(signal.ITIMER_PROF, 0)
-        seconds = [cold - start]
-        # Loading alone can make the first call at the usual size long.
-        if seconds[0] < LONGEST_REPEATED * (2 if axis == "usual" else 1):
-            while len(seconds) == 1 or (sum(seconds[1:]) < 0.1 and len(seconds) < 6):
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+        first, later = cold - start, []
+        if isinstance(result, Elsewhere):
+            first, ess = result
+        else:
+            ess = result.convergence.ess_bulk if is_sampled(result) else None
+            while first < LONGEST_REPEATED and sum(later) < 0.5 and len(later) < 9:
                 start = cpu_seconds()
                 work()
-                seconds.append(cpu_seconds() - start)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-    if any(other.needs == name for other in CASES):
+                later.append(cpu_seconds() - start)
+    if not peer and any(other.needs == name for other in CASES.values()):
         result.save(study.path(f"{name}.nc"))
-    print(
-        json.dumps({"cold": cold, "warm": max(min(seconds), 1e-6), "repeated": len(seconds) > 1, "MB": peak})
-    )
+    print(json.dumps(Timing(cold, max(min([first, *later]), 1e-6), peak, ess)))
 
 
 @cache
-def measure(name: str, axis: str, folder: str, cap: float) -> dict[str, Any] | str:
+def measure(name: str, peer: str, size: str, folder: str, cap: float) -> Timing | str:
     """The figures, or why there are none."""
-    needs = BY_NAME[name].needs
-    if needs and isinstance(measure(needs, "usual" if axis == "points" else axis, folder, cap), str):
-        return f"not run: needs {needs}"
-    line = [sys.executable, __file__, "--here", name, axis, folder, str(cap)]
-    done = subprocess.run(line, capture_output=True, text=True, check=False)
+    needs = None if peer else CASES[name].needs
+    if needs and isinstance(measure(needs, "", "usual" if size == "points" else size, folder, cap), str):
+        return "no fit"
+    line, kernels = (
+        [sys.executable, __file__, "--here", name, peer, size, folder, str(cap)],
+        Path(folder, "kernels"),
+    )
+    compiled = None
+    # Compiling happens once for an install, so a run that did any is taken again.
+    while compiled != (compiled := sorted(kernels.rglob("*.nbc"))):
+        done = subprocess.run(
+            line,
+            capture_output=True,
+            text=True,
+            check=False,
+            env=os.environ | {"NUMBA_CACHE_DIR": str(kernels)},
+        )
     if done.returncode == -signal.SIGPROF:
-        return f"over the cap of {cap:g} s"
+        return "cap"
     if done.returncode:
-        return "failed: " + (done.stderr.strip() or f"status {done.returncode}").splitlines()[-1]
-    return json.loads(done.stdout)
+        reason = (done.stderr.strip() or f"status {done.returncode}").splitlines()[-1]
+        print(f"{peer or name}, {size}: {reason}", file=sys.stderr)
+        return "refused" if "InputError" in reason else "failed"
+    return Timing(*json.loads(done.stdout.splitlines()[-1]))
 
 
-def row(case: Case, axis: str, folder: str, cap: float) -> str:
-    size, found = axis if axis == "usual" else f"10× {axis}", measure(case.name, axis, folder, cap)
-    if isinstance(found, str):
-        return COLUMNS.format(case.name, size, "", "", "", found)
-    note = ""
-    if case.peer and axis in axes_of(BY_NAME[case.peer]):
-        peer = measure(case.peer, axis, folder, cap)
-        ratio = peer if isinstance(peer, str) else f"{warm(peer)} s, {peer['warm'] / found['warm']:.3g}× ours"
-        note = f"{case.peer}: {ratio}"
-    return COLUMNS.format(case.name, size, f"{found['cold']:.2f}", warm(found), f"{found['MB']:.0f}", note)
-
-
-def warm(found: dict[str, Any]) -> str:
-    return f"{'' if found['repeated'] else '≤'}{found['warm']:.3g}"
-
-
-def axes_of(case: Case) -> list[str]:
+def sizes_of(case: Case) -> list[str]:
     return ["usual", *(AXES[initial] for initial in case.axes)]
+
+
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 10 else f"{value:.2g}" if value >= 1e-4 else "<0.0001"
+
+
+def show_row(*cells: Any) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def show_heading(*cells: str) -> None:
+    print()
+    show_row(*cells)
+    show_row(*["---"] * len(cells))
+
+
+def show_times(case: Case, folder: str, cap: float) -> None:
+    found = {size: measure(case.name, "", size, folder, cap) for size in sizes_of(case)}
+    timed = {size: each for size, each in found.items() if isinstance(each, Timing)}
+    cells = [figure(timed[size].warm) if size in timed else found.get(size, "–") for size in SIZES]
+    if "usual" not in timed:
+        show_row(case.name, "", *cells, "")
+        return
+    peaks = f"{timed['usual'].megabytes:.0f}, {max(each.megabytes for each in timed.values()):.0f}"
+    show_row(case.name, f"{timed['usual'].cold:.1f}", *cells, peaks)
+
+
+def speed_over(ours: Timing | str, theirs: Timing | str, cap: float) -> str:
+    if isinstance(ours, str):
+        return ours
+    if isinstance(theirs, str):
+        return f">{figure(cap / ours.warm)}" if theirs == "cap" else f"peer {theirs}"
+    worth = ours.ess / theirs.ess if ours.ess and theirs.ess else 1
+    return figure(worth * theirs.warm / ours.warm)
+
+
+def show_peer(case: Case, peer: str, folder: str, cap: float) -> None:
+    found = {
+        size: [measure(case.name, who, size, folder, cap) for who in ("", peer)] for size in sizes_of(case)
+    }
+    usual = found["usual"][1]
+    ratios = [speed_over(*found[size], cap) if size in found else "–" for size in SIZES]
+    show_row(case.name, peer, figure(usual.warm) if isinstance(usual, Timing) else usual, *ratios)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"], help="names of cases, such as 'predict*'")
-    parser.add_argument("--cap", type=float, default=12, help="CPU seconds for a cold call (default: 12)")
-    parser.add_argument("--here", nargs=4, help=argparse.SUPPRESS)
+    parser.add_argument("--cap", type=float, default=60, help="CPU seconds for a first call (default: 60)")
+    parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--here", nargs=5, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.here:
         measure_here(*args.here)
         gc.freeze()  # so that the process ends sooner
         return
-    chosen = [case for case in CASES if any(fnmatchcase(case.name, each) for each in args.patterns)]
+    chosen = [case for name, case in CASES.items() if any(fnmatchcase(name, each) for each in args.patterns)]
     if not chosen:
-        parser.error(f"choose from: {'; '.join(case.name for case in CASES)}")
-    print(COLUMNS.format("Case", "Size", "Cold s", "Warm s", "Peak MB", "Peer"))
+        parser.error(f"choose from: {'; '.join(CASES)}")
+    larger = [f"10× {axis}" for axis in AXES.values()]
     with tempfile.TemporaryDirectory() as folder:
+        show_heading("Case", "Cold", "Warm", *larger, "Peak MB")
         for case in chosen:
-            for axis in axes_of(case):
-                print(row(case, axis, folder, args.cap).rstrip(), flush=True)
+            show_times(case, folder, args.cap)
+        if not args.no_peers:
+            show_heading("Case", "Peer", "Its seconds", "Ratio", *larger)
+            for case in chosen:
+                for peer in PEERS.get(case.name, ()):
+                    show_peer(case, peer, folder, args.cap)
 
 
 if __name__ == "__main__":

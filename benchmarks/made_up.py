@@ -63,9 +63,19 @@ class Study:
     def space(self) -> Any:
         return le.Space({name: le.Continuous(0, 1) for name in self.X})
 
+    def censor(self, Y: pd.DataFrame) -> pd.DataFrame:
+        return (Y - self.Y.quantile(0.2)).clip(lower=0)
+
+    def count(self, Y: pd.DataFrame) -> pd.DataFrame:
+        return np.exp(2 + Y / 2).round()
+
     @property
     def censored(self) -> pd.DataFrame:
-        return (self.Y - self.Y.quantile(0.2)).clip(lower=0)
+        return self.censor(self.Y)
+
+    @property
+    def counts(self) -> pd.DataFrame:
+        return self.count(self.Y)
 
     @property
     def observed(self) -> dict[str, float]:

@@ -4,7 +4,7 @@ import tracemalloc
 
 import numpy as np
 from harness import ensemble, rmse, run, show, smallest_ess, timed
-from peers import sklearn_gp, sklearn_gps, sklearn_predict
+from peers import libkriging_gp, sklearn_gp, sklearn_gps, sklearn_predict
 
 import lightemu as le
 from lightemu.simulators import Simulator, borehole, otl_circuit, piston, wing_weight
@@ -31,13 +31,11 @@ def diamond() -> None:
 
 
 def _beside_libkriging(simulator: Simulator, runs: int, seed: int) -> dict[str, object]:
-    import pylibkriging
-
     X, X_test = simulator.random_inputs(runs, seed), simulator.random_inputs(5000, 100)
     Y, truth = simulator(X), simulator(X_test).to_numpy()
     x, x_test = (np.asfortranarray(simulator.space.encode(table)) for table in (X, X_test))
     ours, fit = timed(lambda: le.GaussianProcess().fit(X, Y), warm_up=False)
-    theirs, model = timed(lambda: pylibkriging.Kriging(Y.to_numpy()[:, 0].copy(), x, "matern5_2"), 1, False)
+    theirs, model = timed(lambda: libkriging_gp(x, Y.to_numpy()[:, 0]), 1, False)
     return {
         "function": simulator.name,
         "design": seed,

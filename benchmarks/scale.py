@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 from harness import data_folder, ensemble, rmse, run, show, timed
+from peers import libkriging_gp
 
 import lightemu as le
 from lightemu.simulators import borehole
@@ -67,11 +68,9 @@ def _large_fit(ours: bool) -> dict[str, float]:
         fit.predict(X_test[:1]).to_frame()  # factorises, which the peer does in fitting
         seconds, mean = time.process_time() - start, fit.predict(X_test).mean
     else:
-        import pylibkriging
-
         x, x_test = (np.asfortranarray(borehole.space.encode(table)) for table in (X, X_test))
         signal.setitimer(signal.ITIMER_PROF, PEER_CAP)
-        model = pylibkriging.Kriging(Y.to_numpy()[:, 0].copy(), x, "matern5_2")
+        model = libkriging_gp(x, Y.to_numpy()[:, 0])
         signal.setitimer(signal.ITIMER_PROF, 0)
         seconds, mean = time.process_time() - start, model.predict(x_test, False, False, False)[0]
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)

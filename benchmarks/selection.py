@@ -1,13 +1,11 @@
 """Term search: speed against R's BMS, the quick setting, and the evidence behind the defaults."""
 
-import subprocess
-import tempfile
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from harness import ensemble, run, show, timed
+from peers import in_r
 
 import lightemu as le
 from lightemu import simulators
@@ -21,14 +19,9 @@ FUNCTIONS = ("borehole", "piston", "otl_circuit", "wing_weight", "friedman", "ro
 
 
 def bms_seconds(X, y, options):
-    with tempfile.TemporaryDirectory() as folder:
-        table = Path(folder) / "runs.csv"
-        np.savetxt(table, np.column_stack([y, X]), delimiter=",")
-        script = (
-            f"library(BMS); d <- read.csv('{table}', header=FALSE); set.seed(0); cat(system.time("
-            f"bms(d, g='UIP', mprior='uniform', user.int=FALSE, nmodel=10, {options}))[['elapsed']])"
-        )
-        return float(subprocess.check_output(["Rscript", "-e", script], text=True).split()[-1])
+    return in_r(
+        "BMS", f"bms(data.frame(y, H), g='UIP', mprior='uniform', user.int=FALSE, nmodel=10, {options})", X, y
+    )[0]
 
 
 def quadratic_columns(X):

@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from harness import ensemble, run, show
-from peers import sklearn_gp
-from SALib.analyze import sobol as analyze
-from SALib.sample import sobol as sample
+from peers import salib_indices, sklearn_gp
 from scipy.stats import qmc
 
 import lightemu as le
@@ -25,20 +23,13 @@ def _cpu(work: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
     return time.process_time() - start, result
 
 
-def _salib(space: le.Space, predict: Callable[[np.ndarray], np.ndarray]) -> Any:
-    problem = {"num_vars": len(space), "names": list(space), "bounds": [[0, 1]] * len(space)}
-    x = space.from_cube(sample.sample(problem, 2**14, seed=0))
-    y = np.concatenate([predict(part) for part in np.array_split(x, 400)])
-    return analyze.analyze(problem, y, seed=0)
-
-
 def diamond() -> None:
     X, Y, _, _ = ensemble("diamond")
     fit = le.GaussianProcess().fit(X, Y)
     le.sobol(fit, draws=2)
     ours, s = _cpu(le.sobol, fit)
-    theirs, _ = _cpu(_salib, fit.space, sklearn_gp(fit.runs.x, fit.runs.y[:, -1]).predict)
-    check = _salib(fit.space, lambda x: fit.law.mean(x)[:, -1])
+    theirs, _ = _cpu(salib_indices, fit.space, sklearn_gp(fit.runs.x, fit.runs.y[:, -1]).predict)
+    check = salib_indices(fit.space, lambda x: fit.law.mean(x)[:, -1])
     found = np.r_[check["S1"], check["ST"], check["S2"][np.triu_indices(len(fit.space), 1)]]
     row = {"ours, 5 outputs": ours, "SALib, 1 output": theirs, "ratio": theirs / ours}
     show("DIAMOND", [row | {"largest gap to SALib on our mean": np.abs(found - s.values[:, -1]).max()}])

@@ -1,17 +1,15 @@
 """The Tobit emulator on the stand-in plume, beside MCMCtobit (R's MCMCpack) and `pm.Censored` with nutpie."""
 
 import resource
-import subprocess
-import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from harness import run, show, smallest_ess
+from peers import in_r
 
 import lightemu as le
 from lightemu.inputs.preparation import prepare_runs
@@ -27,12 +25,6 @@ SPACE = le.Space(
     {name: plume.space[name] for name in KEPT}
     | {"distance": le.Continuous(0, 182), "angle": le.Continuous(-np.pi / 2, np.pi / 2)}
 )
-MCMCTOBIT = """
-suppressMessages(library(MCMCpack)); folder <- commandArgs(TRUE)[1]
-d <- as.matrix(read.table(file.path(folder, "data"))); y <- d[, 1]; H <- d[, -1]
-t <- system.time(fit <- MCMCtobit(y ~ H - 1, below = 0, burnin = 5000, mcmc = 10000, seed = 1))
-write.table(fit, file.path(folder, "draws"), row.names = FALSE, col.names = FALSE); cat(t[1] + t[2])
-"""
 
 
 def _downwind_cells(runs: int, per_run: int | None) -> Runs:
@@ -96,11 +88,10 @@ def mcmctobit() -> None:
     import arviz as az
 
     design, y = _peer_data()
-    with tempfile.TemporaryDirectory() as folder:
-        np.savetxt(Path(folder) / "data", np.c_[y, design])
-        (Path(folder) / "fit.R").write_text(MCMCTOBIT)
-        seconds = float(subprocess.check_output(["Rscript", Path(folder) / "fit.R", folder], text=True))
-        trace = az.from_dict({"posterior": {"all": np.loadtxt(Path(folder) / "draws")[None]}})
+    seconds, draws = in_r(
+        "MCMCpack", "MCMCtobit(y ~ H - 1, below = 0, burnin = 5000, mcmc = 10000, seed = 1)", design, y
+    )
+    trace = az.from_dict({"posterior": {"all": draws[None]}})
     show("MCMCtobit", [_row("", smallest_ess(trace, ["all"]), seconds) | {"sweeps/s": 15_000 / seconds}])
 
 
