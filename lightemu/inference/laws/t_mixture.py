@@ -7,11 +7,12 @@ cubic Hermite pieces in 1/(1 + |t|/SQUEEZE), which are good to about 1e-10 in pr
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from lightemu.compiled import compiled
+from lightemu.compiled import compiled, compiled_in_place
 from lightemu.inference.laws.marginals import Marginals, StudentT, t_logpdf
 
 PIECES = 2048
@@ -39,18 +40,29 @@ def _tail_table(df: float) -> np.ndarray:
     return table
 
 
-@compiled
-def _cdf_and_density(
-    y: float,
-    location: np.ndarray,
-    scale: np.ndarray,
-    kinds: np.ndarray,
-    weights: np.ndarray,
-    tables: np.ndarray,
-) -> tuple[float, float]:
+class _Rows(NamedTuple):
+    """What the loops take. The first three have a row for each value, and a column for each component."""
+
+    location: np.ndarray
+    scale: np.ndarray
+    kinds: np.ndarray  # which table each has
+    weights: np.ndarray
+    tables: np.ndarray
+
+
+@compiled_in_place
+def _cdf_and_density(rows: _Rows, i: int, y: float, origin: float) -> tuple[float, float]:
+    """Of value i at origin + y, a sum that might round y away."""
+    location, scale, kinds, weights, tables = (
+        rows.location[i],
+        rows.scale[i],
+        rows.kinds[i],
+        rows.weights,
+        rows.tables,
+    )
     cdf = density = 0.0
     for j in range(len(weights)):
-        error = y - location[j]
+        error = y - (location[j] - origin)
         if np.isnan(error):
             return np.nan, np.nan
         if scale[j] == 0:
@@ -81,30 +93,17 @@ def _cdf_and_density(
 
 
 @compiled
-def _cdfs(
-    y: np.ndarray,
-    location: np.ndarray,
-    scale: np.ndarray,
-    kinds: np.ndarray,
-    weights: np.ndarray,
-    tables: np.ndarray,
-) -> np.ndarray:
+def _cdfs(rows: _Rows, y: np.ndarray) -> np.ndarray:
     out = np.empty(len(y))
     for i in range(len(y)):
-        out[i] = _cdf_and_density(y[i], location[i], scale[i], kinds[i], weights, tables)[0]
+        out[i] = _cdf_and_density(rows, i, y[i], 0.0)[0]
     return out
 
 
 @compiled
-def _scores(
-    y: np.ndarray,
-    location: np.ndarray,
-    scale: np.ndarray,
-    kinds: np.ndarray,
-    weights: np.ndarray,
-    tables: np.ndarray,
-) -> np.ndarray:
+def _scores(rows: _Rows, y: np.ndarray) -> np.ndarray:
     """∫(F − 𝟙[· ≥ y])² by adaptive quadrature in u, where the value is centre + width·sinh(u)."""
+    location, scale, _, weights, _ = rows
     out, waiting = np.empty(len(y)), np.empty((MOST_PANELS, 2))
     for i in range(len(y)):
         # Centred on the heaviest component, since the mean may lie in a gap between them.
@@ -118,7 +117,6 @@ def _scores(
         out[i] = abs(offset) - min(abs(offset), far)
         if not (width > 0 and np.isfinite(out[i])):
             continue
-        moved = location[i] - centre
         split, reach = np.arcsinh(max(-far, min(offset, far)) / width), np.arcsinh(far / width)
         ends = (-reach, min(split, 0.0), max(split, 0.0), reach)
         for panel in range(3):
@@ -130,7 +128,7 @@ def _scores(
             middle, half, coarse, fine = (start + stop) / 2, (stop - start) / 2, 0.0, 0.0
             for node in range(len(NODES)):
                 u = middle + half * NODES[node]
-                cdf = _cdf_and_density(width * np.sinh(u), moved, scale[i], kinds[i], weights, tables)[0]
+                cdf = _cdf_and_density(rows, i, width * np.sinh(u), centre)[0]
                 height = (cdf - (start >= split)) ** 2 * np.cosh(u) * half
                 coarse, fine = coarse + COARSE_WEIGHTS[node] * height, fine + FINE_WEIGHTS[node] * height
             if (half > 1.5 or abs(fine - coarse) > SCORE_TOLERANCE) and half > 1e-12:
@@ -142,16 +140,9 @@ def _scores(
 
 
 @compiled
-def _quantiles(
-    probability: float,
-    standard: np.ndarray,
-    location: np.ndarray,
-    scale: np.ndarray,
-    kinds: np.ndarray,
-    weights: np.ndarray,
-    tables: np.ndarray,
-) -> np.ndarray:
+def _quantiles(rows: _Rows, probability: float, standard: np.ndarray) -> np.ndarray:
     """Newton's method, kept between the components' own quantiles by bisection."""
+    location, scale, kinds, weights, _ = rows
     out = np.empty(len(location))
     for i in range(len(out)):
         low, high, y = np.inf, -np.inf, 0.0
@@ -162,7 +153,7 @@ def _quantiles(
             y = low
         rounding = 1e-15 * (abs(low) + abs(high))
         for _ in range(200 if low < high else 0):
-            cdf, density = _cdf_and_density(y, location[i], scale[i], kinds[i], weights, tables)
+            cdf, density = _cdf_and_density(rows, i, y, 0.0)
             low, high = (y, high) if cdf < probability else (low, y)
             previous, y = y, y - (cdf - probability) / density
             # Newton's error squares at each step, so the step just taken has made it negligible.
@@ -211,30 +202,26 @@ class TMixture(Marginals):
         return np.sqrt((self.scale**2 * (self.df / (self.df - 2))) @ self.weights + self.variance_between)
 
     @cached_property
-    def _tabulated(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The distinct degrees of freedom, their tables, and which of them each component has."""
-        dfs, kinds = np.unique(self.df, return_inverse=True)
-        kinds = np.broadcast_to(kinds.astype(np.uint16).reshape(self.df.shape), self.location.shape)
-        return dfs, np.array([_tail_table(float(df)) for df in dfs]), self._flat(kinds).copy()
-
-    def _flat(self, array: np.ndarray) -> np.ndarray:
-        return array.reshape(-1, array.shape[-1])
+    def _rows(self) -> _Rows:
+        dfs, which = np.unique(self.df, return_inverse=True)
+        kinds = np.broadcast_to(which.astype(np.uint16).reshape(self.df.shape), self.location.shape).copy()
+        location, scale, kinds = (
+            each.reshape(-1, each.shape[-1]) for each in (self.location, self.scale, kinds)
+        )
+        return _Rows(location, scale, kinds, self.weights, np.array([_tail_table(float(df)) for df in dfs]))
 
     def _at(self, loop: Callable[..., np.ndarray], y: np.ndarray) -> np.ndarray:
-        _, tables, kinds = self._tabulated
         values = np.array(np.broadcast_to(y, self.location.shape[:-1]), dtype=float, order="C")
-        location, scale = self._flat(self.location), self._flat(self.scale)
-        return loop(values.ravel(), location, scale, kinds, self.weights, tables).reshape(values.shape)
+        return loop(self._rows, values.ravel()).reshape(values.shape)
 
     def cdf(self, y: np.ndarray) -> np.ndarray:
         return np.minimum(self._at(_cdfs, y), 1)
 
     def quantile(self, probability: float) -> np.ndarray:
-        dfs, tables, kinds = self._tabulated
         # An upper quantile is a lower one of the mirror image, where small probabilities keep their digits.
         sign, tail = (1, probability) if probability <= 0.5 else (-1, 1 - probability)
-        location, scale = self._flat(sign * self.location), self._flat(self.scale)
-        found = _quantiles(tail, special.stdtrit(dfs, tail), location, scale, kinds, self.weights, tables)
+        rows = self._rows._replace(location=sign * self._rows.location)
+        found = _quantiles(rows, tail, special.stdtrit(np.unique(self.df), tail))
         return sign * found.reshape(self.location.shape[:-1])
 
     def logpdf(self, y: np.ndarray) -> np.ndarray:
