@@ -12,7 +12,13 @@ from scipy import special
 
 from lightemu.inference.blocks import blocks
 from lightemu.inference.censored.regression import MOST_KEPT_VALUES, ROW_BLOCK_VALUES, Design
-from lightemu.inference.conjugate.declaration import log_kernel, run_coordinate, starting_value
+from lightemu.inference.conjugate.declaration import (
+    declare_sds,
+    log_kernel,
+    log_likelihood_by_run,
+    run_coordinate,
+    starting_value,
+)
 from lightemu.inference.conjugate.update import PriorRows
 
 
@@ -72,14 +78,7 @@ def declare_censored(
         return total
 
     with pm.Model(coords=coords) as model:
-        sigma = pm.CustomDist(
-            "sigma",
-            start[1],
-            logp=lambda value, _: -(dfs + 1) * pt.log(value) - scales / (2 * value**2),
-            support_point=starting_value,
-            default_transform=pm.distributions.transforms.log,
-            dims="output",
-        )
+        sigma = declare_sds(start[1], dfs, scales)
         coefficients = pm.CustomDist(
             "B",
             start[0],
@@ -101,15 +100,12 @@ def declare_censored(
 
 def censored_log_likelihood(trace: xr.DataTree, design: np.ndarray, side: np.ndarray) -> xr.Dataset:
     """Of each run under each draw, summed over the outputs. `side` is runs by outputs."""
-    posterior, observed = trace.children["posterior"].dataset, trace.children["observed_data"].dataset["Y"]
-    shape = posterior["B"].shape
-    coefficients = posterior["B"].values.reshape(-1, *shape[2:])
-    sds = posterior["sigma"].values.reshape(-1, 1, shape[3])
-    values, censored = np.empty((len(coefficients), len(design))), side != 0
-    for batch in blocks(len(coefficients), observed.size, values=100_000):
-        scores = (design @ coefficients[batch] - observed.values) / sds[batch]
-        each = -(scores**2) / 2 - np.log(np.sqrt(2 * np.pi) * sds[batch])
-        each[:, censored] = special.log_ndtr(scores[:, censored] * side[censored])
-        values[batch] = each.sum(axis=2)
-    coords = {"chain": posterior["chain"], "draw": posterior["draw"], "run": observed["run"]}
-    return xr.Dataset({"Y": (tuple(coords), values.reshape(*shape[:2], -1))}, coords=coords)
+    censored = side != 0
+
+    def log_density(errors: np.ndarray, sds: np.ndarray) -> np.ndarray:
+        scores = errors / sds[:, None]
+        each = -(scores**2) / 2 - np.log(np.sqrt(2 * np.pi) * sds[:, None])
+        each[:, censored] = special.log_ndtr(scores[:, censored] * -side[censored])
+        return each.sum(axis=2)
+
+    return log_likelihood_by_run(trace, design, log_density)

@@ -1,6 +1,6 @@
 """The PyMC declaration of a conjugate regression. Importing this imports PyMC."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,9 @@ from pymc.distributions.transforms import CholeskyCovTransform
 from lightemu.inference.blocks import blocks
 from lightemu.inference.conjugate.update import Posterior, PriorRows
 from lightemu.inference.linalg import squared_norms
+
+# From errors (draws by runs by outputs) and draws of Σ or of the sds, to draws by runs.
+type RunDensity = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def run_coordinate(labels: Sequence[Any]) -> np.ndarray:
@@ -44,15 +47,8 @@ def declare_regression(
                 dims=("output", "other_output"),
             )
         else:
-            spread = pm.CustomDist(
-                "sigma",
-                np.sqrt(start.scale_diagonal / start.df),
-                logp=lambda value, _: (
-                    -(prior.df + 1) * pt.log(value) - squared_norms(prior.scale_root) / (2 * value**2)
-                ),
-                support_point=starting_value,
-                default_transform=pm.distributions.transforms.log,
-                dims="output",
+            spread = declare_sds(
+                np.sqrt(start.scale_diagonal / start.df), prior.df, squared_norms(prior.scale_root)
             )
 
         def coefficient_logp(value: Any, _: Any, spread: Any) -> Any:
@@ -76,6 +72,18 @@ def declare_regression(
     return model
 
 
+def declare_sds(start: np.ndarray, df: float | np.ndarray, scales: np.ndarray) -> Any:
+    """`sigma` for each output, where σ² ~ IW(scale, df), which may be improper."""
+    return pm.CustomDist(
+        "sigma",
+        start,
+        logp=lambda value, _: -(df + 1) * pt.log(value) - scales / (2 * value**2),
+        support_point=starting_value,
+        default_transform=pm.distributions.transforms.log,
+        dims="output",
+    )
+
+
 def starting_value(variable: Any, size: Any, start: Any, *others: Any) -> Any:
     """Each prior's first parameter gives only its shape and where chains start."""
     return start
@@ -92,23 +100,26 @@ def log_kernel(spread: Any, rows: Any, power: float) -> Any:
     return value - (pt.linalg.solve_triangular(lower, rows.T, lower=True) ** 2).sum() / 2
 
 
-def regression_log_likelihood(trace: xr.DataTree, design: np.ndarray) -> xr.Dataset:
-    """The log density of each run under each draw, in batches; PyMC would take the draws one by one."""
+def log_likelihood_by_run(trace: xr.DataTree, design: np.ndarray, log_density: RunDensity) -> xr.Dataset:
+    """Under each draw, in batches; PyMC would take the draws one by one."""
     posterior, observed = trace.children["posterior"].dataset, trace.children["observed_data"].dataset["Y"]
-    shape = posterior["B"].shape
-    coefficients = posterior["B"].values.reshape(-1, *shape[2:])
-    joint = "Sigma" in posterior
-    spreads = posterior["Sigma" if joint else "sigma"].values
-    spreads = spreads.reshape(-1, *spreads.shape[2:])
+    names = "B", "Sigma" if "Sigma" in posterior else "sigma"
+    coefficients, spreads = (posterior[name].values.reshape(-1, *posterior[name].shape[2:]) for name in names)
     values = np.empty((len(coefficients), len(design)))
     for batch in blocks(len(coefficients), observed.size, values=100_000):
-        errors = observed.values - design @ coefficients[batch]
-        if joint:
-            upper = np.linalg.cholesky(spreads[batch], upper=True)
+        values[batch] = log_density(observed.values - design @ coefficients[batch], spreads[batch])
+    coords = {"chain": posterior["chain"], "draw": posterior["draw"], "run": observed["run"]}
+    return xr.Dataset({"Y": (tuple(coords), values.reshape(*posterior["B"].shape[:2], -1))}, coords=coords)
+
+
+def regression_log_likelihood(trace: xr.DataTree, design: np.ndarray) -> xr.Dataset:
+    def log_density(errors: np.ndarray, spreads: np.ndarray) -> np.ndarray:
+        if spreads.ndim == 3:
+            upper = np.linalg.cholesky(spreads, upper=True)
             errors, sds = errors @ np.linalg.inv(upper), upper.diagonal(axis1=1, axis2=2)
         else:
-            errors, sds = errors / spreads[batch, None], spreads[batch]
+            errors, sds = errors / spreads[:, None], spreads
         constant = np.log(np.sqrt(2 * np.pi) * sds).sum(axis=1, keepdims=True)
-        values[batch] = -np.einsum("drk,drk->dr", errors, errors) / 2 - constant
-    coords = {"chain": posterior["chain"], "draw": posterior["draw"], "run": observed["run"]}
-    return xr.Dataset({"Y": (tuple(coords), values.reshape(*shape[:2], -1))}, coords=coords)
+        return -np.einsum("drk,drk->dr", errors, errors) / 2 - constant
+
+    return log_likelihood_by_run(trace, design, log_density)
