@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from lightemu.errors import InputError, require_count
 from lightemu.inference.conjugate.priors import prior_rows
+from lightemu.inference.conjugate.update import FEWEST_DF
 from lightemu.inputs.basis import Basis
 from lightemu.inputs.space import Space
 from lightemu.inputs.terms import Terms, resolve_terms
@@ -12,7 +13,6 @@ from lightemu.models.emulator import Emulator
 from lightemu.models.lightweight import Lightweight
 from lightemu.models.process.kernel_fit import KernelEmulator
 from lightemu.models.tobit.emulator import Tobit
-from lightemu.models.trend import FEWEST_DF, runs_for_prior
 
 RUNS_PER_INPUT = 10
 RUNS_PER_COEFFICIENT = 2
@@ -38,11 +38,11 @@ def runs_needed(space: Space, emulator: Emulator | None = None, outputs: int = 1
     match emulator:
         case Lightweight(terms=terms, prior=prior):
             coefficients = count(terms)
-            fewest = runs_for_prior(prior_rows(prior, coefficients, outputs, outputs))
+            fewest = prior_rows(prior, coefficients, outputs, outputs).fewest_runs()
         case KernelEmulator(trend=terms, prior=prior):
             coefficients = count(terms)
             rows = prior_rows(prior, coefficients, outputs, outputs)
-            fewest = max(runs_for_prior(rows), len(varying) + rows.flat_count + FEWEST_DF)
+            fewest = max(rows.fewest_runs(), len(varying) + rows.flat_count + FEWEST_DF)
         case Tobit(terms=terms):
             coefficients = count(terms)
             fewest = coefficients + FEWEST_DF

@@ -8,7 +8,7 @@ import pandas as pd
 
 from lightemu.errors import InputError, listing
 from lightemu.inference.conjugate.priors import ALIASED, Prior, prior_rows
-from lightemu.inference.conjugate.update import Posterior, PriorRows, update
+from lightemu.inference.conjugate.update import FEWEST_DF, Posterior, PriorRows, update
 from lightemu.inference.linalg import independent_columns, squared_norms, threads_for
 from lightemu.inference.process.matrix_t import MatrixT, Process
 from lightemu.inputs.basis import Basis
@@ -17,14 +17,7 @@ from lightemu.inputs.terms import Terms
 
 MOST_REGRESSORS = 5_000
 MOST_JOINT_OUTPUTS = 50  # beyond this, the draws of Σ would dwarf the rest of a trace
-FEWEST_DF = 3  # Student's t needs more than two for its variance to exist
 EXACT = 1e-9  # residuals below this share of an output's spread are rounding error
-
-
-def runs_for_prior(prior: PriorRows) -> int:
-    """The fewest runs that make the posterior proper and its variances finite."""
-    needed = int(np.ceil(FEWEST_DF + prior.flat_count - prior.df))
-    return max(needed, 0 if prior.has_scale else prior.flat_count + 1)
 
 
 def require_few_regressors(basis: Basis) -> Basis:
@@ -127,14 +120,13 @@ class Trend:
         return prior_rows(self.stated_prior, len(self.basis), len(self.runs.outputs), order)
 
     def _scaled(self, prior: PriorRows) -> PriorRows:
-        root = prior.precision_root
-        if not len(root):
-            return prior
-        target = prior.target - np.outer(root[:, 0], self.runs.centre)
-        return replace(prior, precision_root=root @ self.basis.to_user_units, target=target)
+        # A flat prior has no units, and the matrix that changes them is dear for a long polynomial.
+        return (
+            prior.rescaled(self.basis.to_user_units, self.runs.centre) if len(prior.precision_root) else prior
+        )
 
     def _require_runs(self, prior: PriorRows) -> None:
-        needed = runs_for_prior(prior)
+        needed = prior.fewest_runs()
         if len(self.runs) < needed:
             raise InputError(
                 f"A polynomial with {len(self.basis)} coefficient(s) needs at least {needed} runs "

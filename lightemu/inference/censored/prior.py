@@ -12,10 +12,9 @@ from scipy import linalg
 from lightemu.errors import InputError, listing
 from lightemu.inference.censored.regression import CensoredData, CensoredRegression, grow_triangle
 from lightemu.inference.conjugate.priors import ALIASED
-from lightemu.inference.conjugate.update import PriorRows
+from lightemu.inference.conjugate.update import FEWEST_DF, PriorRows
 from lightemu.inference.linalg import squared_norms
 
-FEWEST_DF = 3  # σ needs more than two for its variance to exist
 LEAST_NOISE = 1e-5  # as a share of the output's range
 PRIOR_RANGES = 2.5  # the prior sd along a direction that only censored values inform
 
@@ -78,10 +77,7 @@ def require_proper(regression: CensoredRegression, names: Sequence[str]) -> None
             f"Only censored values inform {listing(loose)}, so a flat prior may leave no proper posterior. "
             "Give those coefficients a proper prior, or use Tobit's default."
         )
-    data, prior = regression.data, regression.prior
-    needed = max(
-        math.ceil(FEWEST_DF + prior.flat_count - prior.df), 0 if prior.has_scale else prior.flat_count + 1
-    )
+    data, needed = regression.data, regression.prior.fewest_runs()
     if data.uncensored_count < needed:
         raise InputError(
             f"{data.width - 1} coefficient(s) need at least {needed} uncensored values under this prior, but "

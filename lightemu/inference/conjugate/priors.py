@@ -103,7 +103,7 @@ def conjugate_posterior(design: Any, outputs: Any, prior: Prior = "weak") -> Pos
     if unusable.any():
         raise InputError(f"Row {listing(np.flatnonzero(unusable))} has a missing or infinite value. Drop it.")
     rows = prior_rows(prior, design.shape[1], outputs.shape[1], outputs.shape[1])
-    needed = max(rows.flat_count + (not rows.has_scale), int(np.floor(rows.flat_count - rows.df)) + 1)
+    needed = rows.fewest_runs(df=1e-9)  # Any δ̂ above zero will do, since no variance is needed.
     if len(design) < needed:
         raise InputError(
             f"A proper posterior needs at least {needed} runs under this prior, but there are {len(design)}. "

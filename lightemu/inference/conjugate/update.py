@@ -4,6 +4,7 @@ Y | B, Σ ~ MN(HB, A, Σ),  B | Σ ~ MN(M, Ω, Σ),  Σ ~ IW(S, δ) in Dawid's n
 for n runs, m regressors and k outputs. Callers whiten H and Y by A first.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
@@ -16,6 +17,8 @@ from lightemu.inference.linalg import (
     squared_norms,
     triangular_factor,
 )
+
+FEWEST_DF = 3  # Student's t needs more than two for its variance to exist
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +54,16 @@ class PriorRows:
     def log_precision(self) -> float:
         """log|Ω⁻¹| over the coefficients that are not flat."""
         return log_determinant(triangular_factor(self.precision_root.T)) if len(self.precision_root) else 0.0
+
+    def fewest_runs(self, df: float = FEWEST_DF) -> int:
+        """That make the posterior proper, with a δ̂ of at least `df`."""
+        determining = self.flat_count if self.has_scale else self.flat_count + 1
+        return max(determining, math.ceil(df + self.flat_count - self.df))
+
+    def rescaled(self, to_user: np.ndarray, centre: np.ndarray) -> "PriorRows":
+        """The same prior on β, where B is to_user·β with `centre` added to the intercept."""
+        root = self.precision_root
+        return replace(self, precision_root=root @ to_user, target=self.target - np.outer(root[:, 0], centre))
 
     def for_outputs(self, outputs: np.ndarray) -> "PriorRows":
         return replace(self, target=self.target[:, outputs], scale_root=self.scale_root[:, outputs])

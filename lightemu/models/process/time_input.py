@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from lightemu.errors import InputError
+from lightemu.inference.conjugate.update import FEWEST_DF
 from lightemu.inference.laws.law import Law
 from lightemu.inference.laws.marginals import Marginals
 from lightemu.inference.laws.mixture import Mixture
@@ -26,7 +27,7 @@ from lightemu.inputs.times import SAME_TIME, check_times, name_times, output_tim
 from lightemu.models.prediction import Prediction
 from lightemu.models.process.kernel_fit import KernelEmulator, KernelFit, Problem
 from lightemu.models.process.shared_kernel import SharedKernel
-from lightemu.models.trend import FEWEST_DF, Trend
+from lightemu.models.trend import Trend
 from lightemu.progress import progress_bar
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from lightemu.errors import InputError, require_count
-from lightemu.inference.conjugate.update import Posterior, PriorRows, update
+from lightemu.inference.conjugate.update import FEWEST_DF, Posterior, PriorRows, update
 from lightemu.inference.laws.marginals import Marginals
 from lightemu.inference.laws.mixture import Mixture
 from lightemu.inference.linalg import threads_for
@@ -24,7 +24,7 @@ from lightemu.models.search.average_fit import AverageFit
 from lightemu.models.search.candidates import SearchSettings
 from lightemu.models.search.regression import search_regression
 from lightemu.models.search.result import MOST_COMPONENTS
-from lightemu.models.trend import FEWEST_DF, rounding_error
+from lightemu.models.trend import rounding_error
 
 if TYPE_CHECKING:
     import pymc as pm

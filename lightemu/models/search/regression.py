@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from lightemu.errors import InputError, warn
+from lightemu.inference.conjugate.update import FEWEST_DF
 from lightemu.inference.linalg import threads_for
 from lightemu.inference.search.enumeration import enumerate_models
 from lightemu.inference.search.mc3 import run_mc3, start_at
@@ -16,7 +17,6 @@ from lightemu.inference.search.projection import Regression, output_directions, 
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import Terms, term_names
 from lightemu.models.search.candidates import SearchSettings, aliased_terms, candidate_models
-from lightemu.models.trend import FEWEST_DF
 from lightemu.progress import progress_bar
 
 DEFAULT_DIRECTIONS = 8

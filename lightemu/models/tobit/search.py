@@ -7,9 +7,9 @@ import numpy as np
 
 from lightemu.errors import InputError
 from lightemu.inference.censored.evidence import Evidence
-from lightemu.inference.censored.prior import FEWEST_DF
 from lightemu.inference.censored.search import JointMoves, MarginalMoves, run_censored_search
 from lightemu.inference.censored.space import CensoredSpace
+from lightemu.inference.conjugate.update import FEWEST_DF
 from lightemu.inference.linalg import threads_for
 from lightemu.inference.search.enumeration import enumerate_models, weigh_models
 from lightemu.inference.search.mc3 import start_at
