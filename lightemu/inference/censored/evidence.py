@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-from scipy import special
 
 from lightemu.inference.censored.laplace import censored_proposal
 from lightemu.inference.censored.regression import CensoredRegression, log_mass
@@ -23,6 +22,13 @@ MANY_PER_PARAMETER = 20  # uncensored values, from which Laplace's method needs 
 CORRECTION_DF = 8.0  # tails long enough to cover the other values of g
 NEAR_LOG_G = 0.5  # how far the g of an expansion may lie from the posterior mean of log g
 MOST_EXPANSIONS = 8
+PRIOR_NODES = 256
+
+
+def _log_sum(logs: np.ndarray) -> np.ndarray:
+    """Along the last axis. scipy's checks cost more than the sum."""
+    top = logs.max(axis=-1)
+    return top + np.log(np.exp(np.maximum(logs - top[..., None], -50)).sum(axis=-1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,11 +68,14 @@ class _Expansion:
         proposal = censored_proposal(self.regression, self.peak, CORRECTION_DF)
         thetas = proposal.draw(draws, np.random.default_rng(0))
         squares = ((thetas[:, :-1] @ self.regression.prior.precision_root.T) ** 2).sum(axis=1)
-        joint = self._log_prior_constant - np.outer(squares / 2, self.g / self.space.g - 1)
-        top = joint.max(axis=1)
-        over_g = top + np.log(np.exp(np.maximum(joint - top[:, None], -50)).sum(axis=1))
-        log_weights = proposal.log_weights(thetas) + over_g - proposal.log_constant
-        return float(special.logsumexp(log_weights)) - math.log(draws)
+        log_weights = proposal.log_weights(thetas) + self._over_g(squares) - proposal.log_constant
+        return float(_log_sum(log_weights)) - math.log(draws)
+
+    def _over_g(self, squares: np.ndarray) -> np.ndarray:
+        """The log prior with g summed out, less the kernel at this g. It is smooth, so it is interpolated."""
+        nodes = np.linspace(np.sqrt(squares.min()), np.sqrt(squares.max()), PRIOR_NODES) ** 2
+        joint = self._log_prior_constant - np.outer(nodes / 2, self.g / self.space.g - 1)
+        return np.interp(squares, nodes, _log_sum(joint))
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +111,7 @@ class Evidence:
         return sum(each.corrected(self.draws) for each in self._expansions(columns, root))
 
     def _laplace(self, columns: np.ndarray, root: np.ndarray) -> float:
-        return sum(np.logaddexp.reduce(each.by_g) for each in self._expansions(columns, root))
+        return sum(float(_log_sum(each.by_g)) for each in self._expansions(columns, root))
 
     def _quadratic(self, columns: np.ndarray, root: np.ndarray) -> float:
         """With the likelihood expanded once for all models, which takes no pass over the runs."""
