@@ -31,3 +31,11 @@ def compiled_in_place(function: Callable[..., Any], reorder_sums: bool = False) 
 
 def compiled_in_place_sum(function: Callable[..., Any]) -> Callable[..., Any]:
     return compiled_in_place(function, reorder_sums=True)
+
+
+def compiled_inline(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For long formulas in a loop, which vectorises only if they are written into it."""
+    formula: Any = compiled(function)
+    if hasattr(formula, "targetoptions"):
+        formula.targetoptions["forceinline"] = True
+    return formula

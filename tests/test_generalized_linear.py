@@ -11,6 +11,8 @@ from scipy import linalg, optimize, special, stats
 
 import lightemu as le
 from lightemu.cli import main
+from lightemu.models.generalized_linear import FAMILIES as KNOWN_FAMILIES
+from lightemu.models.generalized_linear import CountMarginals
 
 FAMILIES = ["poisson", "negative-binomial", "binomial"]
 every_family = pytest.mark.parametrize("family", FAMILIES)
@@ -121,6 +123,20 @@ def test_predictions_match_scipy(family):
     assert fit.law.marginals(p.x).crps(Y.values) == pytest.approx(crps, rel=2e-3)
     draws = p.sample(20_000, seed=0)
     assert (draws <= Y.values).mean(axis=0) == pytest.approx(p.cdf(Y).values, abs=0.015)
+
+
+@every_family
+def test_quantiles_and_scores_are_right_for_counts_of_any_size(family):
+    rng, trials = np.random.default_rng(0), 20_000.0
+    level = np.array([-30, -3, 0, 2, 5, 7, 9])[:, None, None]
+    eta = level + np.array([0.01, 0.5])[:, None] * rng.standard_normal(5) / np.maximum(level / 4, 1)
+    size = np.full((2, 1), trials if family == "binomial" else 6.0)
+    ours, counts = CountMarginals(KNOWN_FAMILIES[family], eta, size), np.arange(60_000)[:, None, None]
+    cdf = scipy_law(family, eta, size, trials).pmf(counts[..., None]).mean(axis=-1).cumsum(axis=0)
+    for probability in (1e-8, 1e-5, 0.3, 0.975):
+        assert (ours.quantile(probability) == (cdf < probability).sum(axis=0)).all()
+    for y in (0.0, ours.quantile(0.6), 50_000.0):
+        assert ours.crps(y) == pytest.approx(((cdf - (counts >= y)) ** 2).sum(axis=0), rel=2e-3, abs=1e-6)
 
 
 def test_coverage_and_scores_have_their_usual_targets_for_small_counts():

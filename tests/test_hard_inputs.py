@@ -83,12 +83,6 @@ def test_the_limit_censors_some_runs():
     assert 0.05 < (Y["y1"] > TOBIT.upper).mean() < 0.5
 
 
-def expect_no_exact_constants(emulator, request):
-    if emulator is TOBIT:
-        reason = "its density needs σ > 0, so a constant keeps an sd of about 1e-5"
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
-
-
 @pytest.mark.parametrize("move", [0, 1e-12])
 def test_a_repeated_run_costs_no_accuracy(emulator, move):
     assert error(emulator.fit(*with_repeat(move), seed=0)) < 1.05 * error(base_fit(emulator))
@@ -114,12 +108,11 @@ def test_repeats_are_left_out_together():
 
 
 @pytest.mark.parametrize("value", [0, 0.1])
-def test_a_constant_output_is_predicted_exactly_and_changes_nothing(emulator, value, request):
+def test_a_constant_output_is_predicted_exactly_and_changes_nothing(emulator, value):
     outputs = Y.assign(flat=value)[["flat", *Y]]
     prediction = at_times(emulator, range(4)).fit(X, outputs, seed=0).predict(NEW)
     assert (prediction.mean["flat"] == value).all()
     assert_unchanged(prediction, emulator, tolerance=1e-2)
-    expect_no_exact_constants(emulator, request)
     assert (prediction.sd["flat"] == 0).all()
     assert (prediction.sample(3, seed=0)[:, :, 0] == value).all()
 
@@ -131,8 +124,7 @@ def test_a_vanishing_output_is_named_and_constant_beside_the_others(emulator):
     assert_unchanged(prediction, emulator, tolerance=1e-2)
 
 
-def test_every_output_may_be_constant(emulator, request):
-    expect_no_exact_constants(emulator, request)
+def test_every_output_may_be_constant(emulator):
     assert (emulator.fit(X, np.full(60, 0.1), seed=0).predict(NEW).quantile(0.9) == 0.1).all(axis=None)
 
 

@@ -19,6 +19,7 @@ from lightemu.inference.censored.limits import Limits
 from lightemu.inference.censored.marginals import CensoredNormals
 from lightemu.inference.censored.regression import CensoredData, CensoredRegression, to_theta
 from lightemu.inference.conjugate.priors import prior_rows
+from lightemu.inference.laws.normal_mixture import NormalMixture
 from lightemu.inference.mcmc.laplace import LaplaceSampler
 
 REFERENCE_PRIOR = le.ConjugatePrior(scale=0.001, df=0.001)
@@ -182,6 +183,43 @@ def test_a_level_that_is_always_censored_gets_a_proper_posterior_and_a_note(leve
         le.Tobit("linear", prior="paper").fit(X, y)
 
 
+@pytest.mark.filterwarnings("ignore::lightemu.DataWarning")
+def test_a_refitted_proposal_alone_follows_a_long_tail():
+    y = np.r_[0.9, 0.3, 0, 1.6, 0.5, 0, 1.1, 0.2, np.zeros(8)]
+    fit = le.Tobit("linear").fit(pd.DataFrame({"site": ["p"] * 8 + ["q"] * 8}), y, draws=0)
+    rng = np.random.default_rng(0)
+    (sampler,), (brief,) = (fit.problem.samplers(rng, draws) for draws in (4000, 20))
+    assert brief.hamiltonian and not sampler.hamiltonian
+    chain = sampler.chain(sampler.proposal.peak.theta, 4000, rng, sampler.tuner(0))
+    drawn = np.array([next(chain)[0] for _ in range(4000)])
+
+    axes = [np.linspace(-2.5, 2.5, 60), np.linspace(-35, 3, 150), np.linspace(0.01, 4, 60)]
+    grid = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
+    regression = fit.problem.regressions[0]
+    censoring = special.log_ndtr(grid @ np.vstack(regression.data.censored_rows()).T).sum(axis=-1)
+    mass = special.softmax(regression.uncensored_part(grid, regression.power) + censoring)
+    for k, axis in enumerate(axes):
+        exact = np.moveaxis(mass, k, 0).sum(axis=(1, 2)).cumsum()
+        found = (drawn[:, k, None] < axis + (axis[1] - axis[0]) / 2).mean(axis=0)
+        assert (np.abs(found - exact) < 4 * np.sqrt(np.abs(exact * (1 - exact)) / 4000) + 1e-3).all()
+
+
+@pytest.mark.parametrize("transform", [None, "log1p"])
+def test_a_sampled_constant_is_a_point_mass(transform):
+    X, z = simulate(30)
+    fit = le.Tobit("linear", transform=transform).fit(
+        X, z.to_frame().assign(c=0.1), draws=50, chains=2, seed=0
+    )
+    p = fit.predict(X[:3])
+    assert (p.sd["c"] == 0).all() and (p.sd["y"] > 0).all()
+    np.testing.assert_allclose(
+        [p.mean["c"], p.quantile(0.01)["c"], p.sample(seed=0)[0, :, 1]], 0.1, rtol=1e-13
+    )
+    assert [p.cdf(value)["c"].mean() for value in (0.0999, 0.1)] == [0, 1]
+    assert [p.logpdf(value)["c"].mean() for value in (0, 0.1, 0.2)] == [-np.inf, np.inf, -np.inf]
+    np.testing.assert_allclose(fit.law.marginals(p.x).crps(np.full((3, 2), 0.5))[:, 1], 0.4)
+
+
 @pytest.mark.parametrize("sampler", ["laplace", "gibbs"])
 def test_a_censored_value_forty_sds_out_stays_finite(sampler):
     X, z = simulate(5000, noise=0.1)
@@ -249,6 +287,18 @@ def test_the_law_agrees_with_simulation(transform, upper):
     inside = integrate.quad(lambda v: np.exp(law.logpdf(np.array([[v]])).item()), 0.5, 3)[0]
     mass = np.exp(law.logpdf(np.array([[floor]], dtype=float)).item())
     assert mass + inside == pytest.approx((y <= 3).mean(), abs=1e-4)
+
+
+@pytest.mark.parametrize("spread", [0.3, 100.0])
+def test_a_mixture_of_normals_matches_scipy_far_into_its_tails(spread):
+    rng = np.random.default_rng(0)
+    location, scale = 1e4 + spread * rng.standard_normal((20, 2, 37)), rng.lognormal(0, 0.5, (1, 2, 37))
+    ours, theirs = NormalMixture(location, scale), stats.norm(location, scale)
+    for probability in (1e-100, 1e-6, 0.3, 0.975, 1 - 1e-9):
+        z = ours.quantile(probability)
+        below, above = theirs.cdf(z[..., None]).mean(axis=-1), theirs.sf(z[..., None]).mean(axis=-1)
+        np.testing.assert_allclose([ours.tail(z, 1), ours.tail(z, -1)], [below, above], rtol=1e-11)
+        np.testing.assert_allclose([below / probability, above / (1 - probability)], 1, rtol=1e-4)
 
 
 def test_log_scale_moments_stay_finite_however_wide_the_law():

@@ -4,7 +4,7 @@
 negative binomial by log α. A family's `size` is that α, or the binomial's trials.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
@@ -16,7 +16,8 @@ from scipy import special
 
 from lightemu.errors import InputError, listing, naming, require_choice, require_count
 from lightemu.inference.blocks import blocks
-from lightemu.inference.laws.discrete import LARGEST_COUNT, LARGEST_WHOLE, Discrete, require_counts
+from lightemu.inference.laws.count_mixture import CountMixture
+from lightemu.inference.laws.discrete import LARGEST_COUNT, LARGEST_WHOLE, require_counts
 from lightemu.inference.laws.law import Law, trace_positions
 from lightemu.inference.laws.marginals import Marginals
 from lightemu.inference.laws.simulated import Empirical, SimulatedSum
@@ -36,6 +37,8 @@ type Array = np.ndarray
 INTERCEPT_WIDENING = 4  # of its prior sd over the other coefficients'
 LOG_ALPHA_MEAN, LOG_ALPHA_SD = 2.0, 2.5  # from far more scatter than the Poisson's to hardly any more
 LOOSE = 0.4  # a posterior sd over the prior's, or the prior's shift of a mode in sds
+CACHED_VALUES = 100_000  # few enough to stay in the processor's cache
+LARGEST_ETA = np.log(LARGEST_WHOLE)
 NORMAL_DRAWS, MOST_COMPONENTS = 4096, 256
 
 
@@ -44,7 +47,8 @@ class Poisson:
         return y * eta - np.exp(eta) - special.gammaln(y + 1)
 
     def moments(self, eta: Array, size: Any) -> tuple[Array, Array]:
-        return np.exp(eta), np.exp(eta)
+        mean = np.exp(eta)
+        return mean, mean
 
     def tail(self, count: Array, eta: Array, size: Any, upper: bool) -> Array:
         return (special.gammainc if upper else special.gammaincc)(count + 1, np.exp(eta))
@@ -56,11 +60,12 @@ class Poisson:
 class Binomial:
     def log_mass(self, y: Array, eta: Array, size: Any) -> Array:
         ways = -special.betaln(np.maximum(size - y, 0) + 1, y + 1) - np.log1p(size)
-        return np.where(y > size, -np.inf, ways + y * eta - size * np.logaddexp(0, eta))
+        return np.where(y > size, -np.inf, ways + _log_chance(y, size - y, eta))
 
     def moments(self, eta: Array, size: Any) -> tuple[Array, Array]:
-        mean = size * special.expit(eta)
-        return mean, mean * special.expit(-eta)
+        odds = np.exp(np.minimum(eta, 700))
+        mean = size * (odds / (1 + odds))
+        return mean, mean / (1 + odds)
 
     def tail(self, count: Array, eta: Array, size: Any, upper: bool) -> Array:
         return np.where(count >= size, float(not upper), _beta_tail(count, size - count, eta, upper))
@@ -71,8 +76,8 @@ class Binomial:
 
 class NegativeBinomial:
     def log_mass(self, y: Array, eta: Array, size: Any) -> Array:
-        odds, ways = eta - np.log(size), -special.betaln(size, y + 1) - np.log(y + size)
-        return ways + size * special.log_expit(-odds) + y * special.log_expit(odds)
+        ways = -special.betaln(size, y + 1) - np.log(y + size)
+        return ways + _log_chance(y, size, eta - np.log(size))
 
     def moments(self, eta: Array, size: Any) -> tuple[Array, Array]:
         mean = np.exp(eta)
@@ -83,6 +88,13 @@ class NegativeBinomial:
 
     def draw(self, eta: Array, size: Any, rng: np.random.Generator) -> Array:
         return rng.poisson(np.minimum(rng.gamma(size, np.exp(eta) / size), LARGEST_WHOLE))
+
+
+def _log_chance(successes: Array, failures: Array, log_odds: Array) -> Array:
+    """Of one sequence of so many of each."""
+    unlikelier = np.where(log_odds > 0, failures, successes)
+    size = np.abs(log_odds)
+    return -unlikelier * size - (successes + failures) * np.log1p(np.exp(-size))
 
 
 def _beta_tail(count: Array, failures: Array, log_odds: Array, upper: bool) -> Array:
@@ -120,7 +132,7 @@ class CountRegression:
     def log_densities(self, thetas: Array) -> Array:
         likelihoods = [
             self.family.log_mass(self.y, *self._parameters(thetas[batch])).sum(axis=1)
-            for batch in blocks(len(thetas), len(self.y), 100_000)
+            for batch in blocks(len(thetas), len(self.y), CACHED_VALUES)
         ]
         return (
             np.concatenate(likelihoods) - (((thetas - self.prior_mean) / self.prior_sd) ** 2).sum(axis=1) / 2
@@ -160,36 +172,24 @@ class CountRegression:
 
 
 @dataclass(frozen=True, eq=False)
-class CountMixture(Discrete):
+class CountMarginals(CountMixture):
     family: Family
-    eta: Array  # equally likely components by points by outputs
-    size: Array
+    eta: Array  # points by outputs by equally likely components
+    size: Array  # outputs by components
 
-    @cached_property
-    def _moments(self) -> tuple[Array, Array]:
-        means, variances = self.family.moments(self.eta, self.size)
-        return means.mean(axis=0), np.sqrt(variances.mean(axis=0) + means.var(axis=0))
+    def component_moments(self) -> tuple[Array, Array]:
+        return self.family.moments(self.eta, self.size)
 
-    @property
-    def mean(self) -> Array:
-        return self._moments[0]
-
-    @property
-    def sd(self) -> Array:
-        return self._moments[1]
+    def log_masses(self, count: Array) -> Array:
+        return self.family.log_mass(count[..., None], self.eta, self.size)
 
     def tail(self, count: Array, upper: bool) -> Array:
-        return self.family.tail(count, self.eta, self.size, upper).mean(axis=0)
+        return self.family.tail(count[..., None], self.eta, self.size, upper).mean(axis=-1)
 
-    def subset(self, chosen: Array) -> "CountMixture":
-        return CountMixture(
-            self.family, *(each[:, chosen] for each in np.broadcast_arrays(self.eta, self.size))
+    def subset(self, chosen: Array) -> "CountMarginals":
+        return CountMarginals(
+            self.family, self.eta[chosen], np.broadcast_to(self.size, self.eta.shape)[chosen]
         )
-
-    def logpdf(self, y: Array) -> Array:
-        counts = np.clip(np.floor(y), 0, LARGEST_WHOLE)
-        masses = special.logsumexp(self.family.log_mass(counts, self.eta, self.size), axis=0)
-        return np.where((counts == y) | np.isnan(y), masses - np.log(len(self.eta)), -np.inf)
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,16 +204,19 @@ class CountLaw(Law):
         """The draws that marginal laws mix over."""
         return slice(None, None, -(-len(self.betas) // MOST_COMPONENTS))
 
-    def _at(self, x: Array, chosen: Array | slice) -> tuple[Array, Array]:
-        eta = self.basis.design(x) @ self.betas[chosen]
-        return np.minimum(eta, np.log(LARGEST_WHOLE)), self.sizes[chosen, None]
-
     @property
     def width(self) -> int:
         return self.sizes[self._mixed].size
 
-    def marginals(self, x: Array) -> CountMixture:
-        return CountMixture(self.family, *self._at(x, self._mixed))
+    def point_blocks(self, count: int) -> Iterator[slice]:
+        return blocks(count, self.width, CACHED_VALUES)
+
+    def marginals(self, x: Array) -> CountMarginals:
+        betas, sizes = self.betas[self._mixed].transpose(1, 2, 0), self.sizes[self._mixed].T
+        if (sizes == sizes[:, :1]).all():  # Special functions of the trials are then worked out once.
+            sizes = sizes[:, :1]
+        eta = np.tensordot(self.basis.design(x), betas, 1)
+        return CountMarginals(self.family, np.minimum(eta, LARGEST_ETA, out=eta), sizes)
 
     def thinned(self, start: int, stride: int) -> "CountLaw":
         betas, sizes = (each[self._mixed][start::stride] for each in (self.betas, self.sizes))
@@ -223,7 +226,8 @@ class CountLaw(Law):
         chosen = trace_positions(len(self.betas), draws, rng)
         drawn = np.empty((draws, len(x), self.sizes.shape[1]))
         for rows in blocks(len(x), max(len(self.basis), draws * drawn.shape[2])):
-            drawn[:, rows] = self.family.draw(*self._at(x[rows], chosen), rng)
+            eta = np.minimum(self.basis.design(x[rows]) @ self.betas[chosen], LARGEST_ETA)
+            drawn[:, rows] = self.family.draw(eta, self.sizes[chosen, None], rng)
         return drawn
 
     def combine(self, weights: Array) -> Law:
@@ -378,7 +382,7 @@ class GeneralizedLinearFit(Fit):
             proposal = laplace.Proposal(each, laplace.Peak(mode, root, each.log_density(mode)[0]))
             skewed = loose.any() or len(each.y) < laplace.FEWEST_PER_PARAMETER * len(mode)
             cheap = each.design.size <= laplace.CHEAP_VALUES
-            samplers.append(laplace.LaplaceSampler.planned(proposal, rng, skewed, cheap))
+            samplers.append(laplace.LaplaceSampler.planned(proposal, rng, draws * chains, skewed, cheap))
         step = LaplaceStep(self.model.free_RVs, samplers, model=self.model)
         apart = self._scattered(chains, rng)
         starts = [{name: values[chain] for name, values in apart.items()} for chain in range(chains)]
@@ -392,4 +396,6 @@ class GeneralizedLinearFit(Fit):
             name for name, flags in zip(self.basis.names, self._loose.T, strict=False) if flags.any()
         ]:
             lines.append(f"Left largely to the prior, as when a level is always zero: {listing(loose, 5)}")
-        return [*lines, *["At the mode, with standard errors; not sampled"] * (self.trace is None)]
+        if self.trace is None:
+            lines.append("At the mode, with standard errors; not sampled")
+        return lines

@@ -3,52 +3,37 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from lightemu.compiled import compiled
 from lightemu.inference.blocks import blocks
-from lightemu.inference.censored.regression import CERTAIN, CensoredRegression, mills_ratio
+from lightemu.inference.censored.regression import CERTAIN, CensoredRegression
+from lightemu.inference.elementary import bounded_exp, tail_factor
 from lightemu.inference.mcmc.laplace import CHEAP_VALUES, FEWEST_PER_PARAMETER, LaplaceSampler, Peak, Proposal
 
 LOWEST_LARGE_ACCEPTANCE = 0.05  # a gradient of a large problem costs as much as a hundred proposals
 BLOCK_VALUES = 250_000
-TABLE_START = -32.0
-PIECES_PER_SD = 128
-
-
-@cache
-def _log_cdf_table() -> np.ndarray:
-    """Cubic Hermite pieces of log Φ, good to 1e-11. The last is zero, and serves all beyond CERTAIN."""
-    t = np.arange(TABLE_START, CERTAIN, 1 / PIECES_PER_SD)
-    value, slope = special.log_ndtr(t), mills_ratio(t) / PIECES_PER_SD
-    rise, left, right = np.diff(value), slope[:-1], slope[1:]
-    pieces = np.column_stack([value[:-1], left, 3 * rise - 2 * left - right, left + right - 2 * rise])
-    return np.vstack([pieces, np.zeros(4)])
+FACTORS = 16  # so many more cannot make a product of over 1e-100 underflow
 
 
 @compiled
-def _add_log_cdfs(centres: np.ndarray, shifts: np.ndarray, table: np.ndarray, totals: np.ndarray) -> None:
-    """totals[j] += Σᵢ log Φ(centres[i] + shifts[i, j])."""
-    last = len(table) - 1.0
+def _add_log_cdfs(centres: np.ndarray, shifts: np.ndarray, totals: np.ndarray) -> None:
+    """totals[j] += Σᵢ log Φ(centres[i] + shifts[i, j]), by products, since a logarithm is dear."""
+    products = np.ones(len(totals))
     for i in range(len(centres)):
         centre, row = centres[i], shifts[i]
         for j in range(len(totals)):
             t = centre + row[j]
-            place = min((t - TABLE_START) * PIECES_PER_SD, last)
-            if place >= 0:
-                piece = np.uint32(place)
-                u = place - piece
-                totals[j] += table[piece, 0] + u * (
-                    table[piece, 1] + u * (table[piece, 2] + u * table[piece, 3])
-                )
-            else:
-                v = 1 / (t * t)
-                series = 1 - v * (1 - 3 * v * (1 - 5 * v * (1 - 7 * v)))
-                totals[j] += math.log(series / -t) - (t * t + math.log(2 * math.pi)) / 2
+            factor, exponent = tail_factor(abs(t)), t * t / -2
+            products[j] *= 1 - factor * bounded_exp(exponent) if t > 0 else factor
+            totals[j] += 0.0 if t > 0 else exponent
+        if i % FACTORS == FACTORS - 1 or i == len(centres) - 1:
+            for j in range(len(totals)):
+                if products[j] < 1e-100 or i == len(centres) - 1:
+                    totals[j], products[j] = totals[j] + np.log(products[j]), 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +81,7 @@ class CensoredDensity:
         for rows in self._rows(within_reach):
             centres, rounded = rows @ peak.theta, rows.astype(precision, copy=False)
             for block in blocks(len(rows), len(thetas), BLOCK_VALUES):
-                _add_log_cdfs(centres[block], rounded[block] @ shifts, _log_cdf_table(), totals)
+                _add_log_cdfs(centres[block], rounded[block] @ shifts, totals)
         return totals
 
 
@@ -105,12 +90,12 @@ def censored_proposal(regression: CensoredRegression, peak: Peak, df: float | No
 
 
 def censored_sampler(
-    regression: CensoredRegression, peak: Peak, rng: np.random.Generator, skewed: bool = False
+    regression: CensoredRegression, peak: Peak, rng: np.random.Generator, draws: int, skewed: bool = False
 ) -> LaplaceSampler:
     """`skewed` says that the posterior is known to be so."""
     proposal, data = censored_proposal(regression, peak), regression.data
     if not data.is_small:
-        return LaplaceSampler.planned(proposal, rng, False, False, LOWEST_LARGE_ACCEPTANCE)
+        return LaplaceSampler.planned(proposal, rng, draws, False, False, LOWEST_LARGE_ACCEPTANCE)
     few = data.uncensored_count < FEWEST_PER_PARAMETER * data.width
     cheap = len(data.censored) * data.width <= CHEAP_VALUES
-    return LaplaceSampler.planned(proposal, rng, skewed or few, cheap)
+    return LaplaceSampler.planned(proposal, rng, draws, skewed or few, cheap)

@@ -7,12 +7,13 @@ import numpy as np
 
 from lightemu.inference.blocks import blocks
 from lightemu.inference.censored.limits import Limits
-from lightemu.inference.censored.marginals import NORMAL_DF, CensoredNormals
+from lightemu.inference.censored.marginals import CensoredNormals
 from lightemu.inference.laws.law import Law, trace_positions
 from lightemu.inference.laws.marginals import Marginals, StudentT
 from lightemu.inference.laws.simulated import Empirical, SimulatedSum
 from lightemu.inputs.basis import Basis
 
+NORMAL_DF = 1e9
 MOST_COMPONENTS = 1000
 FEWEST_THINNED = 50
 TIGHT_SIGMA = 0.03  # the sd of log σ under which a normal serves: that of a t with over 550 df
@@ -36,14 +37,16 @@ class CensoredLaw(Law):
         coefficients, sigmas = self.coefficient_draws, self.sigma_draws
         if len(sigmas) == 1:
             return coefficients, sigmas, None if self.plugged_in else self.roots
-        deviations = coefficients - coefficients.mean(axis=0)
+        # Measured from one draw, so that a constant comes back exactly.
+        centre = coefficients[0] + (coefficients - coefficients[0]).mean(axis=0)
+        deviations = coefficients - centre
         allowed = (TIGHT_SKEW + 10 / np.sqrt(len(sigmas))) * deviations.std(axis=0) ** 3
         if (
-            np.log(sigmas).std(axis=0).max() < TIGHT_SIGMA
-            and (np.abs((deviations**3).mean(axis=0)) <= allowed).all()
+            np.log(sigmas[:, sigmas[0] > 0]).std(axis=0).max(initial=0) < TIGHT_SIGMA
+            and (np.abs((deviations**2 * deviations).mean(axis=0)) <= allowed).all()
         ):
             roots = np.linalg.qr(deviations.transpose(2, 0, 1), mode="r").mT / np.sqrt(len(sigmas))
-            return coefficients.mean(axis=0)[None], np.sqrt((sigmas**2).mean(axis=0))[None], roots
+            return centre[None], np.sqrt((sigmas**2).mean(axis=0))[None], roots
         stride = -(-len(sigmas) // MOST_COMPONENTS)
         return coefficients[::stride], sigmas[::stride], None
 
@@ -59,17 +62,22 @@ class CensoredLaw(Law):
         return replace(self, coefficient_draws=coefficients[kept], sigma_draws=sigmas[kept])
 
     def marginals(self, x: np.ndarray) -> CensoredNormals:
-        coefficients, sigmas, roots = self._components
-        location = np.empty((len(x), *sigmas.T.shape))
-        variance = np.broadcast_to(sigmas.T**2, location.shape).copy()
-        stacked = coefficients.transpose(1, 2, 0).reshape(len(self.basis), -1)
+        _, sigmas, roots = self._components
+        location, variance = np.empty((len(x), *sigmas.T.shape)), sigmas.T[None] ** 2
+        if roots is not None:
+            variance = np.repeat(variance, len(x), axis=0)
         for rows in blocks(len(x), len(self.basis), 200_000):
             design = self.basis.design(x[rows])
-            location[rows] = (design @ stacked).reshape(-1, *location.shape[1:])
+            np.matmul(design, self._stacked, out=location.reshape(len(x), sigmas.size)[rows])
             for output, root in enumerate(() if roots is None else roots):
                 spread = design @ root
                 variance[rows, output, 0] += np.einsum("ij,ij->i", spread, spread)
         return CensoredNormals(location, np.sqrt(variance), self.limits)
+
+    @cached_property
+    def _stacked(self) -> np.ndarray:
+        """Regressors by every output's components."""
+        return self._components[0].transpose(1, 2, 0).reshape(len(self.basis), -1)
 
     def sample(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
         chosen = trace_positions(len(self.sigma_draws), draws, rng)

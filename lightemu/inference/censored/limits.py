@@ -10,6 +10,11 @@ from lightemu.inference.laws.transforms import TRANSFORMS
 LARGEST_LOG = 345.0  # a mean stops at about 1e150, so that its square is finite too
 
 
+def censored_side(y: np.ndarray, lower: np.ndarray | float, upper: np.ndarray | float) -> np.ndarray:
+    """−1 at or below the lower limit, 1 at or above the upper, and 0 between."""
+    return (y >= upper).astype(np.int8) - (y <= lower)
+
+
 @dataclass(frozen=True, eq=False)
 class Limits:
     """One lower and one upper limit for each output, in the user's units, and infinite if absent."""
@@ -28,11 +33,7 @@ class Limits:
         return self.forward(self.lower), self.forward(self.upper)
 
     def forward(self, y: np.ndarray) -> np.ndarray:
-        if self.transform is None:
-            return y
-        transform = TRANSFORMS[self.transform]
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return np.where(y < transform.lowest, -np.inf, transform.forward(y))
+        return y if self.transform is None else TRANSFORMS[self.transform].latent(y)
 
     def inverse(self, z: np.ndarray) -> np.ndarray:
         if self.transform is None:
@@ -47,7 +48,7 @@ class Limits:
             return np.zeros_like(y) if self.transform is None else TRANSFORMS[self.transform].log_slope(y)
 
     def side(self, y: np.ndarray) -> np.ndarray:
-        return (y >= self.upper).astype(np.int8) - (y <= self.lower)
+        return censored_side(y, self.lower, self.upper)
 
     def recorded(self, y: np.ndarray) -> np.ndarray:
         return np.where(y <= self.lower, self.floor, np.minimum(y, self.upper))

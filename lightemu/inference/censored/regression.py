@@ -9,13 +9,14 @@ has rᵢ = ±(h, −limit), with + at an upper limit. A large problem builds tho
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 from scipy import linalg, special
 
 from lightemu.inference.blocks import blocks
+from lightemu.inference.censored.limits import censored_side
 from lightemu.inference.conjugate.update import PriorRows
 from lightemu.inference.linalg import log_determinant, triangular_factor
 from lightemu.inference.mcmc.laplace import Peak, find_peak
@@ -39,8 +40,7 @@ class CensoredData:
     def between(
         cls, x: np.ndarray, design: Design, y: np.ndarray, lower: float, upper: float
     ) -> "CensoredData":
-        """A value at or beyond a limit is censored there."""
-        return cls(x, design, np.clip(y, lower, upper), (y >= upper).astype(np.int8) - (y <= lower))
+        return cls(x, design, np.clip(y, lower, upper), censored_side(y, lower, upper))
 
     @cached_property
     def width(self) -> int:
@@ -60,17 +60,10 @@ class CensoredData:
         return len(self.censored) * self.width <= MOST_KEPT_VALUES
 
     def restricted(self, columns: np.ndarray) -> "CensoredData":
-        """With only these regressors. It takes over the work that is already done on all of them."""
-        part = replace(self, design=lambda x: self.design(x)[:, columns])
-        held = np.append(columns, -1)
-        part.__dict__.update(
-            width=len(held),
-            censored=self.censored,
-            uncensored_triangle=triangular_factor(self.uncensored_triangle[:, held]),
+        """With only these regressors."""
+        return _Restricted(
+            self.x, lambda x: self.design(x)[:, columns], self.y, self.side, self, np.append(columns, -1)
         )
-        if self.is_small:
-            part.__dict__["_kept"] = [rows[:, held] for rows in self._kept]
-        return part
 
     def rows(self, which: np.ndarray) -> Iterator[np.ndarray]:
         """The signed rows of these values, block by block."""
@@ -94,6 +87,26 @@ class CensoredData:
         return grow_triangle(np.zeros((self.width, self.width)), self.rows(np.flatnonzero(self.side == 0)))
 
 
+@dataclass(frozen=True, eq=False)
+class _Restricted(CensoredData):
+    """It takes over the work that is already done on all the regressors."""
+
+    whole: CensoredData
+    held: np.ndarray  # columns of the whole's rows
+
+    @cached_property
+    def width(self) -> int:
+        return len(self.held)
+
+    @cached_property
+    def _kept(self) -> list[np.ndarray]:
+        return [rows[:, self.held] for rows in self.whole.censored_rows()]
+
+    @cached_property
+    def uncensored_triangle(self) -> np.ndarray:
+        return triangular_factor(self.whole.uncensored_triangle[:, self.held])
+
+
 def grow_triangle(triangle: np.ndarray, more: Iterable[np.ndarray]) -> np.ndarray:
     """The triangular factor once further blocks of rows are stacked beneath."""
     for rows in more:
@@ -101,9 +114,10 @@ def grow_triangle(triangle: np.ndarray, more: Iterable[np.ndarray]) -> np.ndarra
     return triangle
 
 
-def mills_ratio(t: np.ndarray) -> np.ndarray:
-    """φ/Φ, which is the slope of log Φ."""
-    return np.sqrt(2 / np.pi) / special.erfcx(-t / np.sqrt(2))
+def log_cdf_slopes(t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The slope of log Φ, which is φ/Φ, and minus its curvature."""
+    slope = np.sqrt(2 / np.pi) / special.erfcx(-t / np.sqrt(2))
+    return slope, np.clip(slope * (slope + t), 0, 1)
 
 
 def log_mass(peak: Peak) -> float:
@@ -159,12 +173,13 @@ class CensoredRegression:
             curvature[-1, -1] += power / theta[-1] ** 2
         for rows in data.censored_rows() if stride == 1 else data.rows(data.censored[::stride]):
             t = rows @ theta
-            ratio = mills_ratio(t)
+            if (certain := t > CERTAIN).any():
+                rows, t = rows[~certain], t[~certain]
+            slope, bend = log_cdf_slopes(t)
             value += stride * special.log_ndtr(t).sum()
-            gradient += stride * (ratio @ rows)
+            gradient += stride * (slope @ rows)
             if curved:
-                near = t < CERTAIN
-                weighted = rows[near] * np.sqrt(stride * np.clip(ratio * (ratio + t), 0, 1))[near, None]
+                weighted = rows * np.sqrt(stride * bend)[:, None]
                 curvature += weighted.T @ weighted
         return value, gradient, curvature
 

@@ -82,7 +82,8 @@ class Discrete(Marginals):
                 if (left == high).all():
                     break
                 spaced = centre + width * np.sinh(first + (last - first) * cell / SCORE_CELLS)
-                right = np.minimum(np.maximum(np.round(spaced) * (high - low > SCORE_CELLS), left + 1), high)
+                right = np.where(high - low > SCORE_CELLS, np.maximum(np.round(spaced), left + 1), left + 1)
+                right = np.minimum(right, high)
                 total += (right - left) * self.tail(np.maximum(left, (left + right - 1) / 2), upper) ** 2
                 left = right
         return total

@@ -27,6 +27,11 @@ class Transform:
     lowest: float
     domain: str
 
+    def latent(self, y: np.ndarray) -> np.ndarray:
+        """`forward`, which is −∞ below the domain."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.where(y < self.lowest, -np.inf, self.forward(y))
+
 
 def _lognormal(mean: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     with np.errstate(over="ignore"):
@@ -90,17 +95,13 @@ class TransformedMarginals(Marginals):
         with np.errstate(over="ignore"):
             return self.transform.inverse(self.latent.quantile(probability))
 
-    def _latent_values(self, y: np.ndarray) -> np.ndarray:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return np.where(y < self.transform.lowest, -np.inf, self.transform.forward(y))
-
     def cdf(self, y: np.ndarray) -> np.ndarray:
-        return self.latent.cdf(self._latent_values(y))
+        return self.latent.cdf(self.transform.latent(y))
 
     def logpdf(self, y: np.ndarray) -> np.ndarray:
         """At the lowest value, which the square root gives a mass of its own, the log of that mass."""
         with np.errstate(divide="ignore", invalid="ignore"):
-            density = self.latent.logpdf(self._latent_values(y)) + self.transform.log_slope(y)
+            density = self.latent.logpdf(self.transform.latent(y)) + self.transform.log_slope(y)
             edge = y <= self.transform.lowest
             return np.where(edge, np.log(self.cdf(y)), density) if edge.any() else density
 
@@ -113,7 +114,7 @@ class TransformedMarginals(Marginals):
         return total
 
     def qq_residuals(self, y: np.ndarray) -> tuple[np.ndarray, float]:
-        return self.latent.qq_residuals(self._latent_values(y))
+        return self.latent.qq_residuals(self.transform.latent(y))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,12 +1,13 @@
 """Exact draws from any smooth density with one peak, built on its Laplace approximation.
 
 Newton's method finds the peak. Proposals from around it are scored in batches and corrected by Metropolis
-and Hastings's rule. Where the approximation is rough, each draw also takes a Hamiltonian move in its metric.
+and Hastings's rule. Where the approximation is rough, the proposal is refitted to its own weighted draws.
+If that does not serve either, each draw also takes a Hamiltonian move.
 """
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -24,7 +25,14 @@ MOST_NEWTON_STEPS = 200
 PILOT_PROPOSALS = 128
 LOWEST_ACCEPTANCE = 0.3  # below this, proposals alone mix too slowly
 MOST_PER_DRAW = 32
-MOST_PROPOSALS = 2048  # in one batch
+REFIT_PROPOSALS = 4096
+HEAVIEST = 10  # weights that are capped in a refit
+MOST_REFITS = 6
+FEWEST_REFITTED_DRAWS = 200  # for fewer, Hamiltonian moves cost less than refitting does
+STICKINESS = 0.008  # the chance that is allowed of a draw repeating the last
+# Proposals for each draw. Any more would cost as much as a Hamiltonian move.
+REFITTED_COUNTS = (4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
+MOST_PROPOSALS = 4096  # in one batch
 CHEAP_VALUES = 5_000  # with no more in the rows of a likelihood, extra moves cost next to nothing
 FEWEST_PER_PARAMETER = 10  # with fewer informative values, a posterior's tails are far from normal
 
@@ -49,9 +57,13 @@ class Peak:
     def _whitener(self) -> np.ndarray:
         return linalg.solve_triangular(self.root, np.eye(len(self.root))).T
 
+    def whitened(self, thetas: np.ndarray) -> np.ndarray:
+        return (thetas - self.theta) @ self._whitener
+
     def distances(self, thetas: np.ndarray) -> np.ndarray:
         """In sds."""
-        return np.sqrt((((thetas - self.theta) @ self._whitener) ** 2).sum(axis=-1))
+        whitened = self.whitened(thetas)
+        return np.sqrt(np.einsum("...i,...i->...", whitened, whitened))
 
 
 def find_peak(expand: Callable[[np.ndarray], Expansion], theta: np.ndarray, rough: bool = False) -> Peak:
@@ -113,6 +125,32 @@ class Proposal:
         """The target's log density less the proposal's."""
         return self.target.log_densities(thetas) - self.log_density(thetas)
 
+    def pilot(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Draws, and their importance weights, which add up to one."""
+        thetas = self.draw(count, rng)
+        return thetas, special.softmax(self.log_weights(thetas))
+
+    def refitted(self, thetas: np.ndarray, weights: np.ndarray) -> "Proposal":
+        """With a pilot's mean and covariance, so far as its few heaviest draws do not decide them."""
+        size, peak = len(self.peak.theta), self.peak
+        weights = np.minimum(weights, np.sort(weights)[-HEAVIEST])
+        weights /= weights.sum()
+        whitened = peak.whitened(thetas)
+        shift = weights @ whitened
+        spread = (whitened - shift) * np.sqrt(weights)[:, None]
+        variances, axes = np.linalg.eigh(spread.T @ spread)
+        # Chance alone spreads the variances this far from their median.
+        noise, typical = 2 * np.sqrt(size * (weights @ weights)), np.median(variances)
+        variances = np.where(np.abs(variances - typical) < noise * typical, typical, variances)
+        root = linalg.rq(peak.root @ (axes * np.sqrt(np.maximum(variances, 0.25))), mode="r")
+        return replace(self, peak=replace(peak, theta=peak.theta + peak.root @ shift, root=root))
+
+
+def _leaving_chances(weights: np.ndarray) -> np.ndarray:
+    """The chance that a proposal is accepted from each draw of a pilot, whose weights are in rising order."""
+    lighter = np.cumsum(weights) - weights
+    return (lighter / np.maximum(weights, 1e-300) + np.arange(len(weights), 0, -1)) / len(weights)
+
 
 @dataclass(frozen=True, eq=False)
 class LaplaceSampler:
@@ -125,16 +163,39 @@ class LaplaceSampler:
         cls,
         proposal: Proposal,
         rng: np.random.Generator,
+        draws: int,
         skewed: bool,
         cheap: bool,
         lowest_acceptance: float = LOWEST_ACCEPTANCE,
     ) -> "LaplaceSampler":
-        """Chooses the moves from a pilot batch, which can miss a long tail: `skewed` says there is one."""
-        weights = special.softmax(proposal.log_weights(proposal.draw(PILOT_PROPOSALS, rng)))
-        acceptance = np.minimum.outer(weights, weights).sum() / PILOT_PROPOSALS
-        if acceptance < lowest_acceptance or skewed:
-            return cls(proposal, 1, True)
-        return cls(proposal, 4 if cheap else min(MOST_PER_DRAW, math.ceil((0.75 / acceptance) ** 2)), False)
+        """The moves for so many `draws`. `skewed` says there is a long tail, which a small pilot can miss."""
+        if not skewed:
+            weights = np.sort(proposal.pilot(PILOT_PROPOSALS, rng)[1])
+            if (acceptance := weights @ _leaving_chances(weights)) >= lowest_acceptance:
+                return cls(
+                    proposal, 4 if cheap else min(MOST_PER_DRAW, math.ceil((0.75 / acceptance) ** 2)), False
+                )
+        refitted = cls._refitted(proposal, rng) if draws >= FEWEST_REFITTED_DRAWS else None
+        return refitted or cls(proposal, 1, True)
+
+    @classmethod
+    def _refitted(cls, proposal: Proposal, rng: np.random.Generator) -> "LaplaceSampler | None":
+        """One whose proposals alone would seldom leave a chain where it is, even in the posterior's tails."""
+        proposal = replace(proposal, df=4.0 + len(proposal.peak.theta))
+        best = None
+        for refits in progress_bar("Fitting the proposal", range(MOST_REFITS + 1)):
+            thetas, weights = proposal.pilot(REFIT_PROPOSALS, rng)
+            ranked = np.sort(weights)
+            staying = 1 - _leaving_chances(ranked)
+            each = next((count for count in REFITTED_COUNTS if ranked @ staying**count < STICKINESS), None)
+            if best and (not each or each >= best.proposals_per_draw):
+                break
+            if each and refits:  # The first pilot may be too narrow to see a tail.
+                best = cls(proposal, each, False)
+                if each == REFITTED_COUNTS[0]:
+                    break
+            proposal = proposal.refitted(thetas, weights)
+        return best
 
     def tuner(self, length: int) -> Tuner:
         return Tuner(self.proposal.peak.root, 0.5, length)

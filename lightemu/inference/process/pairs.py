@@ -5,28 +5,14 @@ Each factor of the product is polynomial(u)·exp(−exponent(u)), so a pair need
 Categorical inputs add an entry of their table to the exponent.
 """
 
-import math
-
 import numpy as np
 
 from lightemu.compiled import compiled, compiled_in_place, compiled_in_place_sum
+from lightemu.inference.elementary import decay
 
 MATERN52, MATERN32, GAUSSIAN, POWER = range(4)
 # Beyond this the correlation is taken as zero, well before subnormal numbers slow BLAS down.
 LARGEST_EXPONENT = 200.0
-TAYLOR = tuple(1 / math.factorial(order) for order in range(13, -1, -1))
-LOG2_HIGH, LOG2_LOW = 0.693359375, -2.1219444005469057e-4  # log 2, split so that the first multiplies exactly
-
-
-@compiled
-def _decay(exponent: float) -> float:
-    """exp(−exponent) in plain arithmetic, which vectorises where the library's exp does not."""
-    halvings = np.floor(exponent * (1 / math.log(2)) + 0.5)
-    rest = (halvings * LOG2_HIGH - exponent) + halvings * LOG2_LOW
-    series = 0.0
-    for coefficient in TAYLOR:
-        series = series * rest + coefficient
-    return series * np.int64((1023 - np.int64(halvings)) << 52).view(np.float64)
 
 
 @compiled
@@ -85,7 +71,7 @@ def _correlate_row(
         for j in range(count):
             exponent[j] += table[codes[j]]
     for j in range(count):
-        value = row[j] * _decay(min(exponent[j], LARGEST_EXPONENT))
+        value = row[j] * decay(min(exponent[j], LARGEST_EXPONENT))
         row[j] = value if exponent[j] < LARGEST_EXPONENT else 0.0
 
 

@@ -32,15 +32,18 @@ class CellLayout(Stored):
     def space(self) -> Space:
         return Space({**self.shaping, **self.axes})
 
+    def _added(self, kind: Continuous) -> float:
+        return self.offset if kind.log else 0.0
+
     def rows(self, x: np.ndarray, places: Named) -> np.ndarray:
         """`x` holds the encoded shaping inputs, for each place or for all of them."""
-        axes = [kind.to_unit(places[name] + self.offset * kind.log) for name, kind in self.axes.items()]
+        axes = [kind.to_unit(places[name] + self._added(kind)) for name, kind in self.axes.items()]
         return np.column_stack([np.broadcast_to(x, (len(axes[0]), len(self.shaping))), *axes])
 
     def ranges(self, distances: tuple[str, ...]) -> dict[str, tuple[float, float]]:
         """From zero to the furthest that any run reached, for each of the distances."""
         axes = {name: kind for name, kind in self.axes.items() if name in distances}
-        return {name: (0, kind.upper - self.offset * kind.log) for name, kind in axes.items()}
+        return {name: (0, kind.upper - self._added(kind)) for name, kind in axes.items()}
 
     def with_log_distances(self, names: tuple[str, ...]) -> "CellLayout":
         logged = {

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lightemu.inference.censored.regression import mills_ratio
+from lightemu.inference.censored.regression import log_cdf_slopes
 from lightemu.inputs.basis import Basis
 from lightemu.inputs.kinds import Continuous
 from lightemu.inputs.runs import Runs
@@ -39,8 +39,7 @@ def next_terms(space: Space, terms: tuple[Term, ...]) -> list[Term]:
 
 def working_values(standardised: np.ndarray, censored: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The slope of each cell's log likelihood in its latent mean, and minus its curvature, for σ = 1."""
-    hazard = mills_ratio(standardised)
-    curvature = np.clip(hazard * (hazard + standardised), 0, 1)
+    hazard, curvature = log_cdf_slopes(standardised)
     return np.where(censored, -hazard, standardised), np.where(censored, curvature, 1.0)
 
 
@@ -67,17 +66,21 @@ def grow(
                 score[:] -= share * score[column]
                 information[:] -= np.outer(share, information[column])
 
-    def promise(term: Term) -> float:
-        columns = owned[term]
-        block = information[np.ix_(columns, columns)]
-        if len(columns) > room or np.linalg.eigvalsh(block)[0] <= least[columns].max():
-            return 0.0
-        return float(score[columns] @ np.linalg.solve(block, score[columns])) / len(columns)
+    def promises(terms: list[Term]) -> np.ndarray:
+        found, widths = np.zeros(len(terms)), np.array([len(owned[term]) for term in terms])
+        for width in np.unique(widths[widths <= room]):
+            which = np.flatnonzero(widths == width)
+            columns = np.array([owned[terms[number]] for number in which])
+            blocks = information[columns[:, :, None], columns[:, None]]
+            new = np.linalg.eigvalsh(blocks)[:, 0] > least[columns].max(axis=1)
+            scores = score[columns[new], None]
+            found[which[new]] = (scores * np.linalg.solve(blocks[new], scores)).sum(axis=(1, 2)) / width
+        return found
 
     for term in ((), *terms):
         absorb(term)
-    while candidates and promise(best := max(candidates, key=promise)) > 0:
+    while candidates and (gains := promises(candidates)).max() > 0:
+        best = candidates.pop(int(gains.argmax()))
         absorb(best)
-        candidates.remove(best)
         terms, room = (*terms, best), room - len(owned[best])
     return terms

@@ -16,7 +16,7 @@ from lightemu.models.fit import Fit
 from lightemu.models.search.average_fit import AverageFit
 from lightemu.models.search.candidates import SearchSettings
 from lightemu.models.search.result import MOST_COMPONENTS
-from lightemu.models.tobit.emulator import Tobit, traced_law
+from lightemu.models.tobit.emulator import Tobit
 from lightemu.models.tobit.problem import TobitPolynomials
 from lightemu.models.tobit.search import search_tobit
 from lightemu.progress import progress_bar
@@ -84,8 +84,8 @@ class AveragedTobitFit(AverageFit):
     def _law(self) -> CensoredLaw:
         whole = self.polynomials.whole
         if self.trace is not None:
-            return traced_law(self.trace, whole.basis, whole.limits)
-        return CensoredLaw(whole.basis, whole.limits, self.draws[..., :-1].mT, self.draws[..., -1])
+            return whole.traced_law(self.trace)
+        return whole.law(self.draws[..., :-1].mT, self.draws[..., -1])
 
     def _declare(self) -> "pm.Model":
         from lightemu.models.tobit.average_sampling import declare_average

@@ -81,7 +81,7 @@ class TobitAverageStep(CensoredStep):
 
     def _draw(self, number: int, count: int) -> Iterator[np.ndarray]:
         length = WARM_UP + count
-        for sampler in self._polynomials.problem(number).samplers(self.rng):
+        for sampler in self._polynomials.problem(number).samplers(self.rng, length):
             chain = sampler.chain(
                 sampler.proposal.peak.theta, length, self.rng, sampler.tuner(WARM_UP), WARM_UP
             )

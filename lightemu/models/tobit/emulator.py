@@ -73,9 +73,9 @@ class Tobit(SampledEmulator):
         lower, upper = require_limits(*given)
         if self.transform is not None:
             transform = TRANSFORMS[self.transform]
-            # The square root ends at zero, so whatever lies below must count as censored.
             stated = [limit for limit in (lower, upper) if np.isfinite(limit)]
-            stated += [lower] if self.transform == "sqrt" else []
+            if self.transform == "sqrt":  # It ends at zero, so whatever lies below must count as censored.
+                stated.append(lower)
             with np.errstate(divide="ignore", invalid="ignore"):
                 if not np.isfinite(transform.forward(np.array(stated))).all():
                     raise InputError(
@@ -129,13 +129,9 @@ class Tobit(SampledEmulator):
         for note in problem.notes:
             warn(note)
         fit = TobitFit(self, runs, estimates, roots, problem.notes)
+        # It has factorised the runs already. As a field of the fit, it would be saved.
         fit.__dict__["problem"] = problem
         return fit
-
-
-def traced_law(trace: Any, basis: Basis, limits: Limits) -> CensoredLaw:
-    coefficients, sigmas = (np.concatenate(trace["posterior"][name].values) for name in ("B", "sigma"))
-    return CensoredLaw(basis, limits, np.linalg.inv(basis.to_user_units) @ coefficients, sigmas)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -151,9 +147,9 @@ class TobitFit(Fit):
     def problem(self) -> TobitProblem:
         return self.emulator.problem(self.runs)
 
-    @cached_property
+    @property
     def basis(self) -> Basis:
-        return self.emulator.basis(self.runs)
+        return self.problem.basis
 
     @property
     def terms(self) -> tuple[str, ...]:
@@ -186,12 +182,11 @@ class TobitFit(Fit):
         return (fit.sample(sizes[0], sizes[1], rng) if sizes else fit).plug_in(estimate)
 
     def _law(self) -> CensoredLaw:
-        basis, limits = self.basis, self.emulator.limits(self.outputs)
-        if self.trace is None:
-            point = (self.estimates if self.plugged is None else self.plugged).T[None]
-            roots = np.linalg.qr(self.roots[:, :-1].mT, mode="r").mT
-            return CensoredLaw(basis, limits, point[:, :-1], point[:, -1], roots, self.plugged is not None)
-        return traced_law(self.trace, basis, limits)
+        if self.trace is not None:
+            return self.problem.traced_law(self.trace)
+        point = (self.estimates if self.plugged is None else self.plugged).T[None]
+        roots = np.linalg.qr(self.roots[:, :-1].mT, mode="r").mT
+        return self.problem.law(point[:, :-1], point[:, -1], roots, self.plugged is not None)
 
     def _declare(self) -> "pm.Model":
         from lightemu.models.tobit.sampling import declare

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lightemu.errors import InputError, listing, naming
 from lightemu.inference.censored.laplace import censored_sampler
+from lightemu.inference.censored.law import CensoredLaw
 from lightemu.inference.censored.limits import Limits
 from lightemu.inference.censored.prior import only_censored_inform, require_proper, weak_prior
 from lightemu.inference.censored.regression import CensoredData, CensoredRegression, to_theta
@@ -39,13 +40,19 @@ class TobitProblem:
     basis: Basis
     limits: Limits
     prior: Prior
+    shared_data: list[CensoredData] | None = (
+        None  # in place of its own, where a larger problem has the work done
+    )
 
     @cached_property
     def data(self) -> list[CensoredData]:
+        if self.shared_data is not None:
+            return self.shared_data
         runs, found = self.runs, []
         for k, (lower, upper) in enumerate(zip(*self.limits.latent, strict=True)):
             data = CensoredData.between(runs.x, self.basis.design, runs.y[:, k], lower, upper)
-            found.append(replace(data, y=(data.y - runs.centre[k]) * runs.varying[k]))
+            centred = data.y - runs.centre[k] if runs.varying[k] else np.zeros(len(runs))
+            found.append(replace(data, y=centred))
         return found
 
     @cached_property
@@ -70,12 +77,8 @@ class TobitProblem:
     def _prior_of(self, data: CensoredData, output: int) -> PriorRows:
         if self.prior == "weak":
             return weak_prior(data, self.basis.names)
-        prior = prior_rows(self.prior, len(self.basis), len(self.runs.outputs), 1).for_outputs(
-            np.array([output])
-        )
-        root = prior.precision_root
-        target = prior.target - root[:, :1] * self.runs.centre[output]
-        return replace(prior, precision_root=root @ self.basis.to_user_units, target=target)
+        prior = prior_rows(self.prior, len(self.basis), len(self.runs.outputs), 1)
+        return prior.rescaled(self.basis.to_user_units, self.runs.centre).for_outputs(np.array([output]))
 
     @cached_property
     def loose_terms(self) -> list[list[str]]:
@@ -96,6 +99,24 @@ class TobitProblem:
         """(G, shift), such that G·β + shift are the coefficients in the user's units."""
         return self.basis.to_user_units, np.outer(np.eye(len(self.basis))[0], self.runs.centre)
 
+    def law(
+        self,
+        coefficients: np.ndarray,
+        sigmas: np.ndarray,
+        roots: np.ndarray | None = None,
+        plugged_in: bool = False,
+    ) -> CensoredLaw:
+        """As `CensoredLaw` takes them. The posterior needs σ > 0, but a constant is predicted exactly."""
+        varying = self.runs.varying
+        coefficients, sigmas = np.where(varying, coefficients, self.units[1]), np.where(varying, sigmas, 0.0)
+        if roots is not None:
+            roots = np.where(varying[:, None, None], roots, 0.0)
+        return CensoredLaw(self.basis, self.limits, coefficients, sigmas, roots, plugged_in)
+
+    def traced_law(self, trace: Any) -> CensoredLaw:
+        coefficients, sigmas = (np.concatenate(trace["posterior"][name].values) for name in ("B", "sigma"))
+        return self.law(np.linalg.inv(self.basis.to_user_units) @ coefficients, sigmas)
+
     def modes(self) -> Mode:
         """For each output, the mode of (β, σ) with the centre added back, and the root of its covariance."""
         estimates, roots = [], []
@@ -114,11 +135,13 @@ class TobitProblem:
         centred = estimates[:, :-1] - self.units[1].T
         return [to_theta(*each) for each in zip(centred, estimates[:, -1], strict=True)]
 
-    def samplers(self, rng: np.random.Generator, estimates: np.ndarray | None = None) -> list[LaplaceSampler]:
-        """One for each output. The `estimates` of `modes` shorten the search for each peak."""
+    def samplers(
+        self, rng: np.random.Generator, draws: int, estimates: np.ndarray | None = None
+    ) -> list[LaplaceSampler]:
+        """For so many draws of each output. The `estimates` of `modes` shorten the search for each peak."""
         starts = [None] * len(self.data) if estimates is None else self.thetas(estimates)
         return [
-            censored_sampler(regression, regression.laplace(start), rng, skewed=bool(loose))
+            censored_sampler(regression, regression.laplace(start), rng, draws, skewed=bool(loose))
             for regression, start, loose in zip(self.regressions, starts, self.loose_terms, strict=True)
         ]
 
@@ -132,9 +155,8 @@ class TobitPolynomials:
     held: np.ndarray  # polynomials by the columns of the whole
 
     def problem(self, number: int) -> TobitProblem:
-        problem, columns = replace(self.whole, basis=self.bases[number]), np.flatnonzero(self.held[number])
-        problem.__dict__["data"] = [data.restricted(columns) for data in self.whole.data]
-        return problem
+        shared = [data.restricted(np.flatnonzero(self.held[number])) for data in self.whole.data]
+        return replace(self.whole, basis=self.bases[number], shared_data=shared)
 
     def padded(self, number: int, values: np.ndarray) -> np.ndarray:
         """The last axis holds a polynomial's coefficients and one value more. Absent ones become zero."""

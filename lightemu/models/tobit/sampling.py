@@ -42,7 +42,7 @@ def sample(
     rng: np.random.Generator,
 ) -> Any:
     require_room(draws * chains, mode.estimates.size)
-    step, tune = _step(problem, model, sampler, mode, rng)
+    step, tune = _step(problem, model, sampler, mode, draws * chains, rng)
     # Chains start apart, so that R-hat has something to detect.
     starts = [
         {"B": problem.basis.to_user_units @ start[:, :-1].T, "sigma": start[:, -1]}
@@ -62,7 +62,7 @@ def add_log_likelihood(trace: Any, problem: TobitProblem, model: pm.Model) -> An
 
 
 def _step(
-    problem: TobitProblem, model: pm.Model, sampler: str, mode: Mode, rng: np.random.Generator
+    problem: TobitProblem, model: pm.Model, sampler: str, mode: Mode, draws: int, rng: np.random.Generator
 ) -> tuple[Any, int]:
     """The step, and the length of its warm-up."""
     variables = [model["B"], model["sigma"]]
@@ -79,7 +79,7 @@ def _step(
         )
         return step, WARM_UP["nuts"]
     laplace = CensoredLaplaceStep(
-        variables, problem.samplers(rng, mode.estimates), problem.units, model=model
+        variables, problem.samplers(rng, draws, mode.estimates), problem.units, model=model
     )
     return laplace, laplace.warm_up
 
