@@ -163,6 +163,15 @@ def test_an_all_zero_level_leaves_a_proper_posterior_and_a_note(family):
     assert "c[shut]" in repr(fit)
 
 
+@every_family
+@pytest.mark.filterwarnings("ignore::lightemu.DataWarning")
+def test_proposals_that_overflow_do_not_stop_sampling(family):
+    X, Y = runs(family, 20)
+    X["c"], Y = ["on", "shut"] * 10, Y.y * ([1, 0] * 10)
+    fit = emulator(family, prior_sd=1e4).fit(X, Y, seed=0, draws=100, chains=2)
+    assert np.isfinite(fit.trace["posterior"]["B"]).all()
+
+
 def test_separation_leaves_a_finite_mode():
     X, _ = runs("binomial", 40)
     fit = le.GeneralizedLinear("linear", "binomial", 1).fit(X, (X.b > 0.5).astype(int).rename("y"), draws=0)

@@ -220,7 +220,7 @@ class TMixture(Marginals):
     def quantile(self, probability: float) -> np.ndarray:
         # An upper quantile is a lower one of the mirror image, where small probabilities keep their digits.
         sign, tail = (1, probability) if probability <= 0.5 else (-1, 1 - probability)
-        rows = self._rows._replace(location=sign * self._rows.location)
+        rows = _Rows(sign * self._rows.location, *self._rows[1:])
         found = _quantiles(rows, tail, special.stdtrit(np.unique(self.df), tail))
         return sign * found.reshape(self.location.shape[:-1])
 

@@ -26,6 +26,7 @@ PILOT_PROPOSALS = 128
 LOWEST_ACCEPTANCE = 0.3  # below this, proposals alone mix too slowly
 MOST_PER_DRAW = 32
 REFIT_PROPOSALS = 4096
+LARGEST = 1e300
 HEAVIEST = 10  # weights that are capped in a refit
 MOST_REFITS = 6
 FEWEST_REFITTED_DRAWS = 200  # for fewer, Hamiltonian moves cost less than refitting does
@@ -126,9 +127,11 @@ class Proposal:
         return self.target.log_densities(thetas) - self.log_density(thetas)
 
     def pilot(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Draws, and their importance weights, which add up to one."""
+        """Draws, and their importance weights, which are positive and add up to one."""
         thetas = self.draw(count, rng)
-        return thetas, special.softmax(self.log_weights(thetas))
+        # A density that overflows to NaN is refused, as it is in a chain.
+        logs = np.nan_to_num(self.log_weights(thetas), nan=-LARGEST, neginf=-LARGEST)
+        return thetas, np.maximum(special.softmax(logs), 1 / LARGEST)
 
     def refitted(self, thetas: np.ndarray, weights: np.ndarray) -> "Proposal":
         """With a pilot's mean and covariance, so far as its few heaviest draws do not decide them."""
@@ -149,7 +152,7 @@ class Proposal:
 def _leaving_chances(weights: np.ndarray) -> np.ndarray:
     """The chance that a proposal is accepted from each draw of a pilot, whose weights are in rising order."""
     lighter = np.cumsum(weights) - weights
-    return (lighter / np.maximum(weights, 1e-300) + np.arange(len(weights), 0, -1)) / len(weights)
+    return (lighter / weights + np.arange(len(weights), 0, -1)) / len(weights)
 
 
 @dataclass(frozen=True, eq=False)
