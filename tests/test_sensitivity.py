@@ -12,6 +12,7 @@ from lightemu.cli import main
 from lightemu.inference.laws.law import Law
 from lightemu.inputs.preparation import prepare_runs
 from lightemu.sensitivity import expansion
+from lightemu.sensitivity.borrowing import borrowing
 from lightemu.simulators import borehole, ishigami, sobol_g
 
 pytestmark = pytest.mark.filterwarnings("ignore::lightemu.DataWarning")
@@ -319,6 +320,16 @@ def test_monte_carlo_indices_have_their_own_r_hat(emulator):
     else:
         assert r_hat("B", np.s_[0, :, 1], 2) > 1.3
         assert r_hat("B", np.s_[0, :, 0], 2) < 1.1
+
+
+def test_borrowed_correlations_leave_the_draws_of_a_trace_as_they_were():
+    full = le.GaussianProcess().fit(X[:20], Y[:20], space=SPACE).sample(draws=64, chains=2, seed=0)
+    x, rng = SPACE.encode(X[20:]), np.random.default_rng(0)
+    exact, borrowed = (law.sample(x, 4000, rng) for law in (full.law, borrowing(full.law)))
+    sd = exact.std(axis=0)
+    assert (abs(borrowed.mean(axis=0) - exact.mean(axis=0)) < 0.1 * sd).all()
+    np.testing.assert_allclose(borrowed.std(axis=0), sd, rtol=0.12)
+    np.testing.assert_allclose(borrowed.sum(axis=1).std(axis=0), exact.sum(axis=1).std(axis=0), rtol=0.12)
 
 
 def test_a_field_is_analysed_at_locations(tmp_path, capsys):

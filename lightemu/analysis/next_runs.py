@@ -2,10 +2,10 @@
 
 import numpy as np
 import pandas as pd
-from scipy.spatial.distance import cdist
 from scipy.stats import qmc
 
 from lightemu.errors import InputError, require_count, warn
+from lightemu.inputs.designs.gaps import farthest_first, nearest
 from lightemu.inputs.designs.hypercubes import numbered_on
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.seeds import Seed, as_generator
@@ -47,33 +47,22 @@ def next_runs(fit: Fit, n: int, seed: Seed = None) -> pd.DataFrame:
             "The other runs fill the largest gaps."
         )
         chosen = _fill_gaps(runs, candidates, chosen, n)
-    table = runs.space.decode(candidates[chosen])
-    for name, value in runs.constants.items():
-        table[name] = value
-    table = table[[name for name in runs.columns if name in table]]
+    table = runs.with_constants(runs.space.decode(candidates[chosen]))
     return numbered_on(table, runs.labels + runs.failed_labels)
 
 
 def _safe_points(runs: Runs, count: int, rng: np.random.Generator) -> np.ndarray:
     """Up to `count` evenly spread points whose nearest run succeeded."""
-    levels = runs.space.level_counts
+    is_factor = runs.space.level_counts > 0
     # A missing level differs from every level, but a run with a missing number cannot be placed.
-    failed = runs.failed_x[np.isfinite(runs.failed_x[:, levels == 0]).all(axis=1)]
-    sequence, kept = qmc.Sobol(len(levels), rng=rng), np.empty((0, len(levels)))
+    failed = runs.failed_x[np.isfinite(runs.failed_x[:, ~is_factor]).all(axis=1)]
+    sequence, kept = qmc.Sobol(len(is_factor), rng=rng), np.empty((0, len(is_factor)))
     while len(kept) < count and sequence.num_generated < MOST_SCREENED:
         points = runs.space.from_cube(sequence.random(count))
         if len(failed):
-            points = points[_nearest(points, runs.x, levels) <= _nearest(points, failed, levels)]
+            points = points[nearest(points, runs.x, is_factor) <= nearest(points, failed, is_factor)]
         kept = np.vstack([kept, points])
     return kept[:count]
-
-
-def _nearest(points: np.ndarray, others: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """Each point's squared distance to the nearest other. Another level is as far as a whole range."""
-    squares = cdist(points[:, levels == 0], others[:, levels == 0], "sqeuclidean")
-    for column in np.flatnonzero(levels):
-        squares += np.not_equal.outer(points[:, column], others[:, column])
-    return squares.min(axis=1)
 
 
 def _most_informative(covariance: np.ndarray, n: int) -> list[int]:
@@ -93,10 +82,8 @@ def _most_informative(covariance: np.ndarray, n: int) -> list[int]:
 
 
 def _fill_gaps(runs: Runs, candidates: np.ndarray, chosen: list[int], n: int) -> list[int]:
-    levels, chosen = runs.space.level_counts, list(chosen)
-    gaps = _nearest(candidates, np.vstack([runs.x, candidates[chosen]]), levels)
-    while len(chosen) < n:
-        gaps[chosen] = -1
-        chosen.append(int(gaps.argmax()))
-        gaps = np.minimum(gaps, _nearest(candidates, candidates[chosen[-1:]], levels))
-    return chosen
+    is_factor = runs.space.level_counts > 0
+    # With factors alone, a new run may have to repeat an old one.
+    gaps = nearest(candidates, np.vstack([runs.x, candidates[chosen]]), is_factor) + np.finfo(float).tiny
+    gaps[chosen] = 0
+    return chosen + farthest_first(candidates, is_factor, gaps, n - len(chosen))

@@ -139,6 +139,13 @@ def require_single_values(column: pd.Series) -> None:
         )
 
 
+def as_array(subject: str, given: Any) -> np.ndarray:
+    try:
+        return np.asarray(given, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{subject} must be numbers: {error}") from None
+
+
 def as_numbers(column: pd.Series, advice: str = CORRECT_THE_CELL) -> np.ndarray:
     """Floats, with NaN for empty cells. A word among them is an error that names its cell."""
     if column.dtype.kind in "mMc":

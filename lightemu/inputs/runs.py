@@ -101,6 +101,11 @@ class Runs:
             keep[row] = (np.abs(earlier - self.y[row]) > SAME_OUTPUT * self.spread).any(axis=1).all()
         return keep
 
+    def with_constants(self, table: pd.DataFrame) -> pd.DataFrame:
+        """With the inputs that never varied, which the simulator still needs, and in the given order."""
+        columns = self.constants | dict(table.items())
+        return pd.DataFrame({name: columns[name] for name in (*self.columns, *columns) if name in columns})
+
     def encode(self, table: Table) -> tuple[np.ndarray, pd.Series]:
         """New points, encoded, and for each whether it lies outside the range of the runs."""
         frame = as_frame(table, "x", self.columns)

@@ -121,6 +121,11 @@ class Fit(Stored, ABC):
         sizes = self.trace["posterior"].sizes
         return fit.sample(sizes["draw"], sizes["chain"], rng)
 
+    @property
+    def input_inclusion(self) -> pd.Series | None:
+        """For each input, the probability of its likeliest term, if the fit holds an averaged polynomial."""
+        return None
+
     def leave_one_out(self) -> Marginals | None:
         """Each run predicted from the others with the kernel held fixed, if there is a closed form."""
         return None

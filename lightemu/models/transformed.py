@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from lightemu.inference.laws.law import Law
 from lightemu.inference.laws.marginals import Marginals
@@ -44,6 +45,10 @@ class TransformedFit(Fit):
 
     def refit(self, runs: Runs, rng: np.random.Generator) -> Fit:
         return self.emulator.wrap(runs, self.latent.refit(self.emulator.modelled(runs), rng))
+
+    @property
+    def input_inclusion(self) -> pd.Series | None:
+        return self.latent.input_inclusion
 
     def leave_one_out(self) -> Marginals | None:
         latent = self.latent.leave_one_out()

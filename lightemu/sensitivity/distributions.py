@@ -9,9 +9,11 @@ import pandas as pd
 from scipy import special
 
 from lightemu.errors import InputError, listing, warn
+from lightemu.inputs.distributions import Quantile, level_weights, quantile_function
 from lightemu.inputs.kinds import Categorical, Continuous, Input
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.space import Space
+from lightemu.models.fit import Fit, require_fit
 
 UNIFORM_NODES = 64
 # Equal steps in the normal score follow the middle and the tails of any distribution.
@@ -25,7 +27,7 @@ class Margin:
 
     nodes: np.ndarray
     weights: np.ndarray
-    quantile: Callable[[np.ndarray], np.ndarray]
+    quantile: Quantile
 
     @classmethod
     def discrete(cls, values: np.ndarray, weights: np.ndarray) -> "Margin":
@@ -68,8 +70,9 @@ class Inputs:
         return np.hsplit(np.column_stack(columns), sets)
 
 
-def read_distribution(runs: Runs, distribution: Any) -> Inputs:
-    space = runs.space
+def read_distribution(fit: Fit, distribution: Any) -> Inputs:
+    require_fit(fit)
+    runs, space = fit.runs, fit.space
     sample, given = None, {}
     if isinstance(distribution, pd.DataFrame | np.ndarray):
         sample = runs.encode(distribution)[0]
@@ -149,7 +152,7 @@ def _margin(name: str, kind: Input, given: Any) -> Margin:
     if given is None:
         nodes, weights = special.roots_legendre(UNIFORM_NODES)
         return Margin((nodes + 1) / 2, weights / 2, lambda u: u)
-    inverse = getattr(given, "ppf", None) or getattr(given, "icdf", None)
+    inverse = quantile_function(name, given)
     if inverse is None:
         values = np.sort(_encoded(name, kind, lambda: np.ravel(given)))
         return Margin.discrete(*np.unique(values, return_counts=True))
@@ -158,7 +161,7 @@ def _margin(name: str, kind: Input, given: Any) -> Margin:
         return _encoded(name, kind, lambda: inverse(u).reshape(u.shape))
 
     nodes, weights = quantile(special.ndtr(SCORES)), np.exp(-(SCORES**2) / 2)
-    if hasattr(given, "pmf") and given.pmf(inverse(0.5)) > 0:
+    if hasattr(given, "pmf") and given.pmf(inverse(np.array(0.5))) > 0:
         whole = np.arange(*inverse(special.ndtr(SCORES[[0, -1]])) + np.array([0, 1]))
         values = np.union1d(whole if len(whole) < 1e6 else [], inverse(special.ndtr(SCORES)))
         return Margin.discrete(kind.to_unit(values), given.pmf(values))
@@ -184,19 +187,10 @@ def _encoded(name: str, kind: Continuous, compute: Callable[[], Any]) -> np.ndar
 
 
 def _level_probabilities(name: str, kind: Categorical, given: Any) -> np.ndarray:
-    count = len(kind.levels)
-    if given is None:
-        return np.ones(count)
-    try:
-        if isinstance(given, Mapping | pd.Series):
-            codes = np.array([kind.code(level) for level in dict(given)], dtype=int)
-            given = np.bincount(codes, np.array(list(dict(given).values()), dtype=float), count)
-        chances = np.asarray(given, dtype=float)
-    except (TypeError, ValueError):
-        chances = np.empty(0)
-    if chances.shape != (count,) or not (chances >= 0).all() or not abs(chances.sum() - 1) < 0.011:
+    chances = level_weights(name, kind, given)
+    if abs(chances.sum() - 1) >= 0.011:
         raise InputError(
-            f"Input {name!r} needs probabilities that add up to 1 for its levels {listing(kind.levels, 20)}. "
-            "Give them in that order, or as a mapping from levels."
+            f"Input {name!r} needs probabilities that add up to 1 for its levels {listing(kind.levels, 20)}, "
+            f"but they add up to {chances.sum():.3g}."
         )
     return chances

@@ -19,9 +19,10 @@ from lightemu.inputs.space import Space
 from lightemu.models.fit import Fit
 from lightemu.models.prediction import central
 from lightemu.sensitivity import simulation
-from lightemu.sensitivity.common import MOST_SHOWN_OUTPUTS, checked_inputs, draw_count, require_room
-from lightemu.sensitivity.distributions import Inputs, positions_of
+from lightemu.sensitivity.distributions import Inputs, positions_of, read_distribution
+from lightemu.sensitivity.draws import draw_count, require_room
 from lightemu.sensitivity.functionals import Axis, Functionals
+from lightemu.sensitivity.result import MOST_SHOWN_OUTPUTS
 from lightemu.sensitivity.surfaces import surface_of
 
 TAIL = 0.001  # a grid leaves out this much at either end of a distribution that is not the default
@@ -69,13 +70,12 @@ class Effect(Shown):
         return pd.DataFrame({name: part.stack() for name, part in parts.items()})
 
     def notes(self) -> list[str]:
-        shown = [f"The first {MOST_SHOWN_OUTPUTS} of {len(self.outputs)} outputs are shown."]
-        error = [f"Monte Carlo, with a standard error of at most {self.errors.max():.2g}."]
-        return [
-            *shown * (len(self.outputs) > MOST_SHOWN_OUTPUTS),
-            *error * bool(self.errors.any()),
-            self.distribution,
-        ]
+        notes = []
+        if len(self.outputs) > MOST_SHOWN_OUTPUTS:
+            notes.append(f"The first {MOST_SHOWN_OUTPUTS} of {len(self.outputs)} outputs are shown.")
+        if self.errors.any():
+            notes.append(f"Monte Carlo, with a standard error of at most {self.errors.max():.2g}.")
+        return [*notes, self.distribution]
 
     def _parts(self) -> list[Part]:
         both = pd.concat({"mean": self.mean, "sd": self.sd}, axis=1).swaplevel(axis=1)
@@ -117,7 +117,7 @@ def main_effects(fit: Fit, distribution: Any = None, *, points: int = 21, seed: 
     `distribution` is as for `sobol`, or a table with a sample of dependent inputs. The other inputs then
     keep their joint distribution whatever the value of this one, which gives partial dependence.
     """
-    inputs = checked_inputs(fit, distribution)
+    inputs = read_distribution(fit, distribution)
     subsets: list[tuple[int, ...]] = [(position,) for position in range(len(fit.space))]
     return MainEffects(_effects("main effect", fit, inputs, subsets, points, seed))
 
@@ -126,7 +126,7 @@ def joint_effect(
     fit: Fit, first: str, second: str, distribution: Any = None, *, points: int = 15, seed: Seed = 0
 ) -> Effect:
     """E[f | two inputs] − E[f], on a grid."""
-    inputs = checked_inputs(fit, distribution)
+    inputs = read_distribution(fit, distribution)
     return _effects("joint effect", fit, inputs, [_pair(fit, first, second)], points, seed)[0]
 
 
@@ -134,7 +134,7 @@ def interaction(
     fit: Fit, first: str, second: str, distribution: Any = None, *, points: int = 15, seed: Seed = 0
 ) -> Effect:
     """The joint effect less both main effects."""
-    inputs = checked_inputs(fit, distribution)
+    inputs = read_distribution(fit, distribution)
     return _effects("interaction", fit, inputs, [_pair(fit, first, second)], points, seed)[0]
 
 
@@ -160,10 +160,10 @@ def _effects(
     surface = surface_of(fit.law) if inputs.sample is None else None
     with threads_for(0):
         if surface is None:
-            law, errors = _simulated(fit, inputs, grids, cells, alone * (kind == "interaction"), rng)
+            law, errors = _simulated(fit, inputs, grids, cells, alone if kind == "interaction" else [], rng)
         else:
             # Axes give values less their mean, whose product is the interaction.
-            index = np.array([cells, *alone * (kind == "joint effect")])
+            index = np.array([cells, *alone] if kind == "joint effect" else [cells])
             law = surface.marginals(Functionals(_axes(inputs, grids), index))
             errors = np.zeros_like(law.mean)
     effects, start = [], 0

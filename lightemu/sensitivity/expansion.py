@@ -122,8 +122,8 @@ def _sample_terms(
     for share in shares:
         # Rows first, so that equal steps through the list spread over the parents.
         chances = _chances((share.T @ (masses.T * weights)).ravel(), size)
-        light = np.floor(np.cumsum(np.where(chances < 1, chances, 0)) + rng.random())
-        kept = np.flatnonzero((chances == 1) | (np.diff(light, prepend=0) > 0))
+        ends = np.cumsum(chances)
+        kept = np.searchsorted(ends, np.arange(rng.random(), ends[-1]))
         row, parent = np.divmod(kept, len(index))
         index = np.column_stack([index[parent], row.astype(np.int16)])
         weights, masses = weights[parent] / chances[kept], masses[parent] * share.T[row]
@@ -131,10 +131,11 @@ def _sample_terms(
 
 
 def _chances(masses: np.ndarray, size: int) -> np.ndarray:
-    """min(1, mass/threshold), adding up to about `size`."""
+    """min(1, mass/threshold), adding up to about `size`. It overwrites the masses."""
     if len(masses) <= size:
         return np.ones(len(masses))
     parted = np.partition(masses, len(masses) - size)
     heaviest = np.sort(parted[-size:])
     thresholds = (parted[:-size].sum() + np.cumsum(heaviest)) / np.arange(1, size + 1)
-    return np.minimum(masses / thresholds.min(), 1)
+    masses /= thresholds.min()
+    return np.minimum(masses, 1, out=masses)

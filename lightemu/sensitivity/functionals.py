@@ -3,15 +3,19 @@
 Effects and the coefficients of an orthonormal expansion are both of this kind.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
+from lightemu.compiled import compiled_in_place
+from lightemu.inference.blocks import blocks
 from lightemu.inference.process.matrix_t import Process
 from lightemu.inputs.basis import Basis, Column
 
 SMALLEST_MEAN = 1e-100  # of a correlation, so that it can divide
+CACHED_VALUES = 50_000  # few enough to stay in the processor's cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,14 +41,10 @@ class Functionals:
         return np.count_nonzero(self.index, axis=2)
 
     @cached_property
-    def _slots(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """The summands that have a first such input, a second, and so on, with its row among all axes'."""
-        flat = self.index.reshape(-1, len(self.axes))
-        summand, position = np.nonzero(flat)
-        starts = np.cumsum([0, *(len(axis.rows) for axis in self.axes)])
-        rows, slots = starts[position] + flat[summand, position], np.arange(len(summand))
-        slots -= np.searchsorted(summand, summand)
-        return [(summand[slots == slot], rows[slots == slot]) for slot in range(self.orders.max())]
+    def _places(self) -> np.ndarray:
+        """`index`, counted through the rows of all the axes, with 0 for any expectation."""
+        starts = np.cumsum([0, *(len(axis.rows) for axis in self.axes[:-1])])
+        return np.ascontiguousarray(np.where(self.index > 0, self.index + starts, 0), dtype=np.int32)
 
     def of_columns(self, basis: Basis, columns: tuple[Column, ...]) -> np.ndarray:
         """Functionals by regressors."""
@@ -63,8 +63,8 @@ class Functionals:
             values *= (axis.rows @ np.prod(factors, axis=0))[self.index[:, :, position]]
         return values.sum(axis=0)
 
-    def of_correlations(self, process: Process) -> np.ndarray:
-        """T′: functionals by runs."""
+    def of_correlations(self, process: Process) -> Iterator[np.ndarray]:
+        """T′: functionals by runs, a block of rows at a time."""
         runs = process.kernel.form.encoded(process.points)
         tables = [
             axis.rows @ process.kernel.along(position, axis.nodes, runs[:, position])
@@ -73,10 +73,11 @@ class Functionals:
         # Most inputs are averaged over in any one functional, so start from the mean and swap a few factors.
         means = np.maximum([table[0] for table in tables], SMALLEST_MEAN)
         ratios = np.vstack([table / mean for table, mean in zip(tables, means, strict=True)])
-        values = np.tile(means.prod(axis=0), (self.orders.size, 1))
-        for summands, rows in self._slots:
-            values[summands] *= ratios[rows]
-        return values if len(self.index) == 1 else values.reshape(*self.orders.shape, -1).sum(axis=0)
+        overall = means.prod(axis=0)
+        for block in blocks(len(self), len(runs), CACHED_VALUES):
+            values = np.zeros((block.stop - block.start, len(runs)))
+            _add_products(overall, ratios, self._places, block.start, np.empty(len(runs)), values)
+            yield values
 
     def prior_tables(self, process: Process) -> list[np.ndarray]:
         """For each input, the prior covariance between the rows of its axis."""
@@ -95,3 +96,21 @@ class Functionals:
                     product *= table.take(left[some, position] * len(table) + right[others, position])
                 total += product
         return total
+
+
+@compiled_in_place
+def _add_products(
+    overall: np.ndarray, ratios: np.ndarray, places: np.ndarray, first: int, work: np.ndarray, out: np.ndarray
+) -> None:
+    """For the functionals from `first` on, each summand is `overall` times the ratios at its places."""
+    for row in range(len(out)):
+        for summand in range(len(places)):
+            for run in range(len(work)):
+                work[run] = overall[run]
+            for position in range(places.shape[2]):
+                place = places[summand, first + row, position]
+                if place > 0:
+                    for run in range(len(work)):
+                        work[run] *= ratios[place, run]
+            for run in range(len(work)):
+                out[row, run] += work[run]

@@ -12,8 +12,8 @@ from lightemu.inference.linalg import threads_for
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.models.fit import Fit
-from lightemu.sensitivity.common import checked_inputs, draw_count, require_room
-from lightemu.sensitivity.distributions import Inputs, positions_of
+from lightemu.sensitivity.distributions import Inputs, positions_of, read_distribution
+from lightemu.sensitivity.draws import draw_count, require_room
 from lightemu.sensitivity.expansion import Expansion, Terms
 from lightemu.sensitivity.result import SobolIndices
 from lightemu.sensitivity.simulation import simulated_variances, standard_error
@@ -38,7 +38,7 @@ def sobol(
     distributions, lists of values or level probabilities. Other inputs are uniform, on the log scale
     if they are log-scaled.
     """
-    inputs, rng = checked_inputs(fit, distribution), as_generator(seed)
+    inputs, rng = read_distribution(fit, distribution), as_generator(seed)
     if inputs.sample is not None:
         raise InputError(
             "Sobol indices need independent inputs, and the rows of a sample may be dependent. To take its "

@@ -1,5 +1,6 @@
 """The posterior of linear functionals under one conjugate regression or Gaussian process."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,12 +13,13 @@ from lightemu.inference.blocks import blocks
 from lightemu.inference.laws.marginals import Marginals, StudentT
 from lightemu.inference.linalg import squared_norms
 from lightemu.inference.process.matrix_t import Process
+from lightemu.inference.process.quadratic import squared_lengths
 from lightemu.inputs.basis import Basis, Column
 from lightemu.sensitivity.functionals import Functionals
 
 JOINT_TERMS = 256  # those with the most prior variance are drawn jointly; the rest have only their variance
 MOST_DIRECTIONS = 8  # of the outputs' errors; the last holds what each output has beyond the others
-BATCH = 100
+BATCH = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,8 +76,8 @@ class Leaf(Surface):
 
     def mean(self, functionals: Functionals) -> np.ndarray:
         mean = functionals.of_columns(self.basis, self.columns) @ self.coefficients
-        if self.process:
-            mean += functionals.of_correlations(self.process) @ self.process.weights
+        if process := self.process:
+            mean += np.vstack([block @ process.weights for block in functionals.of_correlations(process)])
         return mean
 
     def _errors(self, functionals: Functionals, joint: int) -> tuple[np.ndarray, ...]:
@@ -83,12 +85,13 @@ class Leaf(Surface):
         design, process = functionals.of_columns(self.basis, self.columns), self.process
         if process is None:
             return design, np.zeros(len(design)), np.empty(0, dtype=int), np.empty((0, 0))
-        correlations, tables = functionals.of_correlations(process), functionals.prior_tables(process)
-        whitened, every = correlations @ process.inverse_factor.T, np.arange(len(design))
+        correlations = np.vstack(list(functionals.of_correlations(process)))
+        tables, every = functionals.prior_tables(process), np.arange(len(design))
         prior = functionals.prior(tables, every, every)
         lead = np.argsort(-prior)[:joint]
-        covariance = functionals.prior(tables, lead[:, None], lead) - whitened[lead] @ whitened[lead].T
-        variance = np.maximum(prior - squared_norms(whitened.T), 0)
+        whitened = correlations[lead] @ process.inverse_factor.T
+        covariance = functionals.prior(tables, lead[:, None], lead) - whitened @ whitened.T
+        variance = np.maximum(prior - squared_lengths(process.inverse_factor, correlations.T.copy()), 0)
         return design - correlations @ process.trend_weights, variance, lead, covariance
 
     def marginals(self, functionals: Functionals) -> StudentT:
@@ -115,26 +118,34 @@ class Leaf(Surface):
         self, functionals: Functionals, count: int, rng: np.random.Generator
     ) -> Iterator[Deviation]:
         design, variance, lead, covariance = self._errors(functionals, JOINT_TERMS)
-        root = _pivoted_root(covariance)
+        root, sds, trend = _pivoted_root(covariance), np.sqrt(variance), (design @ self.row_root).T
         rank = len(self._directions)
         loadings = np.vstack([self._directions, *(loading for _, loading in self.tied)])
         for batch in blocks(count, 1, BATCH):
             # Successive draws share paths, in different directions, so a draw costs only one new path.
-            size = batch.stop - batch.start + rank
-            paths = np.zeros((size, len(design)))
+            draws = batch.stop - batch.start
+            paths = rng.standard_normal((draws + rank - 1, len(trend))) @ trend
             if self.process:
-                paths = rng.standard_normal(paths.shape) * np.sqrt(variance)
-                paths[:, lead] = rng.standard_normal((size, root.shape[1])) @ root.T
-            paths += rng.standard_normal((size, self.row_root.shape[1])) @ self.row_root.T @ design.T
-            for start in range(size - rank):
+                own = _quick_normals(paths.shape, rng) * sds
+                own[:, lead] = rng.standard_normal((len(paths), root.shape[1])) @ root.T
+                paths += own
+            # Random signs leave the draws that share a path uncorrelated.
+            signs = rng.choice([-1, 1], (draws, len(loadings), 1))
+            signs[:, rank:] = 1
+            for start, scaled in enumerate(signs * loadings / np.sqrt(rng.chisquare(self.df, (draws, 1, 1)))):
                 chosen = paths[start : start + rank]
                 if self.tied:
                     shared = rng.standard_normal(len(self.columns))
                     chosen = np.vstack([chosen, *(design @ (part @ shared) for part, _ in self.tied)])
-                # Random signs leave the draws that share a path uncorrelated.
-                signs = np.where(rng.random((len(loadings), 1)) < 0.5, -1, 1)
-                signs[rank:] = 1
-                yield Deviation(chosen, signs * loadings / np.sqrt(rng.chisquare(self.df)))
+                yield Deviation(chosen, scaled)
+
+
+def _quick_normals(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    """Box and Muller's, in single precision. These vectorise, so they take a third of numpy's time."""
+    count = math.prod(shape)
+    radius, angle = rng.random((2, -(-count // 2)), dtype=np.float32)
+    radius, angle = np.sqrt(-2 * np.log(1 - radius)), 2 * np.pi * angle
+    return np.concatenate([radius * np.cos(angle), radius * np.sin(angle)])[:count].reshape(shape)
 
 
 def _pivoted_root(covariance: np.ndarray) -> np.ndarray:

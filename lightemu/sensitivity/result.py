@@ -1,9 +1,7 @@
 """What `sobol` returns."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,11 +10,12 @@ from lightemu.display import Figures, Heading, Part, Shown
 from lightemu.errors import listing, require_choice
 from lightemu.models.fit import Fit, output_positions
 from lightemu.models.prediction import central
-from lightemu.sensitivity.common import MOST_SHOWN_OUTPUTS, draw_diagnostics
+from lightemu.sensitivity.draws import draw_diagnostics
 
 ORDERS = ("first", "total", "second")
 AGGREGATE = "all outputs"
 NOTABLE_PAIR = 0.01
+MOST_SHOWN_OUTPUTS = 6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,7 +72,7 @@ class SobolIndices(Shown):
         simulator may be as rough as the draws or as smooth as the mean.
         """
         lower, median, upper = np.quantile(self.draws(order), np.insert(central(level), 1, 0.5), axis=0)
-        gap = widen * (self.values[self._rows(order)] - median)
+        gap = self.values[self._rows(order)] - median if widen else 0
         lower, upper = np.clip([lower + np.minimum(gap, 0), upper + np.maximum(gap, 0)], 0, 1)
         return self._labelled(lower, order), self._labelled(upper, order)
 
@@ -131,8 +130,8 @@ class SobolIndices(Shown):
             value = source.values[self._rows(order), at]
             columns |= {order: value, f"{order}_lower": lower, f"{order}_upper": upper}
         table = pd.DataFrame(columns, self._labels("first"), dtype=float)
-        if self._inclusion is not None:
-            table["inclusion"] = self._inclusion
+        if (chances := self.fit.input_inclusion) is not None:
+            table["inclusion"] = [chances[list(group)].max() for group in self.groups.values()]
         return table.sort_values("total", ascending=False, kind="stable")
 
     def to_frame(self, level: float = 0.95) -> pd.DataFrame:
@@ -149,14 +148,6 @@ class SobolIndices(Shown):
             {"output": self.outputs, "order": "unexplained", "value": self.unexplained_shares}
         )
         return pd.concat([*tables, rest], ignore_index=True)[list(tables[-1].columns)]
-
-    @cached_property
-    def _inclusion(self) -> list[float] | None:
-        members: Any = getattr(self.fit, "members", {})
-        for fit in (self.fit, *members.values()):
-            if (chances := getattr(fit, "input_inclusion", None)) is not None:
-                return [chances[list(group)].max() for group in self.groups.values()]
-        return None
 
     def _rows(self, order: str) -> slice:
         require_choice("The order", order, ORDERS)
@@ -197,9 +188,10 @@ class SobolIndices(Shown):
             flat = [name for name in self.outputs if name not in defined]
             notes.append(f"Undefined, since the emulator's mean is constant: {listing(flat, 6)}.")
         if defined.shape[1]:
-            worst = f" (most for {self.unexplained.idxmax()!r}, {self.unexplained.max():.2%})" * (count > 1)
+            worst = f" (most for {self.unexplained.idxmax()!r}, {self.unexplained.max():.2%})"
             notes.append(
-                f"The emulator leaves {whole.unexplained.iloc[0]:.2%} of the variance unexplained{worst}."
+                f"The emulator leaves {whole.unexplained.iloc[0]:.2%} of the variance unexplained"
+                f"{worst if count > 1 else ''}."
             )
             method = "Closed-form integrals" if self.exact else "Monte Carlo"
             notes.append(f"{method}, with a standard error of at most {np.nanmax(self.errors):.1g}.")

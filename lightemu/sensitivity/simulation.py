@@ -8,8 +8,8 @@ import numpy as np
 from lightemu.inference.blocks import blocks
 from lightemu.inference.laws.law import AlongChains, Law
 from lightemu.progress import progress_bar
+from lightemu.sensitivity.borrowing import borrowing
 from lightemu.sensitivity.distributions import Inputs
-from lightemu.sensitivity.surfaces import mixes_kernels
 
 REPLICATES = 8  # independent sets of points, whose scatter gives the error
 MEAN_VALUES, DRAWN_VALUES = 4_000_000, 30_000_000
@@ -21,8 +21,8 @@ def affordable(values: int, width: int, fewest: int, most: int) -> int:
 
 
 def drawn_points(law: Law, values: int, width: int, fewest: int, most: int) -> int:
-    """Under a trace of kernels, every draw has to factorise its own covariance between the points."""
-    return fewest if mixes_kernels(law) else affordable(values, width, fewest, most)
+    """Under a trace of kernels, many covariances between the points have to be factorised."""
+    return affordable(values, width, fewest, most) if borrowing(law) is law else fewest
 
 
 def replicated(law: Law, estimate: Callable[[Law], np.ndarray]) -> np.ndarray:
@@ -48,7 +48,7 @@ def simulate(law: Law, x: np.ndarray, draws: int, rng: np.random.Generator) -> I
     places = (np.arange(draws) + 0.5) / draws
     batches = list(blocks(draws, len(x) * law.mean(x[:1]).size, DRAWN_VALUES))
     for batch in progress_bar("Simulating", batches):
-        yield from law.sample(x, batch.stop - batch.start, AlongChains(rng, places[batch]))
+        yield from borrowing(law).sample(x, batch.stop - batch.start, AlongChains(rng, places[batch]))
 
 
 def simulated_variances(

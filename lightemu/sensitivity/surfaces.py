@@ -1,4 +1,4 @@
-"""Every law with a closed form, reduced to sums and mixtures of leaves. No other file tells laws apart."""
+"""Every law with a closed form, reduced to sums and mixtures of leaves."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -12,7 +12,6 @@ from lightemu.inference.laws.law import Law
 from lightemu.inference.laws.marginals import StudentT
 from lightemu.inference.laws.mixture import MOST_KEPT_VALUES, Mixture
 from lightemu.inference.laws.t_mixture import TMixture
-from lightemu.inference.laws.transforms import Transformed
 from lightemu.inference.process.kronecker_t import KroneckerT
 from lightemu.inference.process.matrix_t import MatrixT
 from lightemu.inference.process.superposition import Superposition
@@ -31,18 +30,6 @@ def surface_of(law: Law) -> Surface | None:
         return _reduce(law)
     except _NoClosedFormError:
         return None
-
-
-def mixes_kernels(law: Law) -> bool:
-    """Whether some part of the law is a mixture over a trace."""
-    match law:
-        case Transformed():
-            return mixes_kernels(law.latent)
-        case Superposition():
-            return any(map(mixes_kernels, law.parts))
-        case Blend():
-            return any(map(mixes_kernels, law.spreads))
-    return isinstance(law, Mixture) and law.is_trace
 
 
 def _reduce(law: Law) -> Surface:

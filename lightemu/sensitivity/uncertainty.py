@@ -16,8 +16,8 @@ from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.models.fit import Fit, output_positions
 from lightemu.models.prediction import central
 from lightemu.sensitivity import simulation
-from lightemu.sensitivity.common import checked_inputs, draw_count, draw_diagnostics
-from lightemu.sensitivity.distributions import Inputs
+from lightemu.sensitivity.distributions import Inputs, read_distribution
+from lightemu.sensitivity.draws import draw_count, draw_diagnostics
 from lightemu.sensitivity.expansion import Expansion
 from lightemu.sensitivity.surfaces import surface_of
 
@@ -80,7 +80,7 @@ def uncertainty(
 
     `distribution` is as for `sobol`, or a table with a sample of dependent inputs.
     """
-    inputs, rng = checked_inputs(fit, distribution), as_generator(seed)
+    inputs, rng = read_distribution(fit, distribution), as_generator(seed)
     thresholds = _read_thresholds(fit.outputs, threshold)
     surface = surface_of(fit.law) if inputs.sample is None else None
     count, shape = draw_count(fit, draws, surface is not None), (len(QUANTITIES), len(fit.outputs))

@@ -180,12 +180,7 @@ class HistoryMatch(Shown):
         return self.space.encode(frame), frame.index
 
     def _table(self, x: np.ndarray) -> pd.DataFrame:
-        """With the inputs that never varied, which the simulator still needs."""
-        table = self.space.decode(x)
-        for name, value in self._region.waves[0].fit.runs.constants.items():
-            if name not in table:
-                table[name] = value
-        return table
+        return self._region.waves[0].fit.runs.with_constants(self.space.decode(x))
 
     @cached_property
     def _fault(self) -> tuple[tuple[str, ...], bool]:

@@ -1,16 +1,15 @@
 """Priors on a simulator's inputs, each over one unbounded coordinate for the walkers to move on."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Real
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from lightemu.errors import InputError, listing
+from lightemu.errors import InputError
+from lightemu.inputs.distributions import Quantile, level_weights, quantile_function
 from lightemu.inputs.kinds import Categorical, Continuous, Input
 
 FARTHEST_SCORE = 8  # beyond it, a normal's upper tail rounds to a chance of 1
@@ -129,7 +128,7 @@ class FromQuantiles(InputPrior):
     """A scipy distribution in the user's units. The coordinate is its normal score."""
 
     kind: Continuous
-    quantile: Callable[[np.ndarray], np.ndarray]
+    quantile: Quantile
 
     def values(self, coordinate: np.ndarray) -> np.ndarray:
         return self.quantile(special.ndtr(np.clip(coordinate, -FARTHEST_SCORE, FARTHEST_SCORE)))
@@ -152,11 +151,12 @@ class FromQuantiles(InputPrior):
 
 def read_prior(name: str, kind: Input, given: Any) -> InputPrior:
     if isinstance(kind, Categorical):
-        return OverLevels(_chances(name, kind, dict.fromkeys(kind.levels, 1) if given is None else given))
+        weights = level_weights(name, kind, given)
+        return OverLevels(weights / weights.sum())
     if given is None:
         return OverEnds(kind) if kind.two_valued else OverRange(kind)
-    if quantile := getattr(given, "ppf", None) or getattr(given, "icdf", None):
-        return _from_quantiles(name, FromQuantiles(kind, quantile))
+    if quantile := quantile_function(name, given):
+        return FromQuantiles(kind, quantile)
     import pymc as pm
 
     prior = FromDistribution(kind, given)
@@ -171,32 +171,3 @@ def read_prior(name: str, kind: Input, given: Any) -> InputPrior:
             "pm.Normal.dist(5, 1) or scipy.stats.norm(5, 1). To hold an input at a value, use fixed=."
         )
     return prior
-
-
-def _from_quantiles(name: str, prior: FromQuantiles) -> FromQuantiles:
-    try:
-        median = prior.values(np.zeros(1))
-        usable = median.shape == (1,) and np.isfinite(median).all()
-    except (TypeError, ValueError):
-        usable = False
-    if not usable:
-        raise InputError(
-            f"The prior of {name!r} needs one valid value for each of its parameters, "
-            "as in scipy.stats.norm(5, 1)."
-        )
-    return prior
-
-
-def _chances(name: str, kind: Categorical, given: Any) -> np.ndarray:
-    chances = np.zeros(len(kind.levels))
-    usable = isinstance(given, Mapping) and all(
-        kind.code(level) >= 0 and isinstance(weight, Real) and 0 <= float(weight) < np.inf
-        for level, weight in given.items()
-    )
-    if not usable or not sum(given.values()) > 0:
-        raise InputError(
-            f"The prior of {name!r} must give chances to its levels {listing(kind.levels)}, "
-            f"as in {{{kind.levels[0]!r}: 0.7, {kind.levels[1]!r}: 0.3}}."
-        )
-    chances[[kind.code(level) for level in given]] = list(given.values())
-    return chances / chances.sum()

@@ -13,6 +13,7 @@ from lightemu.errors import InputError, listing, warn
 from lightemu.inference.blocks import blocks
 from lightemu.inference.laws.law import Law
 from lightemu.inference.laws.moments import Moments
+from lightemu.inputs.columns import as_array
 from lightemu.models.fit import Fit, output_positions, require_fit
 
 ROUNDING = 1e-9  # of a correlation. It keeps outputs that are exact sums of others from being singular.
@@ -118,7 +119,7 @@ def read_observations(fit: Fit, observed: Any, sd: Any, discrepancy: Any) -> Obs
         names = list(fit.outputs)
     positions, values = (
         output_positions(fit.outputs, names),
-        np.atleast_1d(_numbers("The observations", observed)),
+        np.atleast_1d(as_array("The observations", observed)),
     )
     if values.shape != (len(names),) or np.isinf(values).any() or np.isnan(values).all():
         raise InputError(
@@ -139,13 +140,6 @@ def read_observations(fit: Fit, observed: Any, sd: Any, discrepancy: Any) -> Obs
     )
 
 
-def _numbers(option: str, given: Any) -> np.ndarray:
-    try:
-        return np.asarray(given, dtype=float)
-    except (TypeError, ValueError):
-        raise InputError(f"{option} must be numbers, not {given!r}.") from None
-
-
 def _covariance(option: str, given: Any, fit: Fit, names: list[str], seen: np.ndarray) -> np.ndarray:
     if isinstance(given, Mapping | pd.Series | pd.DataFrame):
         given = (pd.Series(given) if isinstance(given, Mapping) else given).rename(index=str)
@@ -155,7 +149,7 @@ def _covariance(option: str, given: Any, fit: Fit, names: list[str], seen: np.nd
         given = given.reindex(names)
         if given.ndim == 2:
             given = given.rename(columns=str).reindex(columns=names)
-    values, k = _numbers(option, given), len(names)
+    values, k = as_array(option, given), len(names)
     if values.shape not in ((), (k,), (k, k)):
         raise InputError(
             f"{option} has shape {values.shape} for {k} observed output(s). Give one sd, an sd for each, "

@@ -14,6 +14,7 @@ from lightemu.analysis.matching.waves import Wave
 from lightemu.inference.blocks import blocks
 from lightemu.inference.linalg import threads_for
 from lightemu.inference.parallel import run_tasks
+from lightemu.inputs.designs.gaps import farthest_first
 from lightemu.inputs.space import Space
 
 TASK_POINTS = 50_000
@@ -74,7 +75,7 @@ class Region:
             shares, cloud = descend(len(self.space), self._judge, rng)
         cube, excess = special.ndtr(cloud.positions), cloud.values[:, 1]
         error = np.std(shares, ddof=1) / np.sqrt(len(shares))
-        share = max(np.mean(shares), np.finfo(float).tiny * (excess <= 1).any())
+        share = max(np.mean(shares), np.finfo(float).tiny) if (excess <= 1).any() else 0
         return Search(float(share), float(error), rng.permutation(cube[excess <= 1]), cube[[excess.argmin()]])
 
     def narrowed(self, earlier: Search) -> Search:
@@ -108,12 +109,5 @@ def spread_apart(space: Space, x: np.ndarray, count: int) -> np.ndarray:
     """Up to `count` distinct rows of `x`, each as far as can be from those before it."""
     is_factor = space.level_counts > 0
     # Measured against the region's own extent, so that a narrowed input is still explored.
-    scaled = x[:, ~is_factor] / np.maximum(np.ptp(x[:, ~is_factor], axis=0), 1e-300)
-    codes, nearest = x[:, is_factor], np.full(len(x), np.inf)
-    chosen: list[int] = []
-    while len(chosen) < count and nearest.max() > 0:
-        row = int(nearest.argmax())
-        chosen.append(row)
-        distances = ((scaled - scaled[row]) ** 2).sum(axis=1) + (codes != codes[row]).sum(axis=1)
-        nearest = np.minimum(nearest, distances)
-    return x[chosen]
+    scaled = x / np.where(is_factor, 1, np.maximum(np.ptp(x, axis=0), 1e-300))
+    return x[farthest_first(scaled, is_factor, np.full(len(x), np.inf), count)]

@@ -10,6 +10,7 @@ import numpy as np
 from lightemu.errors import InputError, listing, require_choice
 from lightemu.inference.conjugate.update import Posterior, PriorRows, update
 from lightemu.inference.linalg import invert_triangle, squared_norms
+from lightemu.inputs.columns import as_array
 
 NAMED_PRIORS = ("weak", "jeffreys", "paper")
 ALIASED = 1e-8  # as a share of a column's length
@@ -36,7 +37,7 @@ class ConjugatePrior:
                     f"The prior {name} is read by position, so its labels would be ignored. "
                     "Put it in the order of fit.coefficients() and pass .to_numpy()."
                 )
-            array = _numbers(f"prior {name}", getattr(self, name)).copy()
+            array = as_array(f"The prior {name}", getattr(self, name)).copy()
             array.flags.writeable = False
             object.__setattr__(self, name, array)
         if not isinstance(self.df, Real):
@@ -89,7 +90,7 @@ def prior_rows(prior: Prior, regressors: int, outputs: int, joint_outputs: int) 
 
 def conjugate_posterior(design: Any, outputs: Any, prior: Prior = "weak") -> Posterior:
     """The posterior of B and Σ in Y ~ MN(HB, I, Σ), for H runs by regressors and Y runs by outputs."""
-    design, outputs = _numbers("design", design), _numbers("outputs", outputs)
+    design, outputs = as_array("The design", design), as_array("The outputs", outputs)
     if (
         design.ndim != 2
         or outputs.ndim != 2
@@ -118,13 +119,6 @@ def conjugate_posterior(design: Any, outputs: Any, prior: Prior = "weak") -> Pos
     raise InputError(
         "Some columns of the design are combinations of others. Drop them, or give a proper prior."
     )
-
-
-def _numbers(name: str, value: Any) -> np.ndarray:
-    try:
-        return np.asarray(value, dtype=float)
-    except (ValueError, TypeError) as error:
-        raise InputError(f"The {name} must be an array of numbers: {error}") from error
 
 
 def _square(name: str, value: np.ndarray, size: int) -> np.ndarray:

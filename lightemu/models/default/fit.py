@@ -81,6 +81,10 @@ class DefaultFit(Fit):
             else super().coefficients(level)
         )
 
+    @property
+    def input_inclusion(self) -> pd.Series | None:
+        return self.members[POLYNOMIAL].input_inclusion if POLYNOMIAL in self.members else None
+
     def held_out(self) -> tuple[np.ndarray, Marginals]:
         return self.held_rows, StudentT(self.held_mean, self.held_sd * np.sqrt(1 - 2 / self.df), self.df)
 

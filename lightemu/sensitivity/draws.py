@@ -1,22 +1,13 @@
-"""What the analyses share: their checks, and the number and quality of their draws."""
-
-from typing import Any
+"""How many posterior draws an analysis takes, whether there is room for them, and how good they are."""
 
 import numpy as np
 import pandas as pd
 
 from lightemu.errors import InputError, require_count
 from lightemu.inference.mcmc.convergence import diagnose
-from lightemu.models.fit import Fit, require_fit
-from lightemu.sensitivity.distributions import Inputs, read_distribution
+from lightemu.models.fit import Fit
 
 EXACT_DRAWS, FEWEST_DRAWS, MOST_DRAWS = 1000, 256, 1024
-MOST_SHOWN_OUTPUTS = 6
-
-
-def checked_inputs(fit: Any, distribution: Any) -> Inputs:
-    require_fit(fit)
-    return read_distribution(fit.runs, distribution)
 
 
 def draw_count(fit: Fit, draws: int | None, exact: bool) -> int:
