@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from scipy.optimize import minimize
 
 from lightemu.inference.linalg import threads_for
 from lightemu.inference.mcmc.hmc import LogDensity
 from lightemu.inference.mcmc.sampling import run_chains
+from lightemu.inference.process.ascent import ascend
 from lightemu.inference.process.evidence import KernelEvidence, theta_draws, warp_part
-from lightemu.inference.process.mode import curvature, off_plateaus
+from lightemu.inference.process.mode import curvature, first_curvature, off_plateaus
 from lightemu.inference.process.r_prior import LogPrior
 from lightemu.inference.process.step import KernelStep
 
@@ -42,12 +42,8 @@ class LogPosterior:
         return value + prior + log_jacobian, (gradient + prior_gradient) * slope + jacobian_gradient
 
     def peak(self, start: np.ndarray) -> np.ndarray:
-        def descend(free: np.ndarray) -> tuple[float, np.ndarray]:
-            value, gradient = self(free)
-            return min(-value, 1e300), -gradient
-
-        options = {"gtol": 0.05, "ftol": 0.0, "maxfun": 200, "maxls": 8}
-        return minimize(descend, start, jac=True, method="L-BFGS-B", options=options).x
+        bounds = np.outer([-LARGEST_LOG, LARGEST_LOG], np.ones(len(start)))
+        return ascend(self, start, first_curvature(self.evidence), bounds, tolerance=0.01).position
 
 
 def sample_kernel(

@@ -1,11 +1,11 @@
 """The posterior mode of a Gaussian process's kernel parameters."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from lightemu.inference.linalg import threads_for
+from lightemu.inference.process.ascent import Summit, ascend
 from lightemu.inference.process.evidence import JITTER_PER_RUN, KernelEvidence, warp_part
 from lightemu.inference.process.r_prior import LogPrior
 from lightemu.inference.process.warping import LARGEST_WARP
@@ -15,6 +15,7 @@ LOG_R_RANGE = (-25.0, 10.0)
 LARGEST_LOG_NUGGET = 7.0
 # Smooth and exact, rough and noisy, and in between: (sum of r over the inputs, nugget).
 STARTS = ((1.0, 1e-3), (0.05, 1e-6), (15.0, 3e-2))
+SAFE_CURVATURE = 1.0  # a direction that was flat in one problem need not be in the next
 FEWEST_PILOT_RUNS = 200
 PILOT_RUNS_PER_UNKNOWN = 10
 
@@ -30,8 +31,8 @@ def starting_points(evidence: KernelEvidence, log_prior: LogPrior) -> list[np.nd
     ]
 
 
-def find_mode(evidence: KernelEvidence, log_prior: LogPrior) -> np.ndarray:
-    """θ at the mode of the density of r, which has no Jacobian for the logarithm.
+def find_mode(evidence: KernelEvidence, log_prior: LogPrior) -> Summit:
+    """The mode of the density of r, which has no Jacobian for the logarithm.
 
     Several starts are tried on a few hundred runs. A larger problem starts from the mode for a part
     of it, and takes its first steps by the curvature there.
@@ -41,19 +42,21 @@ def find_mode(evidence: KernelEvidence, log_prior: LogPrior) -> np.ndarray:
     if runs > 1.5 * pilot:
         part = evidence.take(np.random.default_rng(0).permutation(runs)[: max(pilot, runs // 4)])
         if part.is_informative():
-            start = log_prior.keep_inside(off_plateaus(evidence, find_mode(part, log_prior)))
+            start = log_prior.keep_inside(off_plateaus(evidence, find_mode(part, log_prior).position))
             with threads_for(len(part.x)):
                 bend = curvature(lambda theta: part.value_and_gradient(theta)[1], start)
-            return climb(evidence, log_prior, start, curvature=bend * runs / len(part.x))[1]
+            return climb(evidence, log_prior, start, bend=bend * runs / len(part.x))
     rough = [
         climb(evidence, log_prior, start, tolerance=0.3) for start in starting_points(evidence, log_prior)
     ]
-    return climb(evidence, log_prior, max(rough, key=lambda found: found[0])[1])[1]
+    best = max(rough, key=lambda summit: summit.height)
+    return climb(evidence, log_prior, best.position, bend=best.curvature)
 
 
-def refine(evidence: KernelEvidence, log_prior: LogPrior, start: np.ndarray) -> np.ndarray:
+def refine(evidence: KernelEvidence, log_prior: LogPrior, near: Summit) -> Summit:
     """The mode near that of a similar problem, as closely as prediction needs it."""
-    return climb(evidence, log_prior, off_plateaus(evidence, start), max(0.3, len(evidence.x) / 1000))[1]
+    start, tolerance = off_plateaus(evidence, near.position), max(0.3, len(evidence.x) / 1000)
+    return climb(evidence, log_prior, start, tolerance, near.curvature + SAFE_CURVATURE * np.eye(len(start)))
 
 
 def curvature(
@@ -64,6 +67,11 @@ def curvature(
     hessian = np.array([here - gradient(theta + step * axis) for axis in np.eye(len(theta))]) / step
     values, vectors = np.linalg.eigh((hessian + hessian.T) / 2)
     return vectors * np.maximum(np.abs(values), floor) @ vectors.T
+
+
+def first_curvature(evidence: KernelEvidence) -> np.ndarray:
+    """A guess, before any has been seen: it grows with the number of values."""
+    return np.eye(evidence.size) * max(1.0, evidence.outputs.size / 10)
 
 
 def off_plateaus(evidence: KernelEvidence, theta: np.ndarray) -> np.ndarray:
@@ -79,11 +87,9 @@ def climb(
     log_prior: LogPrior,
     start: np.ndarray,
     tolerance: float | None = None,
-    curvature: np.ndarray | None = None,
-) -> tuple[float, np.ndarray]:
-    """The height and place of the nearest peak, to about `tolerance` in log density."""
-    from scipy.optimize import LinearConstraint, minimize  # slow to import, and prediction never needs it
-
+    bend: np.ndarray | None = None,
+) -> Summit:
+    """The nearest peak, to about `tolerance` in log density. `bend` is a guess at the curvature."""
     runs = len(evidence.x)
     if tolerance is None:
         # Polishing is free on a small problem. On a large one it costs seconds and moves no prediction.
@@ -92,40 +98,14 @@ def climb(
     bounds[warp_part(evidence)] = -LARGEST_WARP, LARGEST_WARP
     if evidence.nugget is None:
         bounds[-1] = np.log(JITTER_PER_RUN * runs), LARGEST_LOG_NUGGET
-    bounds = np.column_stack([log_prior.keep_inside(end) for end in bounds.T])
-    start = np.clip(start, *bounds.T)
-    heights: list[float] = []
-    best = (-np.inf, start)
+    bounds = np.array([log_prior.keep_inside(end) for end in bounds.T])
+    bend = first_curvature(evidence) if bend is None else bend
 
-    # The search runs in coordinates where the density is about as curved as a unit normal.
-    if curvature is None:
-        axes = np.eye(len(start)) / np.sqrt(max(1.0, evidence.outputs.size / 10))
-        lower, upper = (bounds.T - start) / axes[0, 0]
-        method: dict[str, Any] = {"method": "L-BFGS-B", "bounds": list(zip(lower, upper, strict=True))}
-        options = {"maxfun": 600, "maxcor": 30, "maxls": 8, "ftol": 0.0, "gtol": 0.1 * tolerance * axes[0, 0]}
-    else:
-        axes = np.linalg.inv(np.linalg.cholesky(curvature)).T
-        method = {"method": "SLSQP", "constraints": LinearConstraint(axes, *(bounds.T - start))}
-        options = {"maxiter": 200, "ftol": tolerance / 2}
-
-    def descend(step: np.ndarray) -> tuple[float, np.ndarray]:
-        nonlocal best
+    def log_density(theta: np.ndarray) -> tuple[float, np.ndarray]:
         bar.update()
-        theta = start + axes @ step
         prior, prior_slope = log_prior(theta)
         value, slope = evidence.value_and_gradient(theta)
-        if not np.isfinite(value + prior):
-            # The line search cannot back away from infinity, but does from a steep finite wall.
-            return min(1000 - best[0], 1e300), np.zeros_like(theta)
-        if value + prior > best[0]:
-            best = (value + prior, theta)
-        return -(value + prior), -(slope + prior_slope) @ axes
-
-    def stop_when_level(intermediate_result: Any) -> None:
-        heights.append(best[0])
-        if len(heights) > 3 and heights[-1] - heights[-4] < tolerance:
-            raise StopIteration
+        return value + prior, slope + prior_slope
 
     with threads_for(runs), progress_bar(f"Fitting the kernel to {runs} runs") as bar:
-        minimize(descend, np.zeros(len(start)), jac=True, callback=stop_when_level, options=options, **method)
-    return best
+        return ascend(log_density, start, bend, bounds, tolerance)

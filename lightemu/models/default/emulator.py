@@ -115,7 +115,7 @@ def _predict_held_out(
     """The members that every fold supports, the rows held out, and each one's means and sds there."""
     runs = members.runs
     # With few runs, starting from the peak that all of them favour would give the held-out ones away.
-    earlier = members.fits if len(runs) >= max(FEW_RUNS, 8 * len(runs.space)) else {}
+    earlier = members.modes if len(runs) >= max(FEW_RUNS, 8 * len(runs.space)) else {}
     rows, laws, unscored = [], [], np.ones(len(runs), dtype=bool)
     for held in progress_bar("Weighing the emulators", held_sets):
         refits = Members(runs.take(~held), members.rng, earlier, is_fold=True).fit(names)

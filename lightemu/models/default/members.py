@@ -8,6 +8,7 @@ import numpy as np
 
 from lightemu.errors import InputError
 from lightemu.inference.parallel import run_tasks
+from lightemu.inference.process.ascent import Summit
 from lightemu.inference.process.mode import off_plateaus, refine
 from lightemu.inference.process.r_prior import LogPrior
 from lightemu.inputs.runs import Runs
@@ -62,13 +63,14 @@ class _Pooled(LogPrior):
 
 @dataclass(frozen=True, eq=False)
 class Members:
-    """Fits the members to some runs. `earlier` holds fits to nearly the same runs, to start from."""
+    """Fits the members to some runs. `earlier` holds the modes for nearly the same runs, to start from."""
 
     runs: Runs
     rng: np.random.Generator
-    earlier: Mapping[str, Any] = field(default_factory=dict)
+    earlier: Mapping[str, list[Summit]] = field(default_factory=dict)
     is_fold: bool = False  # of runs that have been checked as a whole
     fits: dict[str, Any] = field(default_factory=dict, init=False)
+    modes: dict[str, list[Summit]] = field(default_factory=dict, init=False)  # one for each kernel
 
     def fit(self, names: Collection[str]) -> dict[str, Fit]:
         """Those that the runs cannot support are left out."""
@@ -99,18 +101,26 @@ class Members:
         if name == SELECTED and POLYNOMIAL in self.fits:
             emulator = replace(emulator, trend=self._selected_terms())
         problem = SharedKernel(emulator, self.runs)
-        if name in self.earlier and len(self.runs) > MANY_RUNS:
-            # A few runs more or less barely move the kernel of so many.
-            return KernelFit.at_mode(problem, self.earlier[name].theta)
         if name in self.earlier:
-            return KernelFit.at_mode(problem, problem.search(self.earlier[name].theta))
-        if not self.is_fold:
-            problem.check()
-        start = None
-        if FIRST in self.fits and len(self.runs) <= MANY_RUNS:
-            theta = self.fits[FIRST].theta
-            start = theta if emulator.warp else np.r_[theta[: len(problem.form.names)], theta[-1]]
-        return KernelFit.at_mode(problem, problem.search(start))
+            (mode,) = self.earlier[name]
+            # A few runs more or less barely move the kernel of many.
+            mode = mode if len(self.runs) > MANY_RUNS else problem.search(mode)
+        else:
+            if not self.is_fold:
+                problem.check()
+            mode = problem.search(self._first_mode(problem))
+        self.modes[name] = [mode]
+        return KernelFit.at_mode(problem, mode.position)
+
+    def _first_mode(self, problem: SharedKernel) -> Summit | None:
+        """In the parameters that this problem has."""
+        if FIRST not in self.modes or len(self.runs) > MANY_RUNS:
+            return None
+        (first,) = self.modes[FIRST]
+        if problem.emulator.warp:
+            return first
+        unwarped = np.r_[: len(problem.form.names), -1]
+        return Summit(first.position[unwarped], first.height, first.curvature[np.ix_(unwarped, unwarped)])
 
     def _selected_terms(self) -> tuple[str, ...]:
         """Those of the likeliest polynomial. They come in order of degree, so the first few stand alone."""
@@ -139,16 +149,17 @@ class Members:
         return PrincipalComponentFit.at_mode(problem, self._pooled_modes(COMPONENTS, problem))
 
     def _pooled_modes(self, name: str, problem: Any) -> np.ndarray:
-        shared = self.fits[FIRST].theta
-        if name in self.earlier and len(self.earlier[name].theta) == len(problem.parts):
-            starts = self.earlier[name].theta
-            if len(self.runs) > MANY_RUNS:
-                return starts
-        else:
-            starts = [shared] * len(problem.parts)
-        tasks = [(part, shared, start) for part, start in zip(problem.parts, starts, strict=True)]
-        return np.array(run_tasks(_pooled_mode, tasks, "Fitting kernels"))
+        (shared,), modes = self.modes[FIRST], self.earlier.get(name, [])
+        known = len(modes) == len(problem.parts)
+        if not known:
+            outputs = max(1, self.fits[FIRST].problem.learning.outputs.shape[1])
+            modes = [replace(shared, curvature=shared.curvature / outputs)] * len(problem.parts)
+        if not known or len(self.runs) <= MANY_RUNS:
+            tasks = [(part, shared.position, near) for part, near in zip(problem.parts, modes, strict=True)]
+            modes = run_tasks(_pooled_mode, tasks, "Fitting kernels")
+        self.modes[name] = modes
+        return np.array([mode.position for mode in modes])
 
 
-def _pooled_mode(part: SharedKernel, shared: np.ndarray, start: np.ndarray) -> np.ndarray:
-    return refine(part.learning, _Pooled(part, shared), start) if part.learning.outputs.size else start
+def _pooled_mode(part: SharedKernel, shared: np.ndarray, near: Summit) -> Summit:
+    return refine(part.learning, _Pooled(part, shared), near) if part.learning.outputs.size else near

@@ -9,6 +9,7 @@ import numpy as np
 from lightemu.errors import InputError, listing
 from lightemu.inference.laws.marginals import Marginals
 from lightemu.inference.linalg import threads_for
+from lightemu.inference.process.ascent import Summit
 from lightemu.inference.process.evidence import Evidence
 from lightemu.inference.process.kernels import KernelForm
 from lightemu.inference.process.levels import level_correlation
@@ -124,14 +125,14 @@ class SharedKernel(Problem):
 
     def find_mode(self) -> np.ndarray:
         self.check()
-        return self.search()
+        return self.search().position
 
-    def search(self, start: np.ndarray | None = None) -> np.ndarray:
-        """The mode, unchecked. A `start` from a similar problem saves most of the work."""
+    def search(self, near: Summit | None = None) -> Summit:
+        """The mode, unchecked. Starting `near` that of a similar problem saves most of the work."""
         if not self.learning.outputs.size:
-            return starting_points(self.learning, self.log_prior)[0]
-        if start is not None:
-            return refine(self.learning, self.log_prior, start)
+            return Summit(starting_points(self.learning, self.log_prior)[0], 0.0, np.eye(self.learning.size))
+        if near is not None:
+            return refine(self.learning, self.log_prior, near)
         return find_mode(self.learning, self.log_prior)
 
     def _evidence(self) -> Evidence:

@@ -158,7 +158,7 @@ class TimeInput(Problem):
         self.over_inputs.check()
         if not len(self.trend.unexplained_outputs):
             return starting_points(evidence, self.log_prior)[0]
-        return find_mode(evidence, self.log_prior)
+        return find_mode(evidence, self.log_prior).position
 
     def log_evidence(self, theta: np.ndarray) -> float:
         self.trend.require_residuals()
