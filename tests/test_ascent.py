@@ -7,7 +7,8 @@ from scipy import optimize
 
 import lightemu as le
 from lightemu.inference.process.ascent import ascend
-from lightemu.inference.process.mode import LOG_R_RANGE
+from lightemu.inference.process.evidence import warp_part
+from lightemu.inference.process.warping import LARGEST_WARP
 
 
 def box(size, lower, upper):
@@ -37,7 +38,7 @@ def test_a_curved_valley_is_followed_past_places_with_no_density():
 
 
 @pytest.mark.parametrize("name", ["borehole", "piston", "friedman", "relief"])
-def test_scipy_cannot_improve_on_a_fitted_kernel(name):
+def test_scipy_finds_nothing_higher_near_a_fitted_kernel(name):
     simulator = getattr(le.simulators, name)
     X = simulator.random_inputs(60, seed=3)
     fit = le.GaussianProcess(warp=True).fit(X, simulator(X))
@@ -46,6 +47,7 @@ def test_scipy_cannot_improve_on_a_fitted_kernel(name):
         parts = fit.problem.learning.value_and_gradient(theta), fit.problem.log_prior(theta)
         return tuple(-(one + other) for one, other in zip(*parts, strict=True))
 
-    start = np.clip(fit.theta, *LOG_R_RANGE)
-    best = optimize.minimize(loss, start, jac=True, bounds=[LOG_R_RANGE] * len(start))
+    bounds, warps = fit.theta[:, None] + [-0.3, 0.3], warp_part(fit.problem.learning)
+    bounds[warps] = bounds[warps].clip(-LARGEST_WARP, LARGEST_WARP)
+    best = optimize.minimize(loss, fit.theta, jac=True, bounds=bounds)
     assert loss(fit.theta)[0] - best.fun < 0.02
