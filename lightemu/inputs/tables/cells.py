@@ -1,5 +1,6 @@
-"""Text cut into rows of cells. No step visits the cells one by one in Python."""
+"""Text cut into rows of cells."""
 
+import csv
 import re
 from dataclasses import dataclass
 
@@ -12,9 +13,7 @@ from lightemu.errors import InputError
 SEPARATORS = "\t;|, "  # Ties go to the first: commas and spaces also turn up inside cells.
 SAMPLE_ROWS = 200
 SAMPLE_BYTES, FEWEST_SAMPLE_ROWS = 65_536, 10  # for a wide table
-CACHED_BYTES = 262_144  # what a processor's cache holds while it is searched
 _MARKDOWN = re.compile(rb"^(```.*|[ \t|:]*---[ \t|:-]*)$", re.MULTILINE)
-_NEWLINE, _SPACE = b"\n "
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,51 +82,30 @@ def _rows_that_agree(sample: bytes, separator: str) -> int:
 
 
 def _split(text: bytes, separator: str, complete: bool) -> Rows:
-    """Separators and quotes are overwritten with spaces, so that trimming leaves the bare cells."""
+    lines = pc.split_pattern(pa.array([text], pa.large_string()), "\n").values
     if separator == " ":
-        text = text.replace(b"\t", b" ").removeprefix(b"# ").replace(b"\n# ", b"\n")
-    # With a line end on each side, lines count from 1 and the first and last cells are like any other.
-    padded = bytearray().join([b"\n", text, b"\n"])
-    letters, quotes = np.frombuffer(padded, np.uint8), _quotes(padded, separator, complete)
-    ends = _ends(letters, separator)
-    ends_line = letters[ends] == _NEWLINE
-    lines = np.arange(ends_line.sum())
-    if len(quotes):
-        bare = np.searchsorted(quotes, ends) % 2 == 0
-        lines = np.r_[0, lines[bare[ends_line]][:-1] + 1]
-        ends, ends_line = ends[bare], ends_line[bare]
-        letters[quotes] = _SPACE
-    letters[ends] = _SPACE
-    bounds = np.concatenate([[0], ends + 1])
-    cells = pa.LargeStringArray.from_buffers(len(ends), pa.py_buffer(bounds), pa.py_buffer(letters))
-    cells = pc.utf8_trim_whitespace(cells)
-    if len(quotes) and b'""' in padded:
-        cells = pc.replace_substring(cells, '""', '"')
-    row_ends = np.flatnonzero(ends_line) + 1
-    if separator == " ":  # Many spaces are one separator.
-        kept = np.diff(bounds) > 1
-        cells, row_ends = cells.filter(kept), np.cumsum(kept)[row_ends - 1]
-    return Rows.of(cells, np.diff(row_ends, prepend=0), lines)
+        lines = pc.replace_substring_regex(pc.utf8_trim_whitespace(lines), "^# ", "")
+    if b'"' in text:
+        rows, numbers = _split_quoted(lines.to_pylist(), separator, complete)
+    else:
+        rows = pc.ascii_split_whitespace(lines) if separator == " " else pc.split_pattern(lines, separator)
+        numbers = 1 + np.arange(len(lines))
+    return Rows.of(pc.utf8_trim_whitespace(rows.values), np.diff(rows.offsets), numbers)
 
 
-def _ends(letters: np.ndarray, separator: str) -> np.ndarray:
-    """Where the separators and line ends are."""
-    found = []
-    for start in range(0, len(letters), CACHED_BYTES):
-        block = letters[start : start + CACHED_BYTES]
-        found.append(start + np.flatnonzero((block == ord(separator)) | (block == _NEWLINE)))
-    return np.concatenate(found)
-
-
-def _quotes(text: bytearray, separator: str, complete: bool) -> np.ndarray:
-    """Where quoted cells open and close, in turn. A quote in the middle of a cell is a letter."""
-    # Starting at the quote, and looking back for the separator, lets the search skip the rest quickly.
-    opening = rf'"(?:(?<=[{separator}\n]")|(?<=[{separator}\n ] "))'
-    quoted = re.compile(f'{opening}(?:[^"]++|"")*+"?'.encode())
-    stop = text.rfind(b'"') + 2  # Only a cell that is never closed reaches this far.
-    spans = [found.span() for found in quoted.finditer(text, 0, stop)]
-    if spans and spans[-1][1] == stop:
-        line = text.count(b"\n", 0, spans.pop()[0])
-        if complete:
-            raise InputError(f"line {line} opens a quote that is never closed.")
-    return (np.array(spans, dtype=int).reshape(-1, 2) - [0, 1]).ravel()
+def _split_quoted(lines: list[str], separator: str, complete: bool) -> tuple[pa.Array, np.ndarray]:
+    """The rows, and the line on which each starts. A quoted cell may hold separators and line ends."""
+    if separator == " ":
+        lines = [line.replace("\t", " ") for line in lines]
+    reader = csv.reader((f"{line}\n" for line in [*lines, ""]), delimiter=separator, skipinitialspace=True)
+    rows, starts = [], [1]
+    try:
+        for cells in reader:
+            rows.append(cells)
+            starts.append(reader.line_num + 1)
+    except csv.Error:  # The cell has outgrown the module's limit.
+        rows.append(["open"])
+    # An open quote swallows the blank line that was added above.
+    if rows.pop() and complete:
+        raise InputError(f"line {starts[len(rows)]} opens a quote that is never closed.")
+    return pa.array(rows, pa.list_(pa.large_string())), np.array(starts[: len(rows)])
