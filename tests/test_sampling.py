@@ -83,7 +83,7 @@ def guided_draws(log_value=lambda z: log_gammas(z)[0]):
 
     with pm.Model() as model:
         step = le.KernelStep([pm.Flat("z", shape=3)], counted, np.diag(1 / SHAPES), log_value=log_value)
-    trace = run_chains(model, step, 4000, 1, np.random.default_rng(0), 200, independent=True)
+    trace = run_chains(model, step, 4000, 1, np.random.default_rng(0), 200)
     return trace["posterior"]["z"].values[0], len(calls)
 
 

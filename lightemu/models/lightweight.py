@@ -104,14 +104,14 @@ class LightweightFit(Fit):
     def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> "LightweightFit":
         from lightemu.inference.conjugate.declaration import regression_log_likelihood
         from lightemu.inference.conjugate.step import ConjugateStep
-        from lightemu.inference.mcmc.sampling import require_room, run_chains
+        from lightemu.inference.mcmc.sampling import draw_exactly, require_room
 
         outputs = self._declared_outputs
         require_room(draws * chains, len(self.trend.basis) * len(outputs) + len(self.runs))
         model, posterior = self.model, self._law().user_posterior().for_outputs(outputs)
         spread = model["Sigma" if self._declares_full_covariance else "sigma"]
         step = ConjugateStep([model["B"], spread], posterior, model=model)
-        trace = run_chains(model, step, draws, chains, rng, independent=True)
+        trace = draw_exactly(model, step, draws, chains, rng)
         trace["log_likelihood"] = regression_log_likelihood(trace, self._user_design)
         return replace(self, trace=trace)
 

@@ -114,11 +114,16 @@ class Prediction(Shown):
     def to_frame(self, level: float = 0.95) -> pd.DataFrame:
         """One table: each output's mean, sd, lower and upper, then `extrapolated`."""
         ends = central(level)
-        tables = self._tables(lambda law, _: [law.mean, law.sd, *map(law.quantile, ends)])
+        values = np.empty((len(self.outputs), 4, len(self)))
+        for rows, law in self.marginals():
+            for place, part in enumerate([law.mean, law.sd, *map(law.quantile, ends)]):
+                values[:, place, rows] = part.T
         names = [f"{output}_{part}" for output in self.outputs for part in ("mean", "sd", "lower", "upper")]
-        values = np.stack(tables, axis=2).reshape(len(self), len(names))
-        frame = pd.DataFrame(values, index=self.extrapolated.index, columns=names, copy=False)
-        return frame.assign(extrapolated=self.extrapolated.to_numpy())
+        frame = pd.DataFrame(
+            values.reshape(len(names), len(self)).T, self.extrapolated.index, names, copy=False
+        )
+        frame["extrapolated"] = self.extrapolated.to_numpy()
+        return frame
 
     def marginals(self) -> Iterator[tuple[slice, Marginals]]:
         """The rows of each block and their laws."""

@@ -1,8 +1,7 @@
-"""Term selection. An emulator joins by registering its own search with `search_terms`."""
+"""Term selection, for the emulators that are polynomials."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from functools import singledispatch
 
 import numpy as np
 
@@ -58,10 +57,7 @@ def select_terms(
         chains=chains,
         directions=directions,
     )
-    # A call through functools would make warnings point there, and not at the user's line.
-    search = search_terms.dispatch(type(emulator))(
-        emulator, prepare_runs(X, Y, space), settings, as_generator(seed)
-    )
+    search = search_terms(emulator, prepare_runs(X, Y, space), settings, as_generator(seed))
     if search.aliased:
         warn(
             f"Term {listing(search.aliased)} is aliased: these runs cannot tell it from earlier terms. "
@@ -70,17 +66,19 @@ def select_terms(
     return search
 
 
-@singledispatch
 def search_terms(
     emulator: object, runs: Runs, settings: SearchSettings, rng: np.random.Generator
 ) -> TermSearch:
+    if isinstance(emulator, Lightweight):
+        return _search_lightweight(emulator, runs, settings, rng)
+    if isinstance(emulator, Tobit):
+        return _search_tobit(emulator, runs, settings, rng)
     raise InputError(
         f"Terms cannot be selected for a {type(emulator).__name__}. Give a Lightweight or a Tobit, "
         "and pass the result's terms on to any emulator with a trend."
     )
 
 
-@search_terms.register
 def _search_lightweight(
     emulator: Lightweight, runs: Runs, settings: SearchSettings, rng: np.random.Generator
 ) -> TermSearch:
@@ -103,7 +101,6 @@ def _average(search: TermSearch, components: int) -> Fit:
     return averaged.wrap(search.runs, latent)
 
 
-@search_terms.register
 def _search_tobit(
     emulator: Tobit, runs: Runs, settings: SearchSettings, rng: np.random.Generator
 ) -> TermSearch:

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import solve_triangular
 
 from lightemu.inference.laws.law import JointT, Law
-from lightemu.inference.linalg import independent_columns, squared_norms, triangular_factor
+from lightemu.inference.linalg import independent_columns, pivoted_cholesky, squared_norms, triangular_factor
 from lightemu.inputs.runs import first_at_same_point
 
 MOST_RUNS = 1_000
@@ -96,11 +96,9 @@ def _choose_outputs(joint: JointT, candidates: np.ndarray) -> np.ndarray:
 
 def _choose_runs(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Runs that the others do not determine, and the Cholesky factor of their covariance."""
-    largest = covariance.diagonal().max()
-    tolerance = SMALLEST_VARIANCE * max(1.0, largest)
-    factor, order, rank, _ = lapack.dpstrf(covariance, tol=tolerance, lower=True)
-    rank = rank if largest > tolerance else 0
-    return order[:rank] - 1, np.tril(factor[:rank, :rank])
+    order, factor = pivoted_cholesky(covariance, SMALLEST_VARIANCE * max(1.0, covariance.diagonal().max()))
+    rank = factor.shape[1]
+    return order[:rank], factor[:rank]
 
 
 def beta_product_tails(log_u: float, a: np.ndarray, b: float) -> tuple[float, float]:

@@ -57,13 +57,12 @@ def run_chains(
     rng: np.random.Generator,
     tune: int = 0,
     starts: Sequence[dict[str, np.ndarray]] | None = None,
-    independent: bool = False,
     matrix_size: int = 0,
 ) -> Any:
     """A trace of exactly `draws` for each chain.
 
-    Unless the step's draws are `independent`, chains that have not converged are doubled in length
-    and thinned, up to LONGEST times. The posterior's attribute `thinning` says how far that went.
+    Chains that have not converged are doubled in length and thinned, up to LONGEST times.
+    The posterior's attribute `thinning` says how far that went.
     A step with a `pool` method is shown every chain's step before each doubling.
     `matrix_size` is the order of the step's largest matrix, which decides on BLAS threads.
     """
@@ -81,14 +80,23 @@ def run_chains(
         [_Chain(model, step, starts[chain] if starts else None) for chain in range(chains)], draws, tune
     )
     trace, thinning = whole, 1
-    while not independent and draws >= FEWEST_DRAWS and thinning < LONGEST and not assess(trace).ok:
+    while draws >= FEWEST_DRAWS and thinning < LONGEST and not assess(trace).ok:
         if hasattr(step, "pool"):
             with threads_for(0):
                 step.pool([state.step for state in states], rng)
         more, states = advance(states, draws * thinning, 0)
         whole, thinning = join([whole, more], "draw"), 2 * thinning
-        trace = _thin(whole, thinning)
+        trace = _part(whole, slice(thinning - 1, None, thinning))
     trace["posterior"].attrs["thinning"] = thinning
+    return trace
+
+
+def draw_exactly(model: pm.Model, step: Any, draws: int, chains: int, rng: np.random.Generator) -> Any:
+    """For a step whose draws are independent. One run is cut into chains, since starting is half its cost."""
+    whole, _ = _advance(_Chain(model, step, None), draws * chains, 0, int(rng.integers(2**63)), 0, "Drawing")
+    parts = [_part(whole, slice(chain * draws, (chain + 1) * draws)) for chain in range(chains)]
+    trace = join(parts, "chain")
+    trace["posterior"].attrs["thinning"] = 1
     return trace
 
 
@@ -160,8 +168,8 @@ def join(traces: Sequence[xr.DataTree], dim: str) -> xr.DataTree:
     return xr.DataTree.from_dict(groups)
 
 
-def _thin(trace: xr.DataTree, thinning: int) -> xr.DataTree:
-    return join([trace.isel(draw=slice(thinning - 1, None, thinning), missing_dims="ignore")], "draw")
+def _part(trace: xr.DataTree, draws: slice) -> xr.DataTree:
+    return join([trace.isel(draw=draws, missing_dims="ignore")], "draw")
 
 
 type Point = dict[str, np.ndarray]

@@ -157,7 +157,7 @@ class AveragedPolynomialFit(AverageFit):
 
     def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> "AveragedPolynomialFit":
         from lightemu.inference.conjugate.declaration import regression_log_likelihood
-        from lightemu.inference.mcmc.sampling import require_room, run_chains
+        from lightemu.inference.mcmc.sampling import draw_exactly, require_room
         from lightemu.inference.search.averaged_step import AverageStep
 
         outputs, posteriors = self._declared
@@ -165,7 +165,7 @@ class AveragedPolynomialFit(AverageFit):
         model = self.model
         variables = [model[name] for name in ("polynomial", "B", "sigma")]
         step = AverageStep(variables, self._held, posteriors, self.weights, model=model)
-        trace = run_chains(model, step, draws, chains, rng, independent=True)
+        trace = draw_exactly(model, step, draws, chains, rng)
         trace["log_likelihood"] = regression_log_likelihood(trace, self._user_design)
         return replace(self, trace=trace)
 
