@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import arviz as az
 import joblib
@@ -202,6 +203,15 @@ def test_a_refitted_proposal_alone_follows_a_long_tail():
         exact = np.moveaxis(mass, k, 0).sum(axis=(1, 2)).cumsum()
         found = (drawn[:, k, None] < axis + (axis[1] - axis[0]) / 2).mean(axis=0)
         assert (np.abs(found - exact) < 4 * np.sqrt(np.abs(exact * (1 - exact)) / 4000) + 1e-3).all()
+
+
+def test_a_warm_up_leaves_a_start_that_outweighs_every_proposal():
+    regression = le.Tobit("linear").fit(*simulate(40), draws=0).problem.regressions[0]
+    peak, rng = regression.laplace(), np.random.default_rng(0)
+    sampler = LaplaceSampler(censored_proposal(regression, replace(peak, root=peak.root / 3), 1e6), 4, False)
+    start = peak.theta + 3 * peak.root[:, -1]
+    assert (next(sampler.chain(start, 10, rng, sampler.tuner(0)))[0] == start).all()
+    assert (next(sampler.chain(start, 10, rng, sampler.tuner(10), 10))[0] != start).all()
 
 
 @pytest.mark.parametrize("transform", [None, "log1p"])

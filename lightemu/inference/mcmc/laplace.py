@@ -31,8 +31,8 @@ HEAVIEST = 10  # weights that are capped in a refit
 MOST_REFITS = 6
 FEWEST_REFITTED_DRAWS = 200  # for fewer, Hamiltonian moves cost less than refitting does
 STICKINESS = 0.008  # the chance that is allowed of a draw repeating the last
-# Proposals for each draw. Any more would cost as much as a Hamiltonian move.
-REFITTED_COUNTS = (4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
+# Proposals for each draw. Where more are needed, chains stick in tails that a pilot does not see.
+REFITTED_COUNTS = (4, 6, 8, 12, 16, 24, MOST_PER_DRAW)
 MOST_PROPOSALS = 4096  # in one batch
 CHEAP_VALUES = 5_000  # with no more in the rows of a likelihood, extra moves cost next to nothing
 FEWEST_PER_PARAMETER = 10  # with fewer informative values, a posterior's tails are far from normal
@@ -142,9 +142,12 @@ class Proposal:
         shift = weights @ whitened
         spread = (whitened - shift) * np.sqrt(weights)[:, None]
         variances, axes = np.linalg.eigh(spread.T @ spread)
-        # Chance alone spreads the variances this far from their median.
-        noise, typical = 2 * np.sqrt(size * (weights @ weights)), np.median(variances)
-        variances = np.where(np.abs(variances - typical) < noise * typical, typical, variances)
+        # What chance alone could give is left out: of the shift as by James and Stein, and of the variances
+        # within Marchenko and Pastur's bounds.
+        noise, typical = size * (weights @ weights), np.median(variances)
+        shift *= max(0.0, 1 - noise * typical / (shift @ shift))
+        by_chance = np.abs(np.sqrt(np.abs(variances) / typical) - 1) < 1.2 * np.sqrt(noise)
+        variances[by_chance] = variances[by_chance].sum() / max(1, by_chance.sum())
         root = linalg.rq(peak.root @ (axes * np.sqrt(np.maximum(variances, 0.25))), mode="r")
         return replace(self, peak=replace(peak, theta=peak.theta + peak.root @ shift, root=root))
 
@@ -209,6 +212,9 @@ class LaplaceSampler:
         """Endless draws of θ, each with the share of its proposals accepted. `length` sizes the batches."""
         proposal, each = self.proposal, self.proposals_per_draw
         count = max(1, min(length, MOST_PROPOSALS // each)) * each
+        if tune and not self.hamiltonian:
+            # A start far out in a tail can outweigh every proposal, and so never be left.
+            theta = proposal.draw(1, rng)[0]
         while True:
             offers = proposal.draw(count, rng)
             weight, *weights = proposal.log_weights(np.vstack([theta, offers])).tolist()
