@@ -137,7 +137,7 @@ def test_fixed_g_matches_the_conjugate_update(g):
         assert row.log_bayes_factor == pytest.approx(evidence(row.terms) - evidence([]), abs=1e-7)
 
 
-@pytest.mark.parametrize("model_prior", ["uniform", "beta-binomial", "sparse"])
+@pytest.mark.parametrize("model_prior", ["uniform", "beta-binomial"])
 def test_chains_match_enumeration_on_several_outputs(model_prior):
     exact = select(model_prior=model_prior, force=["x1"]).inclusion
     chains = select(model_prior=model_prior, force=["x1"], method="mc3", iterations=50_000)
@@ -145,7 +145,7 @@ def test_chains_match_enumeration_on_several_outputs(model_prior):
     assert_within_error(chains, exact.prior, "prior")
 
 
-@pytest.mark.parametrize("model_prior", ["uniform", "beta-binomial", "sparse"])
+@pytest.mark.parametrize("model_prior", ["uniform", "beta-binomial"])
 def test_the_chain_returns_the_prior_without_a_likelihood(model_prior):
     exact = select(X[:12], Y.y1[:12], model_prior=model_prior)
     found = run_mc3(exact.models, Regression.without_data(exact.models), 200_000, 4, np.random.default_rng(0))

@@ -41,7 +41,7 @@ def select_terms(
     """The posterior over the polynomials that can be made from the emulator's terms.
 
     `g` is "hyper-g/n", "n", "hyper-g", "empirical-bayes", "paper" or a number.
-    `model_prior` is "beta-binomial", "sparse" or "uniform".
+    `model_prior` is "beta-binomial" or "uniform".
     `method` is "enumerate" or "mc3"; by default small spaces are enumerated, unless `iterations` is given.
     A Tobit emulator also has "gibbs", the paper's joint sampler.
     `force` names terms that every model holds, with their parents.

@@ -17,8 +17,7 @@ from lightemu.compiled import compiled_in_place
 from lightemu.inputs.basis import Basis
 from lightemu.inputs.terms import Term, without
 
-MODEL_PRIORS = ("uniform", "beta-binomial", "sparse")
-UNIFORM, BETA_BINOMIAL, SPARSE = range(3)
+MODEL_PRIORS = ("uniform", "beta-binomial")
 MOST_COUNTED_TERMS = 20  # below the highest order; counting goes through their subsets
 MOVABLE, COLUMNS = range(2)
 
@@ -52,7 +51,7 @@ class Walk(NamedTuple):
     orders: np.ndarray
     widths: np.ndarray
     log_factorials: np.ndarray
-    model_prior: int
+    penalises_size: bool
     most_columns: int
 
 
@@ -115,14 +114,13 @@ class ModelSpace:
         return sum(ways << power for power, ways in enumerate(np.bincount(eligible).tolist()))
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Independent models from a size-penalising prior, by terms. Those too large are left out."""
+        """Independent models from the beta-binomial prior, by terms. Those too large are left out."""
         children, parents = self._links
         included = np.tile(self.forced[:, None], count)
         for order in np.unique(self.orders[~self.forced]):
             terms = np.flatnonzero(~self.forced & (self.orders == order))
             eligible = np.array([included[parents[children == term]].all(axis=0) for term in terms])
-            sparse = self.model_prior == "sparse" and order > 1
-            chance = rng.beta(1, np.maximum(eligible.sum(axis=0), 1) if sparse else 1, count)
+            chance = rng.random(count)
             included[terms] = eligible & (rng.random(eligible.shape) < chance)
         return included.T[self.widths @ included <= self.most_columns]
 
@@ -146,8 +144,8 @@ class ModelSpace:
             relatives=np.r_[parents, children][np.argsort(owners, kind="stable")],
             orders=self.orders,
             widths=self.widths,
-            log_factorials=gammaln(np.arange(2 * size + 2) + 1.0),
-            model_prior=MODEL_PRIORS.index(self.model_prior),
+            log_factorials=gammaln(np.arange(size + 2) + 1.0),
+            penalises_size=self.model_prior != "uniform",
             most_columns=int(self.most_columns),
         )
 
@@ -186,15 +184,10 @@ def toggle(walk: Walk, term: int) -> None:
 
 @compiled_in_place
 def log_model_prior(walk: Walk) -> float:
-    """Order by order, each of e eligible terms is present with a chance that is Beta(1, b).
-
-    b is 1 for "beta-binomial". For "sparse" it is e above the first order, which expects one term there.
-    """
+    """Order by order, each of e eligible terms is present with one chance, which is uniform on [0, 1]."""
     total = 0.0
-    if walk.model_prior != UNIFORM:
+    if walk.penalises_size:
         for order in range(1, len(walk.eligible)):
             e, s = walk.eligible[order], walk.chosen[order]
-            b = e if walk.model_prior == SPARSE and order > 1 and e > 0 else 1
-            total += walk.log_factorials[s] + walk.log_factorials[b + e - s - 1] - walk.log_factorials[b + e]
-            total += walk.log_factorials[b] - walk.log_factorials[b - 1]
+            total += walk.log_factorials[s] + walk.log_factorials[e - s] - walk.log_factorials[e + 1]
     return total

@@ -117,7 +117,7 @@ def prior_inclusion(runs: Runs, models: ModelSpace, exact: bool, seed: int) -> t
     elif models.model_prior == "uniform":
         found = run_mc3(models, regression, effort * _planned_iterations(models), 4, rng)
     else:
-        # A chain would be slow to cross the wide range of sizes that these priors allow.
+        # A chain would be slow to cross the wide range of sizes that this prior allows.
         drawn = models.draw(effort * PRIOR_DRAWS, rng)
         if aliasing:
             checked = progress_bar("Drawing from the prior", drawn)
