@@ -4,6 +4,9 @@ Each pair of runs has a gap and a cost. For "maximin" the gap is the squared dis
 inverse power of it (Morris and Mitchell, 1995). For "maxpro" the gap is the product of the squared
 differences, and the cost its inverse (Joseph, Gul and Ba, 2015). A move changes one input of one or two
 runs, so only their pairs are scored again.
+
+Left alone, maximin puts all the runs on one sphere about the centre. The sum of the squared inputs is then
+constant, so an emulator cannot tell curvature from the intercept. Moves may not even out the radii so far.
 """
 
 import numpy as np
@@ -18,6 +21,7 @@ TEMPERATURES = np.geomspace(0.3, 0.003, 50)  # as shares of one run's part of th
 PRODUCT_HEAT = 4  # a move changes a product's cost by more, so its search runs hotter
 SHIFTS = 0.2  # the share of moves that shift a value within its cell; the others swap two values
 MARGIN = 0.05  # of a cell, so that rounding cannot carry a value into the next
+LEAST_RADIAL_SPREAD = 0.8  # the variance of the squared radii, as a share of that of random points
 TYPICAL_SQUARE = np.exp(-3)  # the geometric mean of a squared difference, which keeps products in range
 
 
@@ -58,9 +62,26 @@ def spread_out(
     sizes = np.ones(n) if fixed else np.bincount(slices)[slices].astype(float)
     ranked = fixed + np.argsort(x[:, fixed:], axis=1)
     moves = min(MOVES_PER_VALUE * (n - fixed) * inputs, MOST_PAIR_UPDATES // n)
+    radii = ((x - 0.5) ** 2 - 1 / 12).sum(axis=0)  # squared, less their mean
+    # A uniform value's (x − ½)² has the variance 1/180. MaxPro leaves the radii varied by itself.
+    floor = 0.0 if is_product else LEAST_RADIAL_SPREAD * n * inputs / 180
     for temperature in TEMPERATURES * (PRODUCT_HEAT if is_product else 1):
         chances = rng.random((moves // len(TEMPERATURES), 5))
-        _anneal(x, ranked, gaps, weights, costs, slices, sizes, strata, is_product, temperature / n, chances)
+        _anneal(
+            x,
+            ranked,
+            gaps,
+            weights,
+            costs,
+            slices,
+            sizes,
+            strata,
+            radii,
+            floor,
+            is_product,
+            temperature / n,
+            chances,
+        )
     return x.T
 
 
@@ -98,13 +119,19 @@ def _anneal(
     slices: np.ndarray,
     sizes: np.ndarray,
     strata: int,
+    radii: np.ndarray,
+    floor: float,
     is_product: bool,
     temperature: float,
     chances: np.ndarray,
 ) -> None:
-    """One move for each row of `chances`. `ranked` lists the free runs in the order of each input."""
+    """One move for each row of `chances`. `ranked` lists the free runs in the order of each input.
+
+    No move takes the sum of the squares of `radii` below `floor`, or further below it.
+    """
     n, free = x.shape[1], ranked.shape[1]
     total = summed = costs.sum() / 2
+    spread = (radii * radii).sum()
     for move in range(len(chances)):
         column, rank = int(chances[move, 0] * len(x)), int(chances[move, 1] * free)
         partner_rank = rank
@@ -126,6 +153,12 @@ def _anneal(
         ):
             continue
 
+        outward = (new - 0.5) ** 2 - (old - 0.5) ** 2
+        inward = 0.0 if run == partner else outward
+        widening = outward * (2 * radii[run] + outward) - inward * (2 * radii[partner] - inward)
+        if widening < 0 and spread + widening < floor:
+            continue
+
         change, moved = 0.0, 1 if run == partner else 2
         for side in range(moved):
             row, start, end = (run, old, new) if side == 0 else (partner, new, old)
@@ -145,6 +178,9 @@ def _anneal(
                     costs[row, other] = costs[other, row] = weights[row, other] * _cost(gap, is_product)
         x[column, partner], x[column, run] = old, new
         ranked[column, rank], ranked[column, partner_rank] = partner, run
+        radii[run] += outward
+        radii[partner] -= inward
+        spread += widening
         total += change
         if total < 1e-6 * summed:  # What is left would soon be rounding error.
             total = summed = costs.sum() / 2
