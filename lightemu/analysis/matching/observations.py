@@ -38,7 +38,7 @@ class Observations:
     def misfits(
         self, law: Law, x: np.ndarray, emulator_variance: bool = True, jointly: bool = True
     ) -> Iterator["Misfit"]:
-        """At encoded points, block by block. Blocks may be larger if outputs are not judged `jointly`."""
+        """At encoded points, block by block. Blocks may be larger if not all are judged `jointly`."""
         k = len(self.values)
         width = max(4 * k * k if jointly else 20 * k, min(law.width, 1000), 250)
         for rows in blocks(len(x), width):
@@ -90,6 +90,15 @@ class Misfit:
             whitened[:, j] -= np.einsum("ij,ij->i", self.root[:, j, :j], whitened[:, :j])
             whitened[:, j] /= self.root[:, j, j]
         return np.linalg.norm(whitened, axis=1)
+
+    def fails(self, cutoff: float, joint_cutoff: float) -> np.ndarray:
+        """Points by each output's test, then the joint one, which is only made where the others pass."""
+        failed = np.column_stack([abs(self.scores) > cutoff, np.zeros(len(self.scores), dtype=bool)])
+        left = np.flatnonzero(~failed.any(axis=1))
+        for some in blocks(len(left), 4 * self.sd.shape[1] ** 2):
+            rows = left[some]
+            failed[rows, -1] = Misfit(self.observations, self.emulator.take(rows)).joint > joint_cutoff
+        return failed
 
     @property
     def heaviness(self) -> np.ndarray:

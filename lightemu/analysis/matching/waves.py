@@ -120,25 +120,23 @@ class Wave:
     def sift(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which points pass every test, and how many fail that of each output.
 
-        Most points fail on one output even with the variance overstated. Only the others are judged in full.
+        Most points fail even with the variance overstated. Only the others need its exact value.
         """
         loose = overstated(self.fit.law)
         failed = self._fails(loose, x)
-        passed = ~failed.any(axis=1)
-        passed[passed] = self.excess(x[passed]) <= 1
-        failures = failed.sum(axis=0)
+        passed, failures = ~failed.any(axis=1), failed.sum(axis=0)
         if loose is not self.fit.law and len(x):
+            passed[passed] = ~self._fails(self.fit.law, x[passed]).any(axis=1)
             # The first points, which are as random as any, show how many failures the loose test missed.
-            hidden = self._fails(self.fit.law, x[:RECOUNTED]) & ~failed[:RECOUNTED]
-            failures = np.minimum(failures + len(x) * hidden.mean(axis=0), len(x))
-        return passed, failures
+            missed = self._fails(self.fit.law, x[:RECOUNTED]) & ~failed[:RECOUNTED]
+            failures = np.minimum(failures + len(x) * missed.mean(axis=0), len(x))
+        return passed, failures[:-1]
 
     def _fails(self, law: Law, x: np.ndarray) -> np.ndarray:
-        """Points by outputs."""
-        failed, (known, own) = np.zeros((len(x), len(self.observations.outputs)), dtype=bool), self._placed(x)
+        failed, (known, own) = np.zeros((len(x), len(self.cutoffs)), dtype=bool), self._placed(x)
         if known.any():
             misfits = self.observations.misfits(law, own, jointly=False)
-            failed[known] = np.vstack([abs(part.scores) > self.cutoff for part in misfits])
+            failed[known] = np.vstack([part.fails(self.cutoff, self.joint_cutoff) for part in misfits])
         return failed
 
     def excess(self, x: np.ndarray) -> np.ndarray:

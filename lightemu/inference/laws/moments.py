@@ -38,6 +38,12 @@ class Moments:
         ratio = np.sqrt(variance / np.where(self.variance > 0, self.variance, np.inf))
         return replace(self, variance=variance, stretch=ratio * (1 if self.stretch is None else self.stretch))
 
+    def take(self, rows: np.ndarray) -> "Moments":
+        patterns = [(weight[rows], root) for weight, root in self.patterns]
+        loadings = [loading[rows] for loading in self.loadings]
+        stretch = None if self.stretch is None else self.stretch[rows]
+        return Moments(self.mean[rows], self.variance[rows], self.df, patterns, loadings, stretch)
+
     def covariance(self) -> np.ndarray:
         """A new array of points by outputs by outputs."""
         count, k = self.mean.shape
