@@ -170,3 +170,17 @@ if __name__ == "__main__":
         summary = {"p of uniformity": uniformity(ranks), "90% coverage": (abs(ranks - 0.5) < 0.45).mean()}
         print(f"{label}: {len(ranks)} repeats", pd.DataFrame(summary).to_string(), sep="\n", flush=True)
         misprint_the_exponent(pytest.MonkeyPatch())
+
+
+def test_the_few_kernels_that_are_mixed_stand_for_the_whole_trace():
+    piston = le.simulators.piston
+    inputs, points = piston.random_inputs(50, seed=0), piston.random_inputs(30, seed=1)
+    full = le.GaussianProcess().fit(inputs, piston(inputs)).sample(300, chains=2, seed=0)
+    x = full.runs.encode(points)[0]
+    laws = [full.problem.law(theta).marginals(x) for theta in np.concatenate(full.theta_draws)]
+    means = np.array([law.mean for law in laws])
+    sd = np.sqrt(np.mean([law.sd**2 for law in laws], axis=0) + means.var(axis=0))
+    found = full.predict(points)
+    assert len(full.law.used) < len(laws) / 8
+    assert np.sqrt(np.mean(((found.mean.to_numpy() - means.mean(axis=0)) / sd) ** 2)) < 0.02
+    assert np.sqrt(np.mean((found.sd.to_numpy() / sd - 1) ** 2)) < 0.03

@@ -1,5 +1,6 @@
 """Independent tasks go through joblib, so `joblib.parallel_config` decides where they run."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -8,10 +9,18 @@ from lightemu.progress import progress_bar
 TASKS_PER_WORKER = 4  # in each wave of `in_waves`
 
 
+def _workers() -> int:
+    """Whoever has configured joblib has imported it, and importing it takes longer than many a fit."""
+    joblib = sys.modules.get("joblib")
+    return joblib.effective_n_jobs(None) if joblib else 1
+
+
 def run_tasks(
     work: Callable[..., Any], tasks: Sequence[tuple[Any, ...]], label: str = "Working"
 ) -> list[Any]:
     """`work(*task)` for each task, in order. With no configuration they run here, one by one."""
+    if _workers() == 1:
+        return [work(*task) for task in progress_bar(label, tasks)]
     from joblib import Parallel, delayed
 
     with progress_bar(label, total=len(tasks)) as bar:
@@ -39,12 +48,11 @@ def as_finished(work: Callable[..., Any], tasks: Sequence[tuple[Any, ...]], labe
 
 def in_waves(work: Callable[..., Any], tasks: Sequence[tuple[Any, ...]]) -> Iterator[Any]:
     """Results in order. Only a few for each worker are held at once, however slowly they are used."""
-    if len(tasks) > 1:  # A single task is not worth importing joblib for.
-        from joblib import Parallel, delayed, effective_n_jobs
+    if len(tasks) == 1 or (workers := _workers()) == 1:
+        yield from (work(*task) for task in tasks)
+        return
+    from joblib import Parallel, delayed
 
-        if (workers := effective_n_jobs(None)) > 1:
-            size = TASKS_PER_WORKER * workers
-            for start in range(0, len(tasks), size):
-                yield from Parallel()(delayed(work)(*task) for task in tasks[start : start + size])
-            return
-    yield from (work(*task) for task in tasks)
+    size = TASKS_PER_WORKER * workers
+    for start in range(0, len(tasks), size):
+        yield from Parallel()(delayed(work)(*task) for task in tasks[start : start + size])

@@ -137,8 +137,8 @@ class Choice(Surface):
     _last_mean: dict[Functionals, np.ndarray] = field(default_factory=dict, init=False)
 
     def _weighted(self) -> Iterator[tuple[float, Surface]]:
-        for number, weight in enumerate(progress_bar("Mixing", self.law.weights)):
-            yield weight, _reduce(self.law.component(number))
+        for number in progress_bar("Mixing", self.law.used):
+            yield self.law.weights[number], _reduce(self.law.component(number))
 
     def leaves(self) -> Iterator[Leaf]:
         return (leaf for _, surface in self._weighted() for leaf in surface.leaves())
@@ -159,7 +159,8 @@ class Choice(Surface):
     def deviations(
         self, functionals: Functionals, count: int, rng: np.random.Generator
     ) -> Iterator[Deviation]:
-        mean, ends = self.mean(functionals), np.cumsum(self.law.weights)
+        mean, size = self.mean(functionals), len(self.law.weights)
+        ends = np.arange(1, size + 1) / size if self.law.is_trace else np.cumsum(self.law.weights)
         chosen = np.searchsorted(ends[:-1], (np.arange(count) + 0.5) / count)
         left = np.bincount(chosen)
         # Polynomials taken in turn would look like drift in a chain. Shuffling holds them all at once.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import cast
 
 import numpy as np
@@ -28,18 +29,24 @@ class Mixture(Law):
     build: Callable[[int], Law]
     weights: np.ndarray
     component_size: int
-    is_trace: bool = False  # whether the components are equally weighted states, in the order of the chains
+    # The components of a trace are in the order of its chains, and joint draws use them all alike.
+    is_trace: bool = False
     _kept: dict[int, Law] = field(default_factory=dict, init=False, repr=False)
 
     def component(self, number: int) -> Law:
         law = self._kept.get(number) or self.build(number)
-        if (number + 1) * self.component_size <= MOST_KEPT_VALUES:
+        if (len(self._kept) + 1) * self.component_size <= MOST_KEPT_VALUES:
             self._kept[number] = law
         return law
 
+    @cached_property
+    def used(self) -> list[int]:
+        """The components that have weight."""
+        return np.flatnonzero(self.weights).tolist()
+
     @property
     def width(self) -> int:
-        return len(self.weights) * self.component(0).width
+        return len(self.used) * self.component(0).width
 
     @property
     def sd_is_dear(self) -> bool:
@@ -51,22 +58,21 @@ class Mixture(Law):
         return blocks(count, max(self.width // 6, 250))
 
     def mix(self, marginals: Callable[[Law], object]) -> TMixture:
-        numbers = progress_bar("Mixing", range(len(self.weights)))
+        numbers = progress_bar("Mixing", self.used)
         return TMixture.of(
-            [cast(StudentT, marginals(self.component(number))) for number in numbers], self.weights
+            [cast(StudentT, marginals(self.component(number))) for number in numbers], self.weights[self.used]
         )
 
     def marginals(self, x: np.ndarray) -> TMixture:
         return self.mix(lambda law: law.marginals(x))
 
     def mean(self, x: np.ndarray) -> np.ndarray:
-        means = (self.component(number).mean(x) for number in range(len(self.weights)))
-        return weighted_mean(means, self.weights)
+        means = (self.component(number).mean(x) for number in self.used)
+        return weighted_mean(means, self.weights[self.used])
 
     def moments(self, x: np.ndarray, outputs: np.ndarray) -> Moments:
-        used = np.flatnonzero(self.weights)
-        parts = [self.component(number).moments(x, outputs) for number in used.tolist()]
-        shares = self.weights[used] / self.weights.sum()
+        parts = [self.component(number).moments(x, outputs) for number in self.used]
+        shares = self.weights[self.used]
         mean = weighted_mean((part.mean for part in parts), shares)
         gaps = (np.array([part.mean for part in parts]) - mean) * np.sqrt(shares)[:, None, None]
         between = Moments(mean, (gaps**2).sum(axis=0), np.inf, loadings=[gaps.swapaxes(0, 1)])
@@ -105,7 +111,7 @@ class Mixture(Law):
 
     def coefficients(self) -> tuple[tuple[str, ...], TMixture]:
         """A regressor that a component lacks has the coefficient zero there."""
-        found = [self.component(number).coefficients() for number in range(len(self.weights))]
+        found = [self.component(number).coefficients() for number in self.used]
         names = list(dict.fromkeys(name for own, _ in found for name in own))
         padded = []
         for own, law in found:
@@ -114,4 +120,4 @@ class Mixture(Law):
             rows = [names.index(name) for name in own]
             location[rows], scale[rows] = student.location, student.scale
             padded.append(StudentT(location, scale, student.df))
-        return tuple(names), TMixture.of(padded, self.weights)
+        return tuple(names), TMixture.of(padded, self.weights[self.used])

@@ -68,7 +68,7 @@ def _newton_step(curvature: np.ndarray, gradient: np.ndarray, free: np.ndarray) 
 
 
 def _updated(curvature: np.ndarray, step: np.ndarray, fall: np.ndarray) -> np.ndarray:
-    """BFGS, with Powell's damping to keep it positive definite, and Al-Baali's scaling if it was too stiff."""
+    """BFGS, with Powell's damping to stay positive definite, and Al-Baali's scaling if it was too stiff."""
     expected = curvature @ step
     foreseen, found = step @ expected, step @ fall
     if found < 0.2 * foreseen:

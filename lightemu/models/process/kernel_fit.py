@@ -17,6 +17,7 @@ from lightemu.inference.conjugate.priors import Prior, check_prior
 from lightemu.inference.laws.law import Law
 from lightemu.inference.laws.marginals import Marginals
 from lightemu.inference.laws.mixture import Mixture
+from lightemu.inference.mcmc.thinning import balanced_draws
 from lightemu.inference.process.evidence import theta_draws
 from lightemu.inference.process.kernels import FAMILIES
 from lightemu.inference.process.levels import check_level_form
@@ -31,8 +32,10 @@ from lightemu.models.prediction import Prediction
 if TYPE_CHECKING:
     import pymc as pm
 
-# The mean of a mixture of this many is off by 1/16 of the spread between draws, a small part of the sd.
-MIXED_DRAWS = 256
+MIXED_DRAWS = 256  # for joint draws
+BALANCED_STRIDE = (
+    4  # one in this many also serves for each value's own law, whose mean is then off by 0.01 sd
+)
 FEWEST_RUNS_PER_PARAMETER = 4
 
 
@@ -156,6 +159,22 @@ class Problem(ABC):
         """A trace with `r`, with `nugget` if it is estimated, and with exact draws of the rest."""
 
 
+def _representatives(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Draws of θ in the order of the chains, and weights that pick the few which stand for all."""
+    if len(draws) <= MIXED_DRAWS:
+        return draws, np.full(len(draws), 1 / len(draws))
+    chosen, weights = draws[np.linspace(0, len(draws) - 1, MIXED_DRAWS).astype(int)], np.zeros(MIXED_DRAWS)
+    count = MIXED_DRAWS // BALANCED_STRIDE
+    # Separate kernels are independent, so each has its own choice.
+    by_kernel = draws.reshape(len(draws), -1, draws.shape[-1]).swapaxes(0, 1)
+    balanced = np.stack([balanced_draws(own, count) for own in by_kernel], axis=1)
+    chosen[::BALANCED_STRIDE], weights[::BALANCED_STRIDE] = (
+        balanced.reshape(count, *draws.shape[1:]),
+        1 / count,
+    )
+    return chosen, weights
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class KernelFit(Fit):
     """Predicts at `theta` until it is sampled, and then with a mixture over the draws."""
@@ -225,9 +244,7 @@ class KernelFit(Fit):
         problem = self.problem
         if self.trace is None:
             return problem.law(self.theta)
-        draws = self.theta_draws.reshape(-1, *self.theta.shape)
-        chosen = draws[np.linspace(0, len(draws) - 1, min(len(draws), MIXED_DRAWS)).astype(int)]
-        weights = np.full(len(chosen), 1 / len(chosen))
+        chosen, weights = _representatives(self.theta_draws.reshape(-1, *self.theta.shape))
         return Mixture(lambda number: problem.law(chosen[number]), weights, problem.law_size, is_trace=True)
 
     def leave_one_out(self) -> Marginals | None:
