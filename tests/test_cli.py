@@ -283,3 +283,20 @@ def test_a_slip_in_one_cell_does_not_become_a_level_unnoticed(run, runs, cell, w
     status, _, err = run(*FIT, *DAYS, "--save", "e.nc")
     assert status == 0 and warning in err and bool(err) == bool(warning)
     assert len(le.load("e.nc").space["city"].levels) == levels
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/stdout"), reason="it needs /dev/stdout")
+def test_redirected_standard_output_is_added_to_and_not_replaced(run):
+    run(*FIT, *DAYS, "--save", "e.nc")
+    command = [sys.executable, "-m", "lightemu", "predict", "e.nc", "test.csv", "--output", "/dev/stdout"]
+    with open("log", "wb", buffering=0) as log:
+        log.write(b"before\n")
+        subprocess.run(command, stdout=log, check=True)
+        log.write(b"after\n")
+    assert Path("log").read_text() == f"before\n{run('predict', 'e.nc', 'test.csv')[1]}after\n"
+
+
+@pytest.mark.parametrize("option", ["--save", "--report"])
+def test_a_dash_never_becomes_a_file(run, option):
+    status, _, err = run(*FIT, *DAYS, option, "-")
+    assert status == 2 and option in err and not Path("-").exists()

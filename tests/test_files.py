@@ -62,3 +62,9 @@ def test_a_name_may_start_with_a_tilde(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     RUNS.to_csv(tmp_path / "~$runs.csv")
     assert_frame_equal(read_table("~$runs.csv"), RUNS)
+
+
+def test_a_link_is_written_through_and_kept(tmp_path):
+    (link := tmp_path / "latest.csv").symlink_to("runs.csv")
+    write_table(RUNS[["code"]], link)
+    assert link.is_symlink() and (tmp_path / "runs.csv").read_text() == "code\n1\n2\n3\n"

@@ -174,3 +174,15 @@ def test_a_wide_table_under_a_title(read):
     frame = pd.DataFrame(np.random.default_rng(0).random((30, 900)), range(1, 31)).add_prefix("y")
     text = "Runs of May\n" + frame.to_csv(sep=";", decimal=",")
     pd.testing.assert_frame_equal(read(text), frame, check_exact=True)
+
+
+@pytest.mark.parametrize("word", ["-nan", "+NaN", "-nan(ind)"])
+def test_the_nan_of_a_c_program_is_missing_in_any_row(read, word):
+    table = read(f"first,last,all,mixed\n{word},1,{word},NA\n2.5,{word},{word},1D+0\n3,3,{word},{word}\n")
+    nan = np.nan
+    np.testing.assert_array_equal(table, [[nan, 1, nan, nan], [2.5, nan, nan, 1], [3, 3, nan, nan]])
+
+
+def test_equal_values_of_different_types_are_written_as_they_are():
+    frame = pd.DataFrame({"count": [1, "many"], "switch": [True, "auto"]})
+    assert written(frame) == "count,switch\n1,True\nmany,auto\n"

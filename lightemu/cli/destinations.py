@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import lightemu as le
 from lightemu.errors import InputError, naming
-from lightemu.inputs.destinations import writable_path
+from lightemu.inputs.destinations import as_path, writable_path
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,11 +20,13 @@ STANDARD_OUTPUT = "-"
 
 
 def check_destination(path: str | None, option: str, sources: list[str | None]) -> None:
+    if path == STANDARD_OUTPUT and option != "--output":
+        raise InputError(f"{option} writes a file, not standard output. Give a file name.")
     if path is None or path == STANDARD_OUTPUT:
         return
     with naming(option):
         target = writable_path(path)
-    if target.is_file() and any(source and target.samefile(source) for source in sources):
+    if target.is_file() and any(source and target.samefile(as_path(source)) for source in sources):
         raise InputError(f"{option} would overwrite {path}, which this command reads. Choose another name.")
 
 

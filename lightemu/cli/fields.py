@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
 from typing import Any
 
 import lightemu as le
 from lightemu.cli.destinations import STANDARD_OUTPUT
 from lightemu.cli.models import MODEL_OPTIONS, given_options
 from lightemu.errors import InputError, listing
-from lightemu.inputs.destinations import write_atomically
+from lightemu.inputs.destinations import as_path, write_atomically
 
 PLUME_OPTIONS = ("release", "wind", "compass", "upwind")
 FIELD_OPTIONS = ("test_field", "variable", "cells", *PLUME_OPTIONS)
@@ -55,10 +54,11 @@ def open_field(path: str, variable: str | None) -> Any:
     """The field in a netCDF file. Its runs are paired with a table's rows by position."""
     import xarray as xr
 
-    if not Path(path).is_file():
+    file = as_path(path).resolve()
+    if not file.is_file():
         raise InputError(f"There is no file {path!r}.")
     try:
-        with xr.open_dataset(Path(path).resolve(), decode_times=False, decode_timedelta=False) as dataset:
+        with xr.open_dataset(file, decode_times=False, decode_timedelta=False) as dataset:
             names = [str(name) for name, values in dataset.data_vars.items() if values.ndim > 1]
             if variable not in names and (variable or len(names) != 1):
                 raise InputError(

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -30,14 +31,23 @@ def writable_path(path: str | os.PathLike[str], example: str = "emulator.nc") ->
 
 def _is_stream(path: Path) -> bool:
     """A device or a pipe, which has nothing to lose and must not be replaced."""
-    return path.is_char_device() or path.is_fifo()
+    return path.is_char_device() or path.is_fifo() or _is_standard_output(path)
+
+
+def _is_standard_output(path: Path) -> bool:
+    """/dev/stdout is a plain file when the shell redirects it, and may hold earlier output."""
+    try:
+        return os.path.samestat(path.stat(), os.fstat(1))
+    except OSError:
+        return False
 
 
 def write_atomically(path: str | os.PathLike[str], pieces: Iterable[bytes | memoryview]) -> None:
     """If this fails, a file already at `path` stays as it was."""
     target = writable_path(path)
     if _is_stream(target):
-        with target.open("wb") as stream:
+        sys.stdout.flush()
+        with open(os.dup(1) if _is_standard_output(target) else target, "wb") as stream:
             stream.writelines(pieces)
         return
     draft = target.with_name(f".lightemu-{os.urandom(8).hex()}.tmp")

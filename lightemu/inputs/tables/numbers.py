@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 from lightemu.errors import InputError
 from lightemu.inputs.tables.writing import unescape
 
-MISSING = ("", "nan", "na", "n/a", "#n/a")
+_NEVER_LEVELS = ("", "nan", "-nan", "+nan", "nan(ind)", "-nan(ind)")  # as C's printf writes them too
+MISSING = (*_NEVER_LEVELS, "na", "n/a", "#n/a")
 _MISSING_CELLS = pa.array(MISSING, pa.large_string())
 _GROUPING = " '\u00a0\u202f"
 _NUMBER = {
@@ -130,7 +131,7 @@ def _read_distinct(cells: list[str], mark: str) -> np.ndarray:
         return np.array(words) == "true"
     numbers = {cell: cell.translate(_TO_PYTHON[mark]) for cell in cells if _NUMBER[mark].fullmatch(cell)}
     others = {word for cell, word in zip(cells, words, strict=True) if cell not in numbers}
-    if others <= (set(MISSING) if numbers else {"", "nan"}):
+    if others <= set(MISSING if numbers else _NEVER_LEVELS):
         written = [numbers.get(cell, "nan") for cell in cells]
         with suppress(ValueError, OverflowError):
             return np.array(written, dtype=np.int64)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import accumulate, groupby, pairwise
 from os import PathLike
 from typing import TextIO
@@ -49,8 +50,7 @@ def _rows(block: np.ndarray) -> pa.Array:
 
 def _cells(values: np.ndarray) -> pa.Array:
     if values.dtype.kind not in "iuf":
-        codes, distinct = pd.factorize(values, use_na_sentinel=False)
-        return pa.array(["" if pd.isna(value) else _cell(value) for value in distinct]).take(codes)
+        return pa.array(list(map(_cell, values.tolist())))
     # Arrow writes the shortest text that reads back as the same number.
     cells = pa.array(values, from_pandas=True).cast(pa.string())
     if values.dtype.kind == "f" and (values == np.floor(values)).any():
@@ -58,6 +58,9 @@ def _cells(values: np.ndarray) -> pa.Array:
     return cells.fill_null("NaN")
 
 
+@lru_cache(maxsize=1024, typed=True)  # typed, since True equals 1
 def _cell(value: object) -> str:
+    if pd.isna(value):
+        return ""
     text = f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else str(value)
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
