@@ -35,7 +35,7 @@ examples:
 FIT_EXAMPLES = """COLUMNS are names or patterns, separated by spaces or commas. Put patterns in quotes.
 
 examples:
-  fit, and check the emulator by leaving out one run at a time:
+  fit, and check the emulator by cross-validation:
     lightemu fit train.csv --outputs 'day*'
   check it on other runs, and keep it:
     lightemu fit train.csv --outputs 'day*' --test test.csv --save emulator.nc
@@ -212,7 +212,7 @@ def build_parser() -> argparse.ArgumentParser:
         fit.add_argument(option, nargs="+", action="extend", default=[], metavar="COLUMNS", help=text)
     _add_model_options(fit)
     validation = fit.add_mutually_exclusive_group()
-    validation.add_argument("--test", metavar="TABLE", help="runs to validate on (default: leave one out)")
+    validation.add_argument("--test", metavar="TABLE", help="runs to validate on (default: cross-validate)")
     validation.add_argument("--folds", type=_count(2), metavar="N", help="validate by refitting N times")
     fit.add_argument("--save", metavar="FILE", help="where to keep the emulator, such as emulator.nc")
     fit.add_argument(
