@@ -167,6 +167,19 @@ def test_the_step_samples_a_users_model():
     assert_allclose(np.cov(drawn["a"].values.ravel(), drawn["b"].values.ravel()), covariance, rtol=0.1)
 
 
+@pytest.mark.parametrize("alone", [True, False])
+def test_the_step_tunes_in_every_chain_even_beside_other_steps(alone):
+    with pm.Model():
+        z = pm.Flat("z", shape=3)
+        # The guess at the covariance is so wide that no move is accepted until it has been tuned.
+        steps = [le.KernelStep([z], log_gammas, 4 * np.eye(3), log_value=lambda z: log_gammas(z)[0])]
+        steps += [] if alone else [pm.Slice([pm.Normal("other")])]
+        options = {"quiet": True, "compute_convergence_checks": False, "initvals": {"z": np.log(SHAPES)}}
+        trace = pm.sample(600, tune=200, chains=2, cores=1, step=steps, random_seed=0, **options)
+    assert trace["sample_stats"]["acceptance_rate"].mean("draw").min() > 0.7
+    assert all(map(follow_gammas, trace["posterior"]["z"].values))
+
+
 @pytest.mark.filterwarnings("error")
 def test_the_demos_posterior_with_two_peaks_converges():
     relief = le.simulators.relief

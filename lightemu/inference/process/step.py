@@ -56,7 +56,7 @@ class KernelStep(BlockedStep):
         self._state: State | None = None
         self._has_true_gradient = False
         self.tuner = self._untuned = Tuner(np.linalg.cholesky(covariance), 0.4, 0)
-        self.tune, self._warm_up_left, self._trial_moves = False, 0, 0
+        self._warm_up_left, self._trial_moves = 0, 0
         self.jumps: Jumps | None = None
         self._visited: list[np.ndarray] = []
         self.setup_chain(np.random.default_rng(rng), 0, 0)
@@ -64,6 +64,7 @@ class KernelStep(BlockedStep):
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         """A chain without a warm-up keeps the last tuning, which lets a chain be continued."""
         super().setup_chain(rng, tune, draws)
+        self.tune = tune > 0  # PyMC sets this only in series, and only on a model's sole step.
         if tune:
             self._trial_moves = TRIAL_MOVES if self.log_value and tune >= SHORTEST_GUIDED_WARM_UP else 0
             self.tuner = Tuner(self._untuned.root, self._untuned.step_size, tune - self._trial_moves)
