@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import arviz as az
 import joblib
@@ -21,7 +22,7 @@ from lightemu.inference.censored.marginals import CensoredNormals
 from lightemu.inference.censored.regression import CensoredData, CensoredRegression, to_theta
 from lightemu.inference.conjugate.priors import prior_rows
 from lightemu.inference.laws.normal_mixture import NormalMixture
-from lightemu.inference.mcmc.laplace import LaplaceSampler
+from lightemu.inference.mcmc.laplace import LaplaceSampler, Peak, Proposal
 
 REFERENCE_PRIOR = le.ConjugatePrior(scale=0.001, df=0.001)
 CASES = [("tobin", "left_censored"), ("affairs", "left_censored"), ("affairs", "doubly_censored")]
@@ -212,6 +213,13 @@ def test_a_warm_up_leaves_a_start_that_outweighs_every_proposal():
     start = peak.theta + 3 * peak.root[:, -1]
     assert (next(sampler.chain(start, 10, rng, sampler.tuner(0)))[0] == start).all()
     assert (next(sampler.chain(start, 10, rng, sampler.tuner(10), 10))[0] != start).all()
+
+
+def test_a_warm_up_leaves_a_first_proposal_whose_density_overflows():
+    target = SimpleNamespace(log_densities=lambda z: np.where(z[:, 0] > 0, np.nan, -(z[:, 0] ** 2) / 2))
+    sampler = LaplaceSampler(Proposal(target, Peak(np.zeros(1), np.eye(1), 0.0)), 32, False)
+    for rng in np.random.default_rng(0).spawn(8):
+        assert next(sampler.chain(-np.ones(1), 10, rng, sampler.tuner(10), 10))[0] < 0
 
 
 @pytest.mark.parametrize("transform", [None, "log1p"])

@@ -123,15 +123,13 @@ class Proposal:
         return math.lgamma((df + size) / 2) - math.lgamma(df / 2) - volume / 2
 
     def log_weights(self, thetas: np.ndarray) -> np.ndarray:
-        """The target's log density less the proposal's."""
-        return self.target.log_densities(thetas) - self.log_density(thetas)
+        """The target's log density less the proposal's. Where it overflows, any other weight beats it."""
+        return np.fmax(self.target.log_densities(thetas) - self.log_density(thetas), -LARGEST)
 
     def pilot(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Draws, and their importance weights, which are positive and add up to one."""
         thetas = self.draw(count, rng)
-        # A density that overflows to NaN is refused, as it is in a chain.
-        logs = np.nan_to_num(self.log_weights(thetas), nan=-LARGEST, neginf=-LARGEST)
-        return thetas, np.maximum(special.softmax(logs), 1 / LARGEST)
+        return thetas, np.maximum(special.softmax(self.log_weights(thetas)), 1 / LARGEST)
 
     def refitted(self, thetas: np.ndarray, weights: np.ndarray) -> "Proposal":
         """With a pilot's mean and covariance, so far as its few heaviest draws do not decide them."""
