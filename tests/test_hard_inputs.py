@@ -233,6 +233,7 @@ def test_memory_is_bounded(emulator, monkeypatch):
         monkeypatch.setattr("lightemu.models.prediction.MOST_KEPT_VALUES", 1_000_000)
     fit, points = base_fit(emulator), NEW.iloc[np.arange(200_000) % 40]
     expected = fit.predict(NEW).sd
+    _ = fit.predict(points[:40_000]).sd  # What several blocks import or compile must not be counted.
     tracemalloc.start()
     try:
         sd = fit.predict(points).sd

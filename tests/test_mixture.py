@@ -152,12 +152,13 @@ def test_components_too_large_to_keep_give_the_same_answer(mixture):
 
 
 def test_memory_does_not_grow_with_the_number_of_points(mixture, monkeypatch):
-    # Small budgets let a few thousand points stand for millions.
-    monkeypatch.setattr("lightemu.inference.blocks.BLOCK_VALUES", 20_000)
+    # Small budgets let thousands of points stand for millions. With smaller blocks, the few hundred bytes
+    # that each leaves in Python's free lists would count, and those depend on when garbage was collected.
+    monkeypatch.setattr("lightemu.inference.blocks.BLOCK_VALUES", 80_000)
     monkeypatch.setattr("lightemu.models.prediction.MOST_KEPT_VALUES", 0)
     many = Mixture(lambda number: mixture.component(number % 2), np.full(32, 1 / 32), 1)
     fit, peaks = le.Lightweight("linear").fit(X, Y, space=textbook.SPACE), []
-    for count in (10, 2_000, 16_000):
+    for count in (1_000, 8_000, 64_000):
         x, outside = fit.runs.encode(textbook.problem(count)[0])
         tracemalloc.start()
         result = le.Prediction(many, x, fit.outputs, outside).quantile(0.9)
