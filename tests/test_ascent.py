@@ -37,6 +37,12 @@ def test_a_curved_valley_is_followed_past_places_with_no_density():
     assert_allclose(found.curvature, optimize.rosen_hess(np.ones(2)), rtol=0.2)
 
 
+@pytest.mark.parametrize("guess", [3.0, 10.0])
+def test_the_curvature_along_a_step_is_learnt_from_it(guess):
+    found = ascend(lambda x: (-2 * x @ x, -4 * x), np.ones(1), np.array([[guess]]), box(1, -5, 5), 1e-9)
+    assert_allclose([found.position.item(), found.curvature.item()], [0, 4], atol=1e-9)
+
+
 @pytest.mark.parametrize("name", ["borehole", "piston", "friedman", "relief"])
 def test_scipy_finds_nothing_higher_near_a_fitted_kernel(name):
     simulator = getattr(le.simulators, name)

@@ -104,6 +104,7 @@ def test_runs_lie_further_apart_than_after_slow_annealing_in_openturns(n, inputs
 def test_maximin_leaves_curvature_distinct_from_the_intercept():
     squares = (latin_hypercube(cube(8), 80, seed=0).to_numpy() - 0.5) ** 2
     assert np.linalg.eigvalsh(np.corrcoef(squares.T))[0] > 0.4  # 0.03 if all runs lie on one sphere
+    assert squares.sum(axis=1).var() < 8 / 180  # That of random points. Any more would cost distance.
 
 
 def test_maxpro_keeps_runs_apart_in_projections():

@@ -135,7 +135,7 @@ def test_quantiles_and_scores_are_right_for_counts_of_any_size(family):
     cdf = scipy_law(family, eta, size, trials).pmf(counts[..., None]).mean(axis=-1).cumsum(axis=0)
     for probability in (1e-8, 1e-5, 0.3, 0.975):
         assert (ours.quantile(probability) == (cdf < probability).sum(axis=0)).all()
-    for y in (0.0, ours.quantile(0.6), 50_000.0):
+    for y in (0.0, ours.quantile(0.6), 40.0, 50_000.0):
         assert ours.crps(y) == pytest.approx(((cdf - (counts >= y)) ** 2).sum(axis=0), rel=2e-3, abs=1e-6)
 
 

@@ -2,11 +2,13 @@ import numpy as np
 import pytest
 import textbook
 from numpy.testing import assert_allclose
+from scipy import integrate
 from textbook import SPACE, problem
 
 import lightemu as le
 from lightemu.inference.process.kernels import FAMILIES, Kernel, KernelForm
 from lightemu.inference.process.levels import exchangeable
+from lightemu.inference.process.warping import warp
 
 X, OTHER = (
     problem(runs, runs)[0].assign(d=np.resize(list("pqrst"), runs))[["c", "x1", "d", "x2"]]
@@ -41,3 +43,17 @@ def test_kernel_gradients_equal_finite_differences(family):
         return np.tril(weights * textbook.correlation(X, X, np.exp(theta), family), -1).sum()
 
     assert_allclose(kernel.gradient(points, weights), textbook.slopes(total, theta), atol=1e-8)
+
+
+@pytest.mark.parametrize("a", [-8, -0.5, 0, 1.5e-3, 3])
+def test_a_warp_is_the_integral_of_its_slope_within_and_beyond_the_range(a):
+    def inside(t):
+        return np.clip(t - 0.5, -0.5, 0.5)
+
+    x, slopes = np.array([-0.7, 0, 0.3, 0.5, 1, 1.4]), (lambda t: 1, inside)
+    for found, factor in zip(warp(x[None], np.array([a], dtype=float)), slopes, strict=True):
+        expected = [
+            integrate.quad(lambda t, f: f(t) * np.exp(a * inside(t)), 0.5, end, (factor,), epsabs=1e-11)[0]
+            for end in x
+        ]
+        assert_allclose(found[0], expected, atol=1e-8)

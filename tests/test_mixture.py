@@ -145,6 +145,21 @@ def test_combinations_have_the_mixtures_variance(mixture, moments):
     assert_allclose(total.sd.ravel() ** 2, (each.T @ moments[1] @ each).diagonal(), rtol=1e-7)
 
 
+def test_components_without_weight_change_no_summary(mixture, moments):
+    padded = Mixture(lambda number: mixture.component([1, 0, 0, 1][number]), np.array([0, 0.3, 0, 0.7]), 1)
+    x, (mean, covariance) = textbook.SPACE.encode(NEW), moments
+    assert_allclose(padded.mean(x).ravel(), mean, rtol=1e-7)
+    assert_allclose(padded.marginals(x).sd.ravel() ** 2, covariance.diagonal(), rtol=1e-6)
+    assert_allclose(padded.moments(x, np.arange(3)).covariance()[1], covariance[3:6, 3:6], rtol=1e-6)
+
+
+def test_the_covariance_between_points_counts_the_components_disagreement(mixture):
+    even, x = Mixture(mixture.build, np.array([0.25, 0.75]), 1), textbook.SPACE.encode(NEW)
+    weights = np.array([1, 0.5, 2])
+    covariance = even.covariance(x, weights, np.random.default_rng(0))
+    assert_allclose(covariance.diagonal(), even.marginals(x).sd ** 2 @ weights, rtol=1e-7)
+
+
 def test_components_too_large_to_keep_give_the_same_answer(mixture):
     forgetful, x = Mixture(mixture.build, WEIGHTS, 10**9), textbook.SPACE.encode(NEW)
     assert_array_equal(forgetful.marginals(x).quantile(0.9), mixture.marginals(x).quantile(0.9))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import lightemu as le
+from lightemu.inference.laws.moments import Moments
 from lightemu.simulators import relief
 
 X = le.latin_hypercube(relief.space, 48, seed=0)
@@ -34,3 +35,17 @@ def test_moments_agree_with_marginals_and_draws(emulator):
     assert fit.law.mean(prediction.x[:0]).shape == (0, 5)
     draws, sd = prediction.sample(40_000, seed=0)[:, 1, outputs], np.sqrt(moments.variance[1])
     np.testing.assert_allclose(moments.covariance()[1] / np.outer(sd, sd), np.corrcoef(draws.T), atol=0.04)
+
+
+def test_sums_stretches_and_subsets_agree_with_dense_matrices():
+    rng, mean = np.random.default_rng(0), np.zeros((5, 3))
+    parts, expected, shares = [], np.zeros((5, 3, 3)), [0.2, 3.0]
+    for share in shares:
+        weight, root, loading = rng.random(5), rng.standard_normal((2, 3)), rng.standard_normal((5, 4, 3))
+        dense = weight[:, None, None] * (root.T @ root) + loading.mT @ loading
+        parts.append(Moments(mean, dense.diagonal(axis1=1, axis2=2), 9.0, [(weight, root)], [loading]))
+        expected += share * dense
+    total, stretch, rows = Moments.of_sum(mean, parts, shares), rng.random((5, 3)), np.array([4, 1])
+    np.testing.assert_allclose(total.covariance(), expected)
+    stretched = total.with_variance(total.variance * stretch**2).take(rows).covariance()
+    np.testing.assert_allclose(stretched, (expected * stretch[:, None] * stretch[:, :, None])[rows])

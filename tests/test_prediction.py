@@ -9,6 +9,7 @@ from textbook import SPACE, linear_design, problem
 
 import lightemu as le
 from lightemu.inference import blocks
+from lightemu.inference.linalg import pivoted_cholesky
 from lightemu.inference.process import matrix_t
 from lightemu.models import prediction as prediction_module
 
@@ -50,6 +51,22 @@ def test_joint_draws_have_the_covariance_across_points_and_outputs(case):
     assert_allclose(draws.mean(axis=0), 0, atol=0.02)
     assert_allclose(np.cov(draws.T), covariance / np.outer(sd, sd), atol=0.03)
     assert stats.kstest(draws[:, 5] * np.sqrt(df / (df - 2)), stats.t(df).cdf).pvalue > 1e-3
+
+
+def test_points_beyond_the_anchors_keep_their_covariance_if_the_anchors_fix_them(case, monkeypatch):
+    fit, _, rows, _, _ = case
+    monkeypatch.setattr(matrix_t, "MOST_ANCHORS", 24)
+    draws = fit.predict(NEW.iloc[np.arange(32) % 4]).sample(10_000, seed=0)[:, :4, 0]
+    sd = np.sqrt(rows.diagonal())
+    assert_allclose(np.corrcoef(draws.T), rows / np.outer(sd, sd), atol=0.04)
+
+
+@pytest.mark.parametrize("rank", [0, 3, 6])
+def test_a_pivoted_factor_has_the_rank_of_its_covariance_and_rebuilds_it(rank):
+    root = np.random.default_rng(0).standard_normal((6, rank))
+    order, factor = pivoted_cholesky(root @ root.T, 1e-12)
+    assert factor.shape == (6, rank)
+    assert_allclose(factor @ factor.T, root[order] @ root[order].T, atol=1e-12)
 
 
 def test_combinations_have_the_variance_of_a_sum(case):

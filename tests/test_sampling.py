@@ -110,6 +110,27 @@ def test_guided_moves_are_judged_by_the_value():
     assert not follow_gammas(guided_draws(lambda z: log_gammas(z)[0] + 0.4 * z[0])[0])
 
 
+def test_a_guide_learns_any_gradient_of_its_own_form():
+    def gradient(z):
+        return SHAPES - z[::-1] + np.exp(z) * (np.roll(z, 1) - 2)
+
+    places = np.random.default_rng(0).uniform(-2, 2, (200, 3))
+    guide = Guide.fitted_to([hmc.State(z, 0.0, gradient(z)) for z in places])
+    assert_allclose([guide.gradient(z) for z in places], [gradient(z) for z in places], atol=0.01)
+
+
+def test_a_path_starts_with_the_force_that_it_follows(monkeypatch):
+    """Otherwise it could not be reversed, which biases the draws too little for a short chain to show."""
+
+    def transition(state, log_density, *arguments, **options):
+        assert_allclose(state.gradient, log_density(state.position)[1])
+        return hmc.transition(state, log_density, *arguments, **options)
+
+    for module in ("process.step", "mcmc.guide"):
+        monkeypatch.setattr(f"lightemu.inference.{module}.transition", transition)
+    guided_draws()
+
+
 def hold_back(monkeypatch, share):
     """Reject this share of the moves, which leaves the posterior as it is but slows the chain."""
 

@@ -9,10 +9,12 @@ from scipy import special, stats
 
 import lightemu as le
 from lightemu.cli import main
-from lightemu.inference.laws.law import Law
+from lightemu.inference.laws.law import AlongChains, Law
+from lightemu.inference.laws.mixture import Mixture
 from lightemu.inputs.preparation import prepare_runs
 from lightemu.sensitivity import expansion
 from lightemu.sensitivity.borrowing import borrowing
+from lightemu.sensitivity.leaf import _quick_normals
 from lightemu.simulators import borehole, ishigami, sobol_g
 
 pytestmark = pytest.mark.filterwarnings("ignore::lightemu.DataWarning")
@@ -330,6 +332,23 @@ def test_borrowed_correlations_leave_the_draws_of_a_trace_as_they_were():
     assert (abs(borrowed.mean(axis=0) - exact.mean(axis=0)) < 0.1 * sd).all()
     np.testing.assert_allclose(borrowed.std(axis=0), sd, rtol=0.12)
     np.testing.assert_allclose(borrowed.sum(axis=1).std(axis=0), exact.sum(axis=1).std(axis=0), rtol=0.12)
+
+
+def test_a_borrowing_draw_has_its_own_kernels_mean_and_variance():
+    law = le.GaussianProcess().fit(X[:20], Y[:20], space=SPACE).law
+    laws, x = [law, law.combine(3 * np.eye(Y.shape[1]))], SPACE.encode(X[20:22])
+    trace = Mixture(lambda number: laws[number % 2], np.full(250, 1 / 250), 1, is_trace=True)
+    rng = AlongChains(np.random.default_rng(0), (np.arange(1000) % 250 + 0.5) / 250)
+    drawn = borrowing(trace).sample(x, 1000, rng)
+    for first, own in enumerate(each.marginals(x) for each in laws):
+        scores = (drawn[first::2] - own.mean) / own.sd
+        np.testing.assert_allclose([scores.mean(), scores.std()], [0, 1], atol=0.12)
+
+
+def test_the_noise_on_minor_terms_is_independent_and_standard_normal():
+    drawn = _quick_normals((2, 20_001), np.random.default_rng(0))
+    assert stats.kstest(drawn.ravel(), "norm").pvalue > 0.01
+    assert abs(np.corrcoef(drawn)[0, 1]) < 0.03
 
 
 def test_a_field_is_analysed_at_locations(tmp_path, capsys):

@@ -22,6 +22,7 @@ from lightemu.inference.censored.marginals import CensoredNormals
 from lightemu.inference.censored.regression import CensoredData, CensoredRegression, to_theta
 from lightemu.inference.conjugate.priors import prior_rows
 from lightemu.inference.laws.normal_mixture import NormalMixture
+from lightemu.inference.mcmc.hmc import Tuner
 from lightemu.inference.mcmc.laplace import LaplaceSampler, Peak, Proposal
 
 REFERENCE_PRIOR = le.ConjugatePrior(scale=0.001, df=0.001)
@@ -213,6 +214,17 @@ def test_a_warm_up_leaves_a_start_that_outweighs_every_proposal():
     start = peak.theta + 3 * peak.root[:, -1]
     assert (next(sampler.chain(start, 10, rng, sampler.tuner(0)))[0] == start).all()
     assert (next(sampler.chain(start, 10, rng, sampler.tuner(10), 10))[0] != start).all()
+
+
+def test_proposals_stay_exact_between_hamiltonian_moves():
+    normal = SimpleNamespace(
+        log_densities=lambda z: -(z[:, 0] ** 2) / 2, log_density=lambda z: (-z @ z / 2, -z)
+    )
+    sampler = LaplaceSampler(Proposal(normal, Peak(np.ones(1), np.eye(1), 0.0), 4.0), 1, True)
+    # Moves so short that they cannot hide a fault of the proposals.
+    chain = sampler.chain(np.zeros(1), 4000, np.random.default_rng(0), Tuner(np.eye(1) / 100, 1.2, 0))
+    drawn = np.array([next(chain)[0] for _ in range(8000)])
+    np.testing.assert_allclose([drawn.mean(), drawn.std()], [0, 1], atol=0.08)
 
 
 def test_a_warm_up_leaves_a_first_proposal_whose_density_overflows():
