@@ -89,6 +89,13 @@ def test_a_tiny_ball_among_many_inputs_has_its_volume(inputs, observed):
     assert match.retained == pytest.approx(ball / np.ptp(x, axis=0)[:observed].prod(), rel=0.4)
 
 
+def test_a_far_corner_among_many_inputs_has_its_volume():
+    x = np.vstack([np.random.default_rng(0).random((60, 20)), np.zeros(20), np.ones(20)])
+    match = le.history_match(le.Lightweight("linear").fit(x, x.sum(axis=1)), [0], sd=1, cutoff=3, points=10)
+    volume = (3**20 - 20 * 2**20 + 190) / special.factorial(20)  # Irwin and Hall's
+    assert match.retained == pytest.approx(volume, rel=0.5)
+
+
 def test_more_runs_can_be_proposed_than_the_sweep_found(exact):
     match = le.history_match(exact, {"u": 0.5}, sd=0.02, points=1000)
     runs = match.propose(200, seed=0)

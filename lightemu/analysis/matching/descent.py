@@ -8,6 +8,7 @@ import numpy as np
 
 from lightemu.analysis.matching.walkers import (
     MOST_STAGES,
+    NARROW,
     WALKERS,
     Cloud,
     Judge,
@@ -22,6 +23,7 @@ FAMILIES = 3  # in each half. Each has its own walkers and its own estimate, so 
 MOVES = 16
 KEPT_SHARE = 0.2  # of the states, from one stage to the next
 FITTED_SHARE = 0.5  # more than are kept, since a proposal had better be too wide than too narrow
+STRETCH = 0.8  # shared among the narrowed directions, since stretching each one costs acceptance
 
 
 def descend(size: int, judge: Judge, rng: np.random.Generator) -> tuple[np.ndarray, Cloud]:
@@ -59,5 +61,11 @@ def _heirs(kept: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def _proposal(cloud: Cloud, rng: np.random.Generator) -> Jumps:
-    best = np.argsort(cloud.values[:, 1])[: int(FITTED_SHARE * len(cloud.values))]
-    return stage_proposal(cloud.positions[best], rng)
+    """Stretched, or in a corner of the cube it falls short of the next level's tail, more at each stage."""
+    best = cloud.positions[np.argsort(cloud.values[:, 1])[: int(FITTED_SHARE * len(cloud.values))]]
+    deviations = best - best.mean(axis=0)
+    variances, axes = np.linalg.eigh(deviations.T @ deviations / len(best))
+    narrowed = axes[:, variances < NARROW]
+    return stage_proposal(
+        best + STRETCH / max(1, narrowed.shape[1]) * deviations @ narrowed @ narrowed.T, rng
+    )
