@@ -8,12 +8,13 @@ import numpy as np
 
 from lightemu.analysis.matching.walkers import (
     MOST_STAGES,
-    NARROW,
     WALKERS,
     Cloud,
     Judge,
     below,
+    narrowed_axes,
     stage_proposal,
+    thinning_for,
     walk,
 )
 from lightemu.inference.mcmc.jumps import Jumps
@@ -41,8 +42,9 @@ def descend(size: int, judge: Judge, rng: np.random.Generator) -> tuple[np.ndarr
         inside = (measures <= level).reshape(2, FAMILIES, -1)
         chances *= inside.mean(axis=2)
         proposals = [_proposal(half, rng) for half in reversed(halves)]
+        thinning = thinning_for(halves[0].positions, MOVES)
         halves = [
-            walk(half.take(_heirs(kept, rng)), judge, below(level), proposal, MOVES, rng)
+            walk(half.take(_heirs(kept, rng)), judge, below(level), proposal, MOVES, rng, thinning)
             for half, kept, proposal in zip(halves, inside, proposals, strict=True)
         ]
         if level == 1:
@@ -63,9 +65,6 @@ def _heirs(kept: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 def _proposal(cloud: Cloud, rng: np.random.Generator) -> Jumps:
     """Stretched, or in a corner of the cube it falls short of the next level's tail, more at each stage."""
     best = cloud.positions[np.argsort(cloud.values[:, 1])[: int(FITTED_SHARE * len(cloud.values))]]
-    deviations = best - best.mean(axis=0)
-    variances, axes = np.linalg.eigh(deviations.T @ deviations / len(best))
-    narrowed = axes[:, variances < NARROW]
-    return stage_proposal(
-        best + STRETCH / max(1, narrowed.shape[1]) * deviations @ narrowed @ narrowed.T, rng
-    )
+    axes = narrowed_axes(best)
+    along = (best - best.mean(axis=0)) @ axes @ axes.T
+    return stage_proposal(best + STRETCH / max(1, axes.shape[1]) * along, rng)

@@ -133,10 +133,18 @@ def spread_out(
     proposal = stage_proposal(resampled, rng)
     # Sorting keeps relatives side by side, where the diagnostics see that they are alike.
     start = cloud.take(np.sort(rng.choice(len(chances), WALKERS, p=chances)))
-    # With too few moves, relatives stay together, and after some stages the cloud lies flat in a subspace.
-    narrowed = (np.linalg.eigvalsh(np.atleast_2d(np.cov(resampled.T))) < NARROW).sum()
-    thinning = 1 + resampled.shape[1] * narrowed // MIXING_SIZE
-    return walk(start, judge, log_density, proposal, moves, rng, thinning)
+    return walk(start, judge, log_density, proposal, moves, rng, thinning_for(resampled, STAGE_MOVES))
+
+
+def narrowed_axes(positions: np.ndarray) -> np.ndarray:
+    """As columns."""
+    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(positions.T)))
+    return axes[:, variances < NARROW]
+
+
+def thinning_for(positions: np.ndarray, kept: int) -> int:
+    """With too few moves, relatives stay together, and in time the cloud lies flat in a subspace."""
+    return 1 + narrowed_axes(positions).size // (MIXING_SIZE * kept // STAGE_MOVES)
 
 
 def tempered(heat: float) -> Measure:
