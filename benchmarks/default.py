@@ -1,9 +1,12 @@
 """`le.fit` with no options: on the shared ensembles, on standard functions, and at larger sizes."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 from harness import ensemble, rmse, run, show, timed
-from peers import sklearn_gps, sklearn_predict
+from made_up import Study
+from peers import sklearn_gp, sklearn_gps, sklearn_predict
 
 import lightemu as le
 from lightemu import simulators
@@ -88,6 +91,24 @@ def functions() -> None:
     show("Ten runs an input, means over five designs", rows)
 
 
+def ridges() -> None:
+    """The errors that go with the times of `everything.py`."""
+    rows = []
+    for size in ("usual", "runs", "inputs", "outputs"):
+        s = Study(Path()).tenfold(size)
+        x, y, new = s.X.to_numpy(), s.Y.to_numpy(), s.new.to_numpy()
+        means = {
+            "le.fit": le.fit(s.X, s.Y).predict(s.new).mean,
+            "GaussianProcess": le.GaussianProcess().fit(s.X, s.Y).predict(s.new).mean,
+            "scikit-learn, each output": sklearn_predict(sklearn_gps(x, y), new)[0],
+            "one kernel": sklearn_gp(x, y).predict(new),
+        }
+        rows.append(
+            {"": size} | {name: rmse((s(s.new) - mean) / s.Y.std(), 0) for name, mean in means.items()}
+        )
+    show("Errors on the made-up simulator", rows)
+
+
 def sizes() -> None:
     rows = []
     for runs, outputs in ((200, 5), (200, 2000), (2000, 1), (2000, 5)):
@@ -108,4 +129,4 @@ def sizes() -> None:
 
 
 if __name__ == "__main__":
-    run(diamond, ensembles, functions, sizes)
+    run(diamond, ensembles, functions, ridges, sizes)

@@ -153,7 +153,7 @@ def show_peer(case: Case, peer: str, folder: str, cap: float) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"], help="names of cases, such as 'predict*'")
-    parser.add_argument("--cap", type=float, default=60, help="CPU seconds for a first call (default: 60)")
+    parser.add_argument("--cap", type=float, default=90, help="CPU seconds for a first call (default: 90)")
     parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--here", nargs=5, help=argparse.SUPPRESS)
     args = parser.parse_args()

@@ -94,7 +94,8 @@ def mcmcpack(call: str, outputs: Callable[[Study], pd.DataFrame]) -> Callable[[S
         import arviz as az
 
         done = [in_r("MCMCpack", call, s.X.to_numpy() - 0.5, y) for y in outputs(s).to_numpy().T]
-        ess = min(az.ess(column[None]) for _, draws in done for column in draws.T)
+        # ArviZ counts every draw of a chain that never moves.
+        ess = min(min(az.ess(column[None]), len(set(column))) for _, draws in done for column in draws.T)
         return Elsewhere(sum(seconds for seconds, _ in done), float(ess))
 
     return lambda s: partial(work, s)

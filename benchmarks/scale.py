@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,24 @@ def start_up() -> None:
     medians = {name: statistics.median(times) for name, times in seconds.items()}
     rows = [{"": name, "seconds": t, "ratio": t / medians["import pandas"]} for name, t in medians.items()]
     show("Wall time, median of 7", rows)
+
+
+def first_use() -> None:
+    """With nothing compiled, as after installing, and then again."""
+    start = "import lightemu as le; s = le.simulators.relief; X = s.random_inputs(64, 0); Y = s(X); "
+    jobs = {
+        "le.fit and predict": "le.fit(X, Y).predict(X).to_frame()",
+        "GaussianProcess and predict": "le.GaussianProcess().fit(X, Y).predict(X).to_frame()",
+        "Tobit and predict": "le.Tobit('linear', lower=Y.day2.median()).fit(X, Y.day2).predict(X).to_frame()",
+        "latin_hypercube": "le.latin_hypercube(s.space, 64)",
+    }
+    rows = []
+    for name, job in jobs.items():
+        with tempfile.TemporaryDirectory() as cache:
+            line, environment = [sys.executable, "-c", start + job], os.environ | {"NUMBA_CACHE_DIR": cache}
+            work = partial(subprocess.run, line, env=environment, check=True)
+            rows.append({"": name, "first": timed(work, 1, False)[0], "later": timed(work, 3, False)[0]})
+    show("Wall seconds of a whole process", rows)
 
 
 def _elsewhere(call: str, threads: str | None) -> Any:
@@ -110,4 +129,4 @@ def threads() -> None:
 
 
 if __name__ == "__main__":
-    run(start_up, five_thousand_runs, threads)
+    run(start_up, first_use, five_thousand_runs, threads)

@@ -150,3 +150,10 @@ def test_the_fewest_runs_needed_are_enough_and_one_less_is_not(emulator):
     assert np.isfinite(fit(X, Y, space=space).predict(X).sd.to_numpy()).all() and needed.advised == 40
     with pytest.raises(InputError, match=f"at least {needed.fewest} "):
         fit(X[1:], Y[1:], space=space)
+
+
+def test_counts_need_few_runs_but_are_advised_two_for_each_coefficient():
+    space, emulator = cube(8), le.GeneralizedLinear("cubic")
+    assert le.runs_needed(space, emulator) == (2, 2 * 165)
+    X = latin_hypercube(space, 2, seed=0)
+    assert np.isfinite(emulator.fit(X, [3, 5], space=space, draws=0).predict(X).sd.to_numpy()).all()

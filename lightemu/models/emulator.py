@@ -3,20 +3,34 @@
 import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from lightemu.errors import InputError, listing, require_choice, require_count
+from lightemu.inference.conjugate.update import FEWEST_DF
 from lightemu.inference.laws.transforms import TRANSFORMS
+from lightemu.inputs.basis import Basis
 from lightemu.inputs.columns import Table, name_runs
 from lightemu.inputs.preparation import prepare_runs
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.inputs.space import Space
 from lightemu.inputs.stored import Stored
+from lightemu.inputs.terms import Terms, resolve_terms
 from lightemu.models.fit import Fit
 from lightemu.models.transformed import TransformedFit
+
+
+class Plan(NamedTuple):
+    """A study before any run is made."""
+
+    space: Space  # the inputs that will vary
+    constants: list[str]
+    outputs: int
+
+    def coefficients(self, terms: Terms) -> int:
+        return len(Basis(self.space, resolve_terms(terms, self.space, self.constants)))
 
 
 @dataclass(frozen=True)
@@ -66,6 +80,10 @@ class Emulator(Stored, ABC):
     def remedies(self, inaccurate: bool) -> list[str]:
         """Changes to try when validation finds a fit too sure or, if `inaccurate`, too far off."""
         return []
+
+    def needs(self, plan: Plan) -> tuple[int, int]:
+        """The fewest runs that it can use, and the coefficients that it learns. By default, a plane's."""
+        return plan.coefficients("linear") + FEWEST_DF, plan.coefficients("linear")
 
     @abstractmethod
     def fit_runs(self, runs: Runs, rng: np.random.Generator) -> Fit:

@@ -83,7 +83,7 @@ class Fit(Stored, ABC):
         start = time.perf_counter()
         fit = self._sample(draws, chains, as_generator(seed)).timed(start)
         # Only chains that were run longer can have fallen short.
-        thinning = fit.trace["posterior"].attrs["thinning"]
+        thinning = fit.trace["posterior"].attrs.get("thinning", 1)
         if thinning > 1 and not fit.convergence.ok:
             warn(
                 f"The chains have not converged after running {thinning} times as long as asked: "

@@ -25,7 +25,7 @@ from lightemu.inference.mcmc import laplace
 from lightemu.inputs.basis import Basis
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import Terms, check_terms
-from lightemu.models.emulator import SampledEmulator
+from lightemu.models.emulator import Plan, SampledEmulator
 from lightemu.models.fit import Fit
 from lightemu.models.trend import mode_table, require_few_regressors
 
@@ -276,6 +276,9 @@ class GeneralizedLinear(SampledEmulator):
     def remedies(self, inaccurate: bool) -> list[str]:
         scatter = "Try family='negative-binomial' (--model negative-binomial), which allows more scatter."
         return ["Try more terms.", scatter] if self.family == "poisson" else ["Try more terms."]
+
+    def needs(self, plan: Plan) -> tuple[int, int]:
+        return 2, plan.coefficients(self.terms)  # Its prior is proper, so inputs need only vary.
 
     def fit_runs(self, runs: Runs, rng: np.random.Generator) -> "GeneralizedLinearFit":
         most = LARGEST_COUNT if self.trials is None else self.trials_of(runs.outputs)

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lightemu.inference.conjugate.priors import Prior, check_prior
+from lightemu.inference.conjugate.priors import Prior, check_prior, prior_rows
 from lightemu.inference.conjugate.update import log_evidence
 from lightemu.inference.laws.marginals import Marginals
 from lightemu.inference.process.matrix_t import MatrixT
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import Terms, check_terms, term_names
-from lightemu.models.emulator import Emulator
+from lightemu.models.emulator import Emulator, Plan
 from lightemu.models.fit import Fit
 from lightemu.models.trend import EXACT, MOST_JOINT_OUTPUTS, Trend
 
@@ -36,6 +36,10 @@ class Lightweight(Emulator):
 
     def remedies(self, inaccurate: bool) -> list[str]:
         return ["Try GaussianProcess() (--model gp), which follows shapes that a polynomial misses."]
+
+    def needs(self, plan: Plan) -> tuple[int, int]:
+        count = plan.coefficients(self.terms)
+        return prior_rows(self.prior, count, plan.outputs, plan.outputs).fewest_runs(), count
 
     def fit_runs(self, runs: Runs, rng: np.random.Generator) -> "LightweightFit":
         fit = LightweightFit(self, runs)

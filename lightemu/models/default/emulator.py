@@ -22,7 +22,7 @@ from lightemu.models.default.members import (
     SEPARATE,
     Members,
 )
-from lightemu.models.emulator import Emulator
+from lightemu.models.emulator import Emulator, Plan
 from lightemu.models.fit import Fit
 from lightemu.models.process.combinations import Combinations
 from lightemu.models.process.shared_kernel import MOST_RUNS
@@ -50,6 +50,9 @@ def fewest_runs(space: Space) -> int:
 @dataclass(frozen=True)
 class DefaultEmulator(Emulator):
     """The averaged polynomial and several Gaussian processes, stacked by cross-validation."""
+
+    def needs(self, plan: Plan) -> tuple[int, int]:
+        return fewest_runs(plan.space), plan.coefficients("linear")
 
     def fit_runs(self, runs: Runs, rng: np.random.Generator) -> "DefaultFit":
         runs = runs.without_copies()

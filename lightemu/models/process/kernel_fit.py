@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 
 from lightemu.errors import InputError, require_choice, warn
-from lightemu.inference.conjugate.priors import Prior, check_prior
+from lightemu.inference.conjugate.priors import Prior, check_prior, prior_rows
+from lightemu.inference.conjugate.update import FEWEST_DF
 from lightemu.inference.laws.law import Law
 from lightemu.inference.laws.marginals import Marginals
 from lightemu.inference.laws.mixture import Mixture
@@ -25,7 +26,7 @@ from lightemu.inference.process.r_prior import check_r_prior
 from lightemu.inputs.columns import Table
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import Terms, check_terms
-from lightemu.models.emulator import Emulator
+from lightemu.models.emulator import Emulator, Plan
 from lightemu.models.fit import Fit
 from lightemu.models.prediction import Prediction
 
@@ -89,6 +90,11 @@ class KernelEmulator(Emulator):
         if inaccurate and self.trend == "constant":
             advice.append("Try trend='linear' (--trend linear).")
         return advice
+
+    def needs(self, plan: Plan) -> tuple[int, int]:
+        count = plan.coefficients(self.trend)
+        prior = prior_rows(self.prior, count, plan.outputs, plan.outputs)
+        return max(prior.fewest_runs(), len(plan.space) + prior.flat_count + FEWEST_DF), count
 
     def fit_runs(self, runs: Runs, rng: np.random.Generator) -> "KernelFit":
         # A copy of a run says nothing new about a deterministic simulator, but forces the nugget to zero.
@@ -159,12 +165,12 @@ class Problem(ABC):
         """A trace with `r`, with `nugget` if it is estimated, and with exact draws of the rest."""
 
 
-def _representatives(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _representatives(draws: np.ndarray, balance: bool) -> tuple[np.ndarray, np.ndarray]:
     """Draws of θ in the order of the chains, and weights that pick the few which stand for all."""
-    if len(draws) <= MIXED_DRAWS:
-        return draws, np.full(len(draws), 1 / len(draws))
-    chosen, weights = draws[np.linspace(0, len(draws) - 1, MIXED_DRAWS).astype(int)], np.zeros(MIXED_DRAWS)
-    count = MIXED_DRAWS // BALANCED_STRIDE
+    chosen = draws[np.linspace(0, len(draws) - 1, min(len(draws), MIXED_DRAWS)).astype(int)]
+    if len(draws) <= MIXED_DRAWS or not balance:
+        return chosen, np.full(len(chosen), 1 / len(chosen))
+    count, weights = MIXED_DRAWS // BALANCED_STRIDE, np.zeros(MIXED_DRAWS)
     # Separate kernels are independent, so each has its own choice.
     by_kernel = draws.reshape(len(draws), -1, draws.shape[-1]).swapaxes(0, 1)
     balanced = np.stack([balanced_draws(own, count) for own in by_kernel], axis=1)
@@ -231,9 +237,13 @@ class KernelFit(Fit):
         summary = np.median if estimate == "median" else np.mean
         return replace(self, theta=summary(self.theta_draws, axis=(0, 1)), estimate=estimate, trace=None)
 
+    @property
+    def _has_few_runs(self) -> bool:
+        return len(self.runs) < FEWEST_RUNS_PER_PARAMETER * len(self.problem.parameter_names)
+
     def predict(self, X: Table) -> Prediction:
         parameters = len(self.problem.parameter_names)
-        if self.trace is None and len(self.runs) < FEWEST_RUNS_PER_PARAMETER * parameters:
+        if self.trace is None and self._has_few_runs:
             warn(
                 f"{len(self.runs)} runs say little about {parameters} kernel parameters, so intervals that "
                 "take them as known are too narrow. Use fit.sample() (--full-bayes), or add runs."
@@ -244,7 +254,9 @@ class KernelFit(Fit):
         problem = self.problem
         if self.trace is None:
             return problem.law(self.theta)
-        chosen, weights = _representatives(self.theta_draws.reshape(-1, *self.theta.shape))
+        # With few runs the sd depends on the posterior's far tails, which balancing does not keep.
+        draws = self.theta_draws.reshape(-1, *self.theta.shape)
+        chosen, weights = _representatives(draws, balance=not self._has_few_runs)
         return Mixture(lambda number: problem.law(chosen[number]), weights, problem.law_size, is_trace=True)
 
     def leave_one_out(self) -> Marginals | None:

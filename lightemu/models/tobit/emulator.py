@@ -19,11 +19,12 @@ from lightemu.inference.censored.law import CensoredLaw
 from lightemu.inference.censored.limits import Limits
 from lightemu.inference.censored.prior import require_limits
 from lightemu.inference.conjugate.priors import Prior, check_prior
+from lightemu.inference.conjugate.update import FEWEST_DF
 from lightemu.inference.laws.transforms import TRANSFORMS
 from lightemu.inputs.basis import Basis
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import Terms, check_terms, term_names
-from lightemu.models.emulator import SampledEmulator
+from lightemu.models.emulator import Plan, SampledEmulator
 from lightemu.models.fit import Fit
 from lightemu.models.tobit.problem import Mode, TobitProblem
 from lightemu.models.trend import mode_table
@@ -122,6 +123,10 @@ class Tobit(SampledEmulator):
 
     def remedies(self, inaccurate: bool) -> list[str]:
         return ["Try more terms, or transform='log' with a detection limit as lower."]
+
+    def needs(self, plan: Plan) -> tuple[int, int]:
+        count = plan.coefficients(self.terms)
+        return count + FEWEST_DF, count
 
     def fit_runs(self, runs: Runs, rng: np.random.Generator) -> "TobitFit":
         problem = self.problem(runs)
