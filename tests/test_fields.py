@@ -1,4 +1,3 @@
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -256,22 +255,27 @@ def test_a_test_field_may_run_in_either_direction(plume_fit):
     assert le.validate(plume_fit, X, backwards).overall.equals(le.validate(plume_fit, X, dose).overall)
 
 
-def test_a_grid_stored_north_first_is_not_mirrored_silently():
+def test_a_grid_stored_north_first_is_not_mirrored():
     X, dose = coarse_plume(100, 0)
     north_first = dose.transpose(..., "y", "x")
     emulator = le.FieldEmulator(POLAR, **PAPER)
     turned, usual = (emulator.fit(X, field, seed=0).predict(X[:2]).mean for field in (north_first, dose))
     xr.testing.assert_identical(turned, usual)
-    with pytest.warns(le.DataWarning, match="first axis is 'y'"):
-        unclear = le.WindPolar(("a", "b"), POLAR.wind, "model")
-        le.FieldEmulator(unclear, **PAPER).fit(
-            X.rename(columns=dict(zip(POLAR.release, "ab", strict=True))), north_first, seed=0
-        )
-    mirrored = le.WindPolar(("release_y", "release_x"), POLAR.wind)
-    X["wind_direction"] = np.pi / 2 - X.wind_direction
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", le.DataWarning)
-        le.FieldEmulator(mirrored, **PAPER).fit(X, north_first, seed=0)
+    unnamed = le.FieldEmulator(le.WindPolar(("a", "b"), POLAR.wind), **PAPER)
+    X = X.rename(columns=dict(zip(POLAR.release, "ab", strict=True)))
+    xr.testing.assert_identical(unnamed.fit(X, north_first, seed=0).predict(X[:2]).mean, usual)
+
+
+def test_a_release_named_north_first_is_refused():
+    with pytest.raises(le.InputError, match=r"north first.*\('lon', 'lat'\)"):
+        le.WindPolar(("lat", "lon"), "wind")
+
+
+def test_too_few_runs_to_choose_by_are_counted_in_the_refusal():
+    X, depth = ponds(20, 0)
+    X = X.join(pd.DataFrame(np.random.default_rng(0).random((20, 14)), X.index).add_prefix("idle"))
+    with pytest.raises(le.InputError, match=r"on 15 of the runs.*simplest"):
+        le.FieldEmulator().fit(X, depth, seed=0)
 
 
 @pytest.mark.parametrize("precision", [np.float32, np.float64])

@@ -155,9 +155,7 @@ def _add_field_options(fit: argparse.ArgumentParser, predict: argparse.ArgumentP
     group.add_argument("--test-field", metavar="FILE", help="the fields of the runs of --test")
     group.add_argument("--variable", metavar="NAME", help="which to read, if those files hold several")
     group.add_argument("--release", nargs=2, metavar=("X", "Y"), help="of a plume: two columns or numbers")
-    group.add_argument(
-        "--wind", metavar="FROM", help="a column or a number: radians anticlockwise from the first axis"
-    )
+    group.add_argument("--wind", metavar="FROM", help="a column or a number: radians anticlockwise from east")
     group.add_argument("--compass", action="store_true", help="--wind is in degrees clockwise from north")
     group.add_argument("--upwind", choices=("zero", "model"), help="what upwind cells are (default: zero)")
     group.add_argument("--cells", type=_count(1), metavar="N", help="to use from each run (default: all)")

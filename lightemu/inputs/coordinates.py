@@ -9,7 +9,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from lightemu.errors import InputError, require_choice, warn
+from lightemu.errors import InputError, require_choice
 from lightemu.inputs.stored import Stored
 
 type Named = Mapping[str, np.ndarray]  # arrays that broadcast against each other
@@ -67,9 +67,10 @@ class PlainGrid(Coordinates):
 class WindPolar(Coordinates):
     """`distance` from the release, and `angle` anticlockwise from straight downwind, in radians.
 
-    Each of `release` and `wind` is the name of an input, or a number. `wind` is where the wind blows from:
-    in radians anticlockwise from the grid's first axis, or with `compass` in degrees clockwise from its
-    second. Upwind cells are taken to be zero unless `upwind` is "model".
+    `release` is (east, north), and each of those and `wind` is the name of an input, or a number. `wind` is
+    where the wind blows from: in radians anticlockwise from east, or with `compass` in degrees clockwise from
+    north. East is the grid's first axis, unless the axes' names say otherwise. Upwind cells are taken to be
+    zero unless `upwind` is "model".
     """
 
     release: tuple[str | float, str | float]
@@ -89,6 +90,11 @@ class WindPolar(Coordinates):
             raise InputError(
                 "Give input names or numbers, as in WindPolar(release=('east', 'north'), wind='direction')."
             )
+        if _north_comes_first(pair):
+            raise InputError(
+                f"The release {pair} puts north first, which would mirror the plume. Give it as "
+                f"{pair[::-1]}. If the field's axes have no names, put its east axis first too."
+            )
         require_choice("upwind", self.upwind, ("zero", "model"))
         object.__setattr__(self, "release", pair)
 
@@ -102,18 +108,8 @@ class WindPolar(Coordinates):
         return {"angle": (-widest, widest)}
 
     def order_axes(self, axes: tuple[str, ...]) -> tuple[str, ...]:
-        """Files often hold (y, x), which would mirror a plume whose release is given as (x, y)."""
-        if not _north_comes_first(axes):
-            return axes
-        if _north_comes_first(self.release[::-1]):
-            return axes[::-1]
-        if self.compass or not _north_comes_first(self.release):
-            warn(
-                f"The grid's first axis is {axes[0]!r}, so the release's first number and the wind are read "
-                f"as if {axes[0]!r} pointed east. Unless that is meant, reorder the field: "
-                f"field.transpose(..., {axes[1]!r}, {axes[0]!r})."
-            )
-        return axes
+        """Files often hold (y, x), which would mirror the plume."""
+        return axes[::-1] if _north_comes_first(axes) else axes
 
     def _release_and_wind(self, run: Named) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         parts = (*self.release, self.wind)
@@ -129,7 +125,7 @@ class WindPolar(Coordinates):
         return {"distance": distance, "angle": np.where(distance == 0, 0.0, angle)}
 
     def to_grid(self, coordinates: Named, run: Named) -> tuple[np.ndarray, np.ndarray]:
-        """The inverse of `from_grid`: positions along the grid's first and second axes."""
+        """The inverse of `from_grid`: positions to the east and to the north."""
         release_x, release_y, wind = self._release_and_wind(run)
         distance, bearing = coordinates["distance"], coordinates["angle"] + wind
         return release_x - distance * np.cos(bearing), release_y - distance * np.sin(bearing)

@@ -77,12 +77,11 @@ def choose(
         # One seed, so that every option is judged on the same cells.
         judged = each.table(left_out, -(-JUDGED_CELLS // len(left_out)), np.random.default_rng(seed))
         for transform in transforms:
-            with quietly():
+            with quietly(), naming(f"Choosing the model on {len(kept)} of the runs"):
                 if emulator.terms == "auto":
                     fit = _search_terms(tobit(1, transform), len(each.axes), train, test, rng)
                 else:
-                    with naming(f"Choosing transform and log_distance on {len(kept)} of the runs"):
-                        fit = tobit(emulator.terms, transform).fit_runs(train, rng)
+                    fit = tobit(emulator.terms, transform).fit_runs(train, rng)
             crps = field_law(cast(CensoredLaw, fit.law), envelope).marginals(judged.x).crps(judged.y).mean()
             trials.append(Trial(each, fit.emulator, float(crps)))
     best = min(trials, key=lambda trial: np.nan_to_num(trial.crps, nan=np.inf))
@@ -104,7 +103,7 @@ def _search_terms(
         except InputError as error:
             if fits:  # The runs cannot support this many terms.
                 break
-            raise InputError(f"The simplest field emulator cannot be fitted to these runs. {error}") from None
+            raise InputError(f"The simplest field emulator cannot be fitted to them. {error}") from None
         fits.append(fit)
         scores.append(fit.law.marginals(test.x).logpdf(test.y).sum() / max(1, (test.y > limits.lower).sum()))
         if scores[-1] > scores[best] + NEGLIGIBLE_GAIN:
