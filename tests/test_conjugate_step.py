@@ -42,6 +42,19 @@ def test_draws_follow_the_closed_form(sampled):
     assert stats.kstest(traces, stats.chi2(3 * (df + 1)).cdf).pvalue < 1e-6
 
 
+def test_draws_of_a_large_covariance_follow_the_closed_form():
+    x, y = np.split(np.random.default_rng(0).standard_normal((40, 22)).cumsum(axis=1), [2], axis=1)
+    trace = le.Lightweight("linear").fit(x, y).sample(300, chains=3, seed=0).trace
+    design = np.c_[np.ones(40), x]
+    _, _, scale, df = textbook.posterior(design, y)
+    B, sigma = trace["posterior"]["B"].values, trace["posterior"]["Sigma"].values
+    assert sigma.shape == (3, 300, 20, 20) and len(np.unique(sigma[..., 0, 0])) == 900
+    traces = np.trace(scale @ np.linalg.inv(sigma), axis1=2, axis2=3).ravel()
+    assert stats.kstest(traces, stats.chi2(20 * (df + 19)).cdf).pvalue > 1e-3
+    expected = stats.multivariate_normal(cov=sigma[2, 7]).logpdf(y - design @ B[2, 7])
+    assert_allclose(trace["log_likelihood"]["Y"][2, 7], expected)
+
+
 @pytest.mark.filterwarnings("ignore:Estimated shape parameter")
 def test_arviz_reads_the_trace(sampled):
     summary = az.summary(sampled.trace, var_names=["B"], round_to="none")

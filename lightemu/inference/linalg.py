@@ -9,6 +9,7 @@ from scipy.linalg import blas, lapack
 from threadpoolctl import ThreadpoolController
 
 SMALLEST_THREADED = 700
+LARGEST_STACKED = 16
 MOST_MASKED = 64  # np.triu makes its mask afresh, which for fewer columns costs more than the QR
 _UPPER = np.tri(MOST_MASKED, dtype=bool).T
 
@@ -27,6 +28,13 @@ def invert_triangle(triangle: np.ndarray, lower: bool = False) -> np.ndarray:
     if singular:
         raise np.linalg.LinAlgError("singular triangular matrix")
     return inverse
+
+
+def invert_triangles(stack: np.ndarray) -> np.ndarray:
+    """Upper ones. numpy has no triangular inverse, but its loop is the quicker over small matrices."""
+    if stack.shape[1] <= LARGEST_STACKED:
+        return np.linalg.inv(stack)
+    return np.array([invert_triangle(triangle) for triangle in stack])
 
 
 def cholesky_in_place(matrix: np.ndarray) -> np.ndarray:

@@ -14,6 +14,8 @@ from lightemu.inputs.columns import as_matrix, fold, name_runs, require_single_v
 
 type Level = str | int | float | bool
 
+FEW_COLUMNS = 16
+
 
 @dataclass(frozen=True)
 class Continuous:
@@ -147,6 +149,12 @@ def spelling(value: Any) -> str | float:
         return text
 
 
+def extremes(values: np.ndarray) -> np.ndarray:
+    """The least and the greatest value of each column. numpy is slow down a few columns stored by rows."""
+    values = np.asfortranarray(values) if values[0].size <= FEW_COLUMNS else values
+    return np.array([values.min(axis=0), values.max(axis=0)])
+
+
 def is_constant(values: np.ndarray) -> np.ndarray:
-    """Which columns vary by no more than rounding error."""
+    """Which columns vary by no more than rounding error. Their `extremes` are enough to tell."""
     return np.ptp(values, axis=0) <= 4 * np.finfo(float).eps * np.abs(values).max(axis=0)

@@ -16,7 +16,7 @@ from lightemu.inputs.columns import (
     require_paired,
     select_columns,
 )
-from lightemu.inputs.kinds import Categorical, Continuous, Input, Level, is_constant
+from lightemu.inputs.kinds import Categorical, Continuous, Input, Level, extremes, is_constant
 from lightemu.inputs.runs import OUTPUT_RANGES, Runs, is_vanishing
 from lightemu.inputs.space import Space
 
@@ -37,18 +37,18 @@ def prepare_runs(
     columns, names = tuple(space or frame.columns.tolist()), tuple(results.columns.tolist())
     if both := [name for name in names if name in columns]:
         raise InputError(f"Column {listing(both)} is among both the inputs and the outputs. Keep it in one.")
-    succeeded = frame[~failed] if failed.any() else frame
+    succeeded, y = frame[~failed] if failed.any() else frame, y[~failed]
     space, constants = _varying_inputs(space or Space.from_data(succeeded), succeeded)
     x = space.encode(succeeded)
     _warn_beyond_bounds(space, x, succeeded.index)
-    _require_workable_scale(y[~failed], results.columns)
+    _require_workable_scale(extremes(y), results.columns)
     labels = [label if isinstance(label, int | str) else str(label) for label in frame.index.tolist()]
     return Runs(
         space=space,
         x=x,
-        y=y[~failed],
+        y=y,
         outputs=names,
-        labels=tuple(label for label, lost in zip(labels, failed, strict=True) if not lost),
+        labels=tuple(compress(labels, (~failed).tolist())),
         columns=columns,
         constants=constants,
         failed_x=_encode_failed(space, frame[failed]) if failed.any() else x[:0],
@@ -107,9 +107,9 @@ def _warn_beyond_bounds(space: Space, x: np.ndarray, labels: pd.Index) -> None:
         )
 
 
-def _require_workable_scale(y: np.ndarray, names: pd.Index) -> None:
+def _require_workable_scale(ends: np.ndarray, names: pd.Index) -> None:
     """Vanishing outputs count as constant beside others, and are refused if nothing else varies."""
-    ranges, vanishing, constant = np.ptp(y, axis=0), is_vanishing(y), is_constant(y)
+    ranges, vanishing, constant = ends[1] - ends[0], is_vanishing(ends), is_constant(ends)
     extreme = vanishing if (vanishing | constant).all() else (ranges > OUTPUT_RANGES[1]) & ~constant
     if extreme.any():
         raise InputError(

@@ -12,7 +12,7 @@ from lightemu.inputs.columns import (
     as_numbers,
     find_column,
 )
-from lightemu.inputs.kinds import Categorical, Level, is_constant
+from lightemu.inputs.kinds import Categorical, Level, extremes, is_constant
 from lightemu.inputs.space import Space
 from lightemu.inputs.terms import Term, Terms, resolve_terms
 
@@ -45,7 +45,8 @@ class Runs:
     @cached_property
     def varying(self) -> np.ndarray:
         """Which outputs are not constant, nor all but constant like the far cells of a field."""
-        return ~(is_constant(self.y) | is_vanishing(self.y))
+        ends = extremes(self.y)
+        return ~(is_constant(ends) | is_vanishing(ends))
 
     @property
     def fitted_outputs(self) -> np.ndarray:
@@ -110,7 +111,8 @@ class Runs:
         """New points, encoded, and for each whether it lies outside the range of the runs."""
         frame = as_frame(table, "x", self.columns)
         x = self.space.encode(frame)
-        outside = ((x < self.x.min(axis=0) - SAME_POINT) | (x > self.x.max(axis=0) + SAME_POINT)).any(axis=1)
+        lower, upper = extremes(self.x)
+        outside = ((x < lower - SAME_POINT) | (x > upper + SAME_POINT)).any(axis=1)
         for name, value in self.constants.items():
             column = find_column(frame, name)
             if column is not None and not isinstance(value, float):

@@ -11,7 +11,7 @@ from pymc.distributions.transforms import CholeskyCovTransform
 
 from lightemu.inference.blocks import blocks
 from lightemu.inference.conjugate.update import Posterior, PriorRows
-from lightemu.inference.linalg import squared_norms
+from lightemu.inference.linalg import invert_triangles, squared_norms
 
 # From errors (draws by runs by outputs) and draws of Σ or of the sds, to draws by runs.
 type RunDensity = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -116,7 +116,7 @@ def regression_log_likelihood(trace: xr.DataTree, design: np.ndarray) -> xr.Data
     def log_density(errors: np.ndarray, spreads: np.ndarray) -> np.ndarray:
         if spreads.ndim == 3:
             upper = np.linalg.cholesky(spreads, upper=True)
-            errors, sds = errors @ np.linalg.inv(upper), upper.diagonal(axis1=1, axis2=2)
+            errors, sds = errors @ invert_triangles(upper), upper.diagonal(axis1=1, axis2=2)
         else:
             errors, sds = errors / spreads[:, None], spreads
         constant = np.log(np.sqrt(2 * np.pi) * sds).sum(axis=1, keepdims=True)

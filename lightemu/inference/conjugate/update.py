@@ -13,6 +13,7 @@ from scipy.special import multigammaln
 
 from lightemu.inference.linalg import (
     invert_triangle,
+    invert_triangles,
     log_determinant,
     squared_norms,
     triangular_factor,
@@ -89,7 +90,7 @@ class Posterior:
         bartlett = np.triu(rng.standard_normal((count, rank, rank)), 1)
         diagonal = np.arange(rank)
         bartlett[:, diagonal, diagonal] = np.sqrt(rng.chisquare(self.df + diagonal, (count, rank)))
-        return np.linalg.inv(bartlett)
+        return invert_triangles(bartlett)
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Draws of B and of F, where Σ = F′F. F is Σ's Cholesky factor if `scale_root` is triangular."""

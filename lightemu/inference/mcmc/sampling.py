@@ -1,6 +1,7 @@
 """Chains from `pm.sample`: one joblib task each, and run longer until they converge."""
 
 import copy
+import operator
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -86,7 +87,7 @@ def run_chains(
                 step.pool([state.step for state in states], rng)
         more, states = advance(states, draws * thinning, 0)
         whole, thinning = join([whole, more], "draw"), 2 * thinning
-        trace = _part(whole, slice(thinning - 1, None, thinning))
+        trace = join([whole.isel(draw=slice(thinning - 1, None, thinning), missing_dims="ignore")], "draw")
     trace["posterior"].attrs["thinning"] = thinning
     return trace
 
@@ -94,10 +95,22 @@ def run_chains(
 def draw_exactly(model: pm.Model, step: Any, draws: int, chains: int, rng: np.random.Generator) -> Any:
     """For a step whose draws are independent. One run is cut into chains, since starting is half its cost."""
     whole, _ = _advance(_Chain(model, step, None), draws * chains, 0, int(rng.integers(2**63)), 0, "Drawing")
-    parts = [_part(whole, slice(chain * draws, (chain + 1) * draws)) for chain in range(chains)]
-    trace = join(parts, "chain")
+    trace = xr.DataTree.from_dict(
+        {name: _cut_into(chains, group.to_dataset()) for name, group in whole.children.items()}
+    )
     trace["posterior"].attrs["thinning"] = 1
     return trace
+
+
+def _cut_into(chains: int, group: xr.Dataset) -> xr.Dataset:
+    if "draw" not in group.dims:
+        return group
+    numbers = {"chain": np.arange(chains), "draw": np.arange(group.sizes["draw"] // chains)}
+    variables = {
+        name: (each.dims, each.values.reshape(chains, -1, *each.shape[2:]), each.attrs)
+        for name, each in group.data_vars.items()
+    }
+    return xr.Dataset(variables, dict(group.coords) | numbers, group.attrs)
 
 
 def _advance(
@@ -132,11 +145,9 @@ def _advance(
 
 
 def _recorder(model: pm.Model) -> NDArray | None:
-    """PyMC runs a graph to record each draw. Where that only undoes logarithms, numpy is quicker."""
-    transforms = [model.rvs_to_transforms[variable] for variable in model.free_RVs]
-    if model.deterministics or any(
-        each not in (None, pm.distributions.transforms.log) for each in transforms
-    ):
+    """PyMC runs a graph to record each draw. Where that only undoes our own transforms, numpy is quicker."""
+    inverses = [_inverse(model.rvs_to_transforms[variable]) for variable in model.free_RVs]
+    if model.deterministics or None in inverses:
         return None
     shapes = {}
     for variable in model.free_RVs:
@@ -144,16 +155,27 @@ def _recorder(model: pm.Model) -> NDArray | None:
         shapes[variable.name] = tuple(len(axis) for axis in axes if axis is not None)
         if len(shapes[variable.name]) != variable.ndim:
             return None
-    logged = [each is not None for each in transforms]
     return NDArray(
         model=model,
         vars=model.free_RVs,
-        fn=lambda *values: [
-            np.exp(value) if log else value for value, log in zip(values, logged, strict=True)
-        ],
+        fn=lambda *values: list(map(operator.call, inverses, values)),
         var_shapes=shapes,
         var_dtypes={variable.name: variable.dtype for variable in model.free_RVs},
     )
+
+
+def _inverse(transform: Any) -> Any:
+    if not isinstance(transform, pm.distributions.transforms.CholeskyCovTransform):
+        return {None: np.asarray, pm.distributions.transforms.log: np.exp}.get(transform)
+    triangle, lower = np.tri(transform.n, dtype=bool), np.zeros((transform.n, transform.n))
+    diagonal = np.einsum("ii->i", lower)  # a view that can be written to
+
+    def covariance(packed: np.ndarray) -> np.ndarray:
+        lower[triangle] = packed
+        np.exp(diagonal, out=diagonal)
+        return lower.dot(lower.T)
+
+    return covariance
 
 
 def join(traces: Sequence[xr.DataTree], dim: str) -> xr.DataTree:
@@ -166,10 +188,6 @@ def join(traces: Sequence[xr.DataTree], dim: str) -> xr.DataTree:
             group = group.assign_coords({dim: np.arange(group.sizes[dim])})
         groups[name] = group
     return xr.DataTree.from_dict(groups)
-
-
-def _part(trace: xr.DataTree, draws: slice) -> xr.DataTree:
-    return join([trace.isel(draw=draws, missing_dims="ignore")], "draw")
 
 
 type Point = dict[str, np.ndarray]

@@ -84,7 +84,7 @@ class MatrixT(Law):
 
     def _blocks(self, count: int) -> list[slice]:
         width = self._run_count + len(self.posterior.mean)
-        return list(blocks(count, 1, values=BLOCK_POINTS * max(1, 100 // width)))
+        return list(blocks(count, 1, values=BLOCK_POINTS * max(1, 200 // width)))
 
     def _locate(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Q, H₀ and T. Their cost is linear in the runs, where that of C is quadratic."""

@@ -135,7 +135,7 @@ class Tobit(SampledEmulator):
             warn(note)
         fit = TobitFit(self, runs, estimates, roots, problem.notes)
         # It has factorised the runs already. As a field of the fit, it would be saved.
-        fit.__dict__["problem"] = problem
+        object.__setattr__(fit, "problem", problem)
         return fit
 
 
