@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from harness import ensemble, rmse, run, show, timed
 from made_up import Study
-from peers import sklearn_gp, sklearn_gps, sklearn_predict
+from peers import libkriging_gp, sklearn_gp, sklearn_gps, sklearn_predict
 
 import lightemu as le
 from lightemu import simulators
@@ -100,6 +100,10 @@ def ridges() -> None:
         means = {
             "le.fit": le.fit(s.X, s.Y).predict(s.new).mean,
             "GaussianProcess": le.GaussianProcess().fit(s.X, s.Y).predict(s.new).mean,
+            "separate kernels": le.GaussianProcess(covariance="separate").fit(s.X, s.Y).predict(s.new).mean,
+            "libKriging": np.hstack(
+                [libkriging_gp(x, column).predict(new, False, False, False)[0] for column in y.T]
+            ),
             "scikit-learn, each output": sklearn_predict(sklearn_gps(x, y), new)[0],
             "one kernel": sklearn_gp(x, y).predict(new),
         }
