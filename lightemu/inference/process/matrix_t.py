@@ -83,7 +83,7 @@ class MatrixT(Law):
         return len(self.process.points) if self.process else 0
 
     def _blocks(self, count: int) -> list[slice]:
-        width = self._run_count + len(self.posterior.mean)
+        width = self._run_count + len(self.posterior.mean) + len(self.basis.space)
         return list(blocks(count, 1, values=BLOCK_POINTS * max(1, 200 // width)))
 
     def _locate(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
