@@ -255,20 +255,43 @@ def test_a_test_field_may_run_in_either_direction(plume_fit):
     assert le.validate(plume_fit, X, backwards).overall.equals(le.validate(plume_fit, X, dose).overall)
 
 
-def test_a_grid_stored_north_first_is_not_mirrored():
+def test_a_grid_stored_north_first_is_neither_mirrored_nor_reordered(tmp_path):
     X, dose = coarse_plume(100, 0)
-    north_first = dose.transpose(..., "y", "x")
-    emulator = le.FieldEmulator(POLAR, **PAPER)
-    turned, usual = (emulator.fit(X, field, seed=0).predict(X[:2]).mean for field in (north_first, dose))
-    xr.testing.assert_identical(turned, usual)
-    unnamed = le.FieldEmulator(le.WindPolar(("a", "b"), POLAR.wind), **PAPER)
     X = X.rename(columns=dict(zip(POLAR.release, "ab", strict=True)))
-    xr.testing.assert_identical(unnamed.fit(X, north_first, seed=0).predict(X[:2]).mean, usual)
+    north_first = dose.transpose(..., "y", "x")
+    emulator = le.FieldEmulator(le.WindPolar(("a", "b"), POLAR.wind), **PAPER | {"cells": None})
+    fit, usual = (emulator.fit(X, field, seed=0) for field in (north_first, dose))
+    fit.save(tmp_path / "field.nc")
+    fit = le.load(tmp_path / "field.nc")
+    xr.testing.assert_allclose(fit.predict(X[:2]).mean, usual.predict(X[:2]).mean.transpose(..., "y", "x"))
+    place = {"site": {"x": float(dose.x[5]), "y": float(dose.y[9])}}
+    np.testing.assert_allclose(fit.at(place).predict(X).mean, usual.at(place).predict(X).mean, rtol=1e-5)
+    new, truth = coarse_plume(10, 1)
+    new = new.set_axis(X.columns, axis=1)
+    plain = le.validate(fit, new, truth.transpose(..., "y", "x").values)
+    pd.testing.assert_series_equal(plain.overall, le.validate(fit, new, truth).overall)
 
 
-def test_a_release_named_north_first_is_refused():
-    with pytest.raises(le.InputError, match=r"north first.*\('lon', 'lat'\)"):
-        le.WindPolar(("lat", "lon"), "wind")
+@pytest.mark.parametrize(
+    "names",
+    [
+        *("y x", "lat long", "lat lng", "lats lons", "rlat rlon", "yc xc", "XLAT XLONG", "latitude lon"),
+        *("northings eastings", "south_north west_east", "releaseY releaseX", "north_east_y north_east_x"),
+    ],
+)
+def test_east_and_north_are_told_apart_by_name(names):
+    north, east = names.split()
+    polar = le.WindPolar((east, north), 0.0)
+    for position in ({north: 4.0, east: -3.0}, {east: -3.0, north: 4.0}):
+        found = polar.from_grid(position, {east: 0.0, north: 0.0})
+        assert found["angle"] == pytest.approx(-np.arctan(4 / 3))
+    with pytest.raises(le.InputError, match=rf"north first.*\('{east}', '{north}'\)"):
+        le.WindPolar((north, east), "wind")
+
+
+@pytest.mark.parametrize("release", [("lon_lat_0", "lon_lat_1"), ("x_y_1", "x_y_2"), ("a", "b"), (2, 1)])
+def test_a_release_that_shows_no_order_is_taken_as_given(release):
+    assert le.WindPolar(release, "wind").release == release
 
 
 def test_too_few_runs_to_choose_by_are_counted_in_the_refusal():

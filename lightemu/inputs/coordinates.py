@@ -4,6 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import product
 from numbers import Real
 from typing import ClassVar
 
@@ -14,13 +15,21 @@ from lightemu.inputs.stored import Stored
 
 type Named = Mapping[str, np.ndarray]  # arrays that broadcast against each other
 
-EASTWARD = {"x", "east", "easting", "lon", "longitude"}
+EASTWARD = {"x", "east", "easting", "lon", "long", "lng", "longitude"}
 NORTHWARD = {"y", "north", "northing", "lat", "latitude"}
 
 
-def _north_comes_first(names: tuple[str | float, ...]) -> bool:
-    words = [set(re.findall("[a-z]+", str(name).lower())) for name in names]
-    return len(words) == 2 and bool(words[0] & NORTHWARD and words[1] & EASTWARD)
+def _north_comes_first(first: object, second: object) -> bool:
+    """By a word that only one name has, as in (lat, x_km), or by all that differs, as in (rlat, rlon)."""
+    one, other = str(first).lower(), str(second).lower()
+    words, other_words = (set(re.findall("[a-z]+", name)) for name in (one, other))
+    if (words - other_words) & NORTHWARD and (other_words - words) & EASTWARD:
+        return True
+    return any(
+        one[: found.start()] + east + one[found.end() :] == other
+        for north, east in product(NORTHWARD, EASTWARD)
+        for found in re.finditer(north, one)
+    )
 
 
 @dataclass(frozen=True)
@@ -41,10 +50,6 @@ class Coordinates(Stored, ABC):
     def inputs(self) -> tuple[str, ...]:
         """The inputs that act only by moving the field. The polynomial does not see them."""
         return ()
-
-    def order_axes(self, axes: tuple[str, ...]) -> tuple[str, ...]:
-        """The grid's dimensions, in the order that `from_grid` needs them."""
-        return axes
 
     @abstractmethod
     def from_grid(self, position: Named, run: Named) -> Named:
@@ -90,7 +95,7 @@ class WindPolar(Coordinates):
             raise InputError(
                 "Give input names or numbers, as in WindPolar(release=('east', 'north'), wind='direction')."
             )
-        if _north_comes_first(pair):
+        if _north_comes_first(*pair):
             raise InputError(
                 f"The release {pair} puts north first, which would mirror the plume. Give it as "
                 f"{pair[::-1]}. If the field's axes have no names, put its east axis first too."
@@ -107,10 +112,6 @@ class WindPolar(Coordinates):
         widest = np.pi / 2 if self.upwind == "zero" else np.pi
         return {"angle": (-widest, widest)}
 
-    def order_axes(self, axes: tuple[str, ...]) -> tuple[str, ...]:
-        """Files often hold (y, x), which would mirror the plume."""
-        return axes[::-1] if _north_comes_first(axes) else axes
-
     def _release_and_wind(self, run: Named) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         parts = (*self.release, self.wind)
         x, y, wind = (np.asarray(run[part] if isinstance(part, str) else part) for part in parts)
@@ -119,7 +120,10 @@ class WindPolar(Coordinates):
     def from_grid(self, position: Named, run: Named) -> Named:
         if len(position) != 2:
             raise InputError(f"WindPolar needs a grid of two dimensions, but this one has {len(position)}.")
-        (x, y), (release_x, release_y, wind) = position.values(), self._release_and_wind(run)
+        x, y = position.values()
+        if _north_comes_first(*position):
+            x, y = y, x
+        release_x, release_y, wind = self._release_and_wind(run)
         distance = np.hypot(x - release_x, y - release_y)
         angle = np.mod(np.arctan2(y - release_y, x - release_x) - wind, 2 * np.pi) - np.pi
         return {"distance": distance, "angle": np.where(distance == 0, 0.0, angle)}

@@ -68,13 +68,8 @@ class Grid(Stored):
         return xr.DataArray(maps.reshape(-1, *self.shape), coords, list(coords), self.name)
 
 
-def read_field(
-    field: Field, like: Grid | None = None, coordinates: Coordinates | None = None
-) -> tuple[Grid, pd.DataFrame]:
-    """The grid, and a table of runs by cells.
-
-    With `like`, the field must lie on that grid, in any order. Otherwise `coordinates` may order its axes.
-    """
+def read_field(field: Field, like: Grid | None = None) -> tuple[Grid, pd.DataFrame]:
+    """The grid, and a table of runs by cells. With `like`, the field must lie on that grid, in any order."""
     import xarray as xr
 
     if isinstance(field, xr.Dataset):
@@ -86,8 +81,6 @@ def read_field(
         field = field.transpose(..., *like.axes)
     elif labelled and RUN in field.dims:
         field = field.transpose(RUN, ...)
-    if labelled and coordinates is not None:
-        field = field.transpose(..., *coordinates.order_axes(field.dims[1:]))
     try:
         values = np.ma.filled(np.ma.asarray(field, dtype=float), np.nan)
     except (TypeError, ValueError) as error:
@@ -201,7 +194,7 @@ def locate(
 
 
 def prepare_field(inputs: Table, field: Field, coordinates: Coordinates, space: Space | None) -> FieldRuns:
-    grid, table = read_field(field, coordinates=coordinates)
+    grid, table = read_field(field)
     frame = as_frame(inputs, "x", None if space is None else list(space))
     succeeded = ~has_failed(table.to_numpy())
     placement: dict[str, np.ndarray] = {}
