@@ -37,7 +37,8 @@ def prepare_runs(
     columns, names = tuple(space or frame.columns.tolist()), tuple(results.columns.tolist())
     if both := [name for name in names if name in columns]:
         raise InputError(f"Column {listing(both)} is among both the inputs and the outputs. Keep it in one.")
-    succeeded, y = frame[~failed] if failed.any() else frame, y[~failed]
+    succeeded = frame[~failed] if failed.any() else frame
+    y = y[~failed]
     space, constants = _varying_inputs(space or Space.from_data(succeeded), succeeded)
     x = space.encode(succeeded)
     _warn_beyond_bounds(space, x, succeeded.index)

@@ -11,7 +11,15 @@ import pandas as pd
 
 from lightemu.errors import InputError, warn
 from lightemu.inputs.columns import as_numbers, fold, name_runs
-from lightemu.inputs.kinds import Categorical, Continuous, Input, finite_numbers, is_constant, spelling
+from lightemu.inputs.kinds import (
+    Categorical,
+    Continuous,
+    Input,
+    extremes,
+    finite_numbers,
+    is_constant,
+    spelling,
+)
 
 RUN_ID_NAME = re.compile(
     r"|id|index|unnamed: \d+|#|no\.?|"
@@ -86,7 +94,8 @@ def read_ranges(frame: pd.DataFrame, log: Collection[str], may_be_row_numbers: b
     """An input for each column of numbers. A constant one has a single level."""
     names = frame.columns.tolist()
     values = finite_numbers(frame, [name in log for name in names])
-    lower, upper, constant = values.min(axis=0), values.max(axis=0), is_constant(values)
+    ends = extremes(values)
+    (lower, upper), constant = ends, is_constant(ends)
     two_valued = ((values == lower) | (values == upper)).all(axis=0) & (len(values) > 2)
     if may_be_row_numbers:
         for at in np.flatnonzero(_is_whole(values)):

@@ -9,6 +9,7 @@ from lightemu.errors import InputError
 from lightemu.inference.laws.stacking import balanced_weights, calibrate_width
 from lightemu.inputs.columns import Table
 from lightemu.inputs.folds import can_hold_out
+from lightemu.inputs.kinds import extremes
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.seeds import Seed
 from lightemu.inputs.space import Space
@@ -138,7 +139,8 @@ def _within_held_out_errors(whole: "DefaultFit", rng: np.random.Generator) -> "D
     """
     runs = whole.runs
     shape = (ENOUGH_HELD_OUT, len(runs.space))
-    between = rng.uniform(runs.x.min(axis=0), runs.x.max(axis=0), shape)
+    lower, upper = extremes(runs.x)
+    between = rng.uniform(lower, upper, shape)
     x = np.where(runs.space.level_counts, runs.x[rng.integers(len(runs), size=len(between))], between)
     variance = (whole.law.marginals(x).sd ** 2).mean(axis=0)
     bound = ((whole.held_mean - runs.y[whole.held_rows]) ** 2).mean(axis=0)

@@ -9,6 +9,7 @@ import pandas as pd
 from lightemu.inference.laws.blend import Blend
 from lightemu.inference.laws.marginals import Marginals, StudentT
 from lightemu.inference.mcmc.convergence import Convergence
+from lightemu.inputs.kinds import extremes
 from lightemu.models.default.members import (
     POLYNOMIAL,
 )
@@ -97,7 +98,7 @@ class DefaultFit(Fit):
     def _law(self) -> Blend:
         used = np.flatnonzero(self.weights + self.shares)
         laws = tuple(self.members[self.names[number]].law for number in used)
-        box = np.array([self.runs.x.min(axis=0), self.runs.x.max(axis=0)])
+        box = extremes(self.runs.x)
         return Blend(laws, self.weights[used], laws, self.shares[used], self.factors, self.df, box)
 
     def _declare(self) -> "pm.Model":
