@@ -222,6 +222,13 @@ def test_maps_put_the_first_axis_along_x_and_use_its_units():
     assert panel.get_xlabel() == "east (km)"
 
 
+def test_a_map_stored_north_first_is_drawn_with_north_up():
+    field = xr.DataArray(np.arange(12.0).reshape(3, 4), dims=["lat", "lon"])
+    panel = le.plot(field).axes[0]
+    assert_allclose(panel.collections[0].get_array(), field)
+    assert (panel.get_xlabel(), panel.get_ylabel()) == ("lon", "lat")
+
+
 def test_arviz_draws_the_chains_and_leaves_no_state_behind(fit):
     result = le.calibrate(fit, {COST: 0.2}, sd=0.05, fixed={MASS: 10}, draws=40, chains=2)
     settings, opened = dict(mpl.rcParams.copy()), pyplot.get_fignums()

@@ -2,8 +2,9 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from itertools import product
 from numbers import Real
 from typing import ClassVar
@@ -19,7 +20,8 @@ EASTWARD = {"x", "east", "easting", "lon", "long", "lng", "longitude"}
 NORTHWARD = {"y", "north", "northing", "lat", "latitude"}
 
 
-def _north_comes_first(first: object, second: object) -> bool:
+@cache  # It is asked of the same two names for every run.
+def north_comes_first(first: Hashable, second: Hashable) -> bool:
     """By a word that only one name has, as in (lat, x_km), or by all that differs, as in (rlat, rlon)."""
     one, other = str(first).lower(), str(second).lower()
     words, other_words = (set(re.findall("[a-z]+", name)) for name in (one, other))
@@ -95,7 +97,7 @@ class WindPolar(Coordinates):
             raise InputError(
                 "Give input names or numbers, as in WindPolar(release=('east', 'north'), wind='direction')."
             )
-        if _north_comes_first(*pair):
+        if north_comes_first(*pair):
             raise InputError(
                 f"The release {pair} puts north first, which would mirror the plume. Give it as "
                 f"{pair[::-1]}. If the field's axes have no names, put its east axis first too."
@@ -121,7 +123,7 @@ class WindPolar(Coordinates):
         if len(position) != 2:
             raise InputError(f"WindPolar needs a grid of two dimensions, but this one has {len(position)}.")
         x, y = position.values()
-        if _north_comes_first(*position):
+        if north_comes_first(*position):
             x, y = y, x
         release_x, release_y, wind = self._release_and_wind(run)
         distance = np.hypot(x - release_x, y - release_y)

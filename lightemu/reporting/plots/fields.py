@@ -9,6 +9,7 @@ from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 
 from lightemu.errors import InputError
+from lightemu.inputs.coordinates import north_comes_first
 from lightemu.inputs.fields import RUN
 from lightemu.models.field.prediction import FieldPrediction
 from lightemu.reporting.plots import canvas
@@ -45,6 +46,8 @@ def _scale(values: np.ndarray) -> Normalize:
 
 def _draw(panel: Axes, field: Any, label: str, scale: Normalize) -> None:
     field = field.sortby([name for name in field.dims if name in field.coords])
+    if field.ndim == 2 and north_comes_first(*field.dims):
+        field = field.T
     first, *second = field.dims
     panel.set_xlabel(literal(_label(field[first])))
     if not second:
