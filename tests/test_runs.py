@@ -103,3 +103,30 @@ def test_an_input_that_varies_by_rounding_alone_is_constant():
     with pytest.warns(le.DataWarning, match="'k'"):
         runs = prepare_runs(X.assign(k=[0.3, 0.1 + 0.2] * 6), Y)
     assert list(runs.encode(X[:2].assign(k=[0.1 + 0.2, 0.4]))[1]) == [False, True]
+
+
+def with_units(table, units):
+    table = table.copy()
+    table.attrs["units"] = units
+    return table
+
+
+def test_units_are_saved_with_the_fit(tmp_path):
+    units = {"X1": "m/s", "x2": "", "y2": "kg", "other": "K"}
+    inputs = with_units(X.rename(columns={"x1": "X1"}), units)
+    le.Lightweight("linear").fit(inputs, with_units(Y, units), space=SPACE).save(tmp_path / "fit.nc")
+    assert le.load(tmp_path / "fit.nc").runs.units == {"x1": "m/s", "y2": "kg"}
+
+
+@pytest.mark.parametrize(
+    ("outputs", "units", "expected"),
+    [
+        (Y.y1, "kg", {"y1": "kg"}),
+        (Y.y1, {"y1": "kg", "y2": "m"}, {"y1": "kg"}),
+        (Y, "kg", {}),
+        (Y, ["kg", "m", "s"], {}),
+        (Y, {"y1": 3, "y2": None}, {}),
+    ],
+)
+def test_units_are_taken_only_where_their_column_is_plain(outputs, units, expected):
+    assert prepare_runs(X, with_units(outputs, units)).units == expected

@@ -19,6 +19,7 @@ from lightemu.inputs.columns import (
 from lightemu.inputs.kinds import Categorical, Continuous, Input, Level, extremes, is_constant
 from lightemu.inputs.runs import OUTPUT_RANGES, Runs, is_vanishing
 from lightemu.inputs.space import Space
+from lightemu.inputs.units import read_units
 
 BEYOND_BOUNDS = 0.01  # as a share of each input's range; less may be a rounded bound
 MOST_OUTPUTS, MOST_VALUES = 300_000, 100_000_000  # a fit takes some 50 bytes for each output of each run
@@ -54,6 +55,7 @@ def prepare_runs(
         constants=constants,
         failed_x=_encode_failed(space, frame[failed]) if failed.any() else x[:0],
         failed_labels=tuple(labels[row] for row in np.flatnonzero(failed)),
+        units=read_units(frame, columns) | read_units(results, names),
     )
 
 

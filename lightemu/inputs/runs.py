@@ -1,6 +1,6 @@
 """A checked table of simulator runs: all that an emulator sees of the user's data."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -34,6 +34,7 @@ class Runs:
     constants: dict[str, Level]  # inputs that never vary
     failed_x: np.ndarray  # failed runs by inputs, encoded; NaN where no successful run has the level
     failed_labels: tuple[Level, ...]
+    units: dict[str, str] = field(default_factory=dict)  # of the inputs and outputs that have one
 
     def __post_init__(self) -> None:
         for array in (self.x, self.y, self.failed_x):
