@@ -1,5 +1,8 @@
 import os
+import subprocess
+import sys
 import zlib
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -11,6 +14,7 @@ from textbook import problem
 import lightemu as le
 
 X, Y = problem(24, noise=0.1)
+FORMATS = Path(__file__).parent / "formats"
 
 
 @pytest.fixture
@@ -93,3 +97,46 @@ def test_bad_paths_and_other_files_are_explained(saved):
     xr.Dataset({"a": 1}).to_netcdf(saved, engine="h5netcdf")
     with pytest.raises(le.InputError, match="not a saved emulator"):
         le.load(saved)
+
+
+def load_with_each_block_zeroed(content, folder, size):
+    """In a process of its own, so that a hang in HDF5 fails the test. Gives the fits that opened."""
+    paths = []
+    for start in range(0, len(content), size):
+        damaged = content[:start] + bytes(len(content[start : start + size])) + content[start + size :]
+        if damaged != content:
+            paths.append(folder / f"{start}.nc")
+            paths[-1].write_bytes(damaged)
+    script = """
+import contextlib, sys
+import lightemu as le
+for path in sys.argv[1:]:
+    with contextlib.suppress(le.InputError):
+        le.load(path)
+        print(path)
+"""
+    result = subprocess.run(
+        [sys.executable, "-c", script, *paths], capture_output=True, text=True, timeout=300
+    )
+    assert result.returncode == 0, result.stderr
+    return [le.load(path) for path in result.stdout.splitlines()]
+
+
+def test_no_zeroed_block_goes_unnoticed(tmp_path):
+    le.load(FORMATS / "1/tobit.nc").save(tmp_path / "fit.nc")
+    assert load_with_each_block_zeroed((tmp_path / "fit.nc").read_bytes(), tmp_path, 512) == []
+
+
+def test_a_zeroed_block_in_a_file_without_a_seal_never_hangs_or_changes_a_prediction(tmp_path):
+    path = FORMATS / "1/tobit.nc"
+    expected = le.load(path).predict(X).sd
+    for fit in load_with_each_block_zeroed(path.read_bytes(), tmp_path, 1024):
+        pd.testing.assert_frame_equal(fit.predict(X).sd, expected)
+
+
+def test_a_trace_changed_through_hdf5_is_noticed(tmp_path):
+    le.load(FORMATS / "1/tobit.nc").save(tmp_path / "fit.nc")
+    with h5py.File(tmp_path / "fit.nc", "r+") as file:
+        file["fit.trace/posterior/B"][0, 0] *= 1.01
+    with pytest.raises(le.InputError, match="checksum"):
+        le.load(tmp_path / "fit.nc")

@@ -21,6 +21,7 @@ from lightemu.inputs.kinds import Categorical, Continuous
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.space import Space
 from lightemu.inputs.stored import CLASSES, Stored
+from lightemu.models.integrity import check_bytes, seal
 
 FORMAT_VERSION = 1
 
@@ -113,10 +114,21 @@ def save(fit: Stored, path: str | os.PathLike[str]) -> None:
         "lightemu_format": FORMAT_VERSION,
         "description": description,
         "checksum": _checksum(description, packer.arrays),
+        "sealed": 1,
     }
     tree = xr.DataTree(xr.Dataset(variables, attrs=attributes), children=packer.traces)
     # HDF5 can crash when a disk fills under it, so the file is built in memory and written plainly.
-    write_atomically(path, [tree.to_netcdf(engine="h5netcdf")])
+    content = tree.to_netcdf(engine="h5netcdf")
+    write_atomically(path, [content, seal(content)])
+
+
+def _check_draws(trace: Any) -> None:
+    """No checksum covers the trace of an unsealed file. But only a term that an average lacks is zero."""
+    posterior = trace["posterior"]
+    for name, draws in posterior.data_vars.items():
+        may_vanish = draws.dtype.kind != "f" or (name == "B" and "polynomial" in posterior)
+        if not np.isfinite(draws.values).all() or not (may_vanish or draws.values.all()):
+            raise ValueError(f"some draws of {name} are lost")
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -127,6 +139,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     if not file.is_file():
         raise InputError(f"There is no file {name}.")
     try:
+        is_sealed = check_bytes(file)
         with xr.open_datatree(file, engine="h5netcdf", decode_times=False, decode_timedelta=False) as tree:
             tree.load()
         version = tree.attrs.get("lightemu_format")
@@ -141,9 +154,11 @@ def load(path: str | os.PathLike[str]) -> Any:
             )
         description = tree.attrs["description"]
         arrays = {str(key): variable.values for key, variable in tree.data_vars.items()}
-        if _checksum(description, arrays) != tree.attrs["checksum"]:
+        if _checksum(description, arrays) != tree.attrs["checksum"] or is_sealed != ("sealed" in tree.attrs):
             raise ValueError("its checksum does not match")
         traces = {key: child.copy(inherit=False) for key, child in tree.children.items()}
+        for trace in () if is_sealed else traces.values():
+            _check_draws(trace)
         return _unpack(json.loads(description), arrays, traces)
     except (InputError, PermissionError):
         raise
