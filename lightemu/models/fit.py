@@ -82,6 +82,8 @@ class Fit(Stored, ABC):
             raise InputError("Every output is constant, so there is no posterior to sample.")
         start = time.perf_counter()
         fit = self._sample(draws, chains, as_generator(seed)).timed(start)
+        if (by_run := fit.log_likelihood()) is not None:
+            fit.trace["log_likelihood"] = by_run
         # Only chains that were run longer can have fallen short.
         thinning = fit.trace["posterior"].attrs.get("thinning", 1)
         if thinning > 1 and not fit.convergence.ok:
@@ -90,6 +92,10 @@ class Fit(Stored, ABC):
                 f"{'; '.join(fit.convergence.problems)}. Ask for more draws, or use a tighter prior."
             )
         return fit
+
+    def log_likelihood(self, side: np.ndarray | None = None) -> Any:
+        """Of each run under each draw, unless sampling gives it. `side` marks censored values."""
+        return None
 
     @cached_property
     def convergence(self) -> Convergence:

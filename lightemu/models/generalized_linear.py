@@ -360,7 +360,7 @@ class GeneralizedLinearFit(Fit):
         basis, shared, family = self.basis, self.regressions[0], self.emulator.family
         coords = {"term": basis.names, "output": self.outputs, "run": run_coordinate(self.runs.labels)}
         observed: dict[str, Any] = {"observed": self.runs.y.astype(np.int64), "dims": ("run", "output")}
-        with pm.Model(coords=coords) as model:
+        with pm.Model(coords=coords, model=None) as model:
             beta = pm.Normal("beta", 0, shared.prior_sd[: len(basis), None], dims=("term", "output"))
             pm.Deterministic("B", basis.to_user_units @ beta, dims=("term", "output"))
             eta = shared.design @ beta

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -106,7 +106,6 @@ class LightweightFit(Fit):
         )
 
     def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> "LightweightFit":
-        from lightemu.inference.conjugate.declaration import regression_log_likelihood
         from lightemu.inference.conjugate.step import ConjugateStep
         from lightemu.inference.mcmc.sampling import draw_exactly, require_room
 
@@ -116,8 +115,12 @@ class LightweightFit(Fit):
         spread = model["Sigma" if self._declares_full_covariance else "sigma"]
         step = ConjugateStep([model["B"], spread], posterior, model=model)
         trace = draw_exactly(model, step, draws, chains, rng)
-        trace["log_likelihood"] = regression_log_likelihood(trace, self._user_design)
         return replace(self, trace=trace)
+
+    def log_likelihood(self, side: np.ndarray | None = None) -> Any:
+        from lightemu.inference.conjugate.declaration import log_likelihood_by_run
+
+        return log_likelihood_by_run(self.trace, self._user_design, side)
 
     def _describe(self) -> list[str]:
         return [f"Lightweight emulator with {len(self.trend.basis)} coefficient(s) for each output"]

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TransformedFit(Fit):
-    """The model, the trace, the coefficients and all that is particular to `latent` are on its scale."""
+    """The model, the draws, the coefficients and all that is particular to `latent` are on its scale."""
 
     latent: Fit
 
@@ -66,6 +66,16 @@ class TransformedFit(Fit):
 
     def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> Fit:
         return self._around(self.latent._sample(draws, chains, rng))
+
+    def log_likelihood(self, side: np.ndarray | None = None) -> Any:
+        """On the outputs' own scale, where the square root gives zero a chance of its own."""
+        if "observed_data" not in self.trace.children:
+            return None
+        y = self._transform.inverse(self.trace["observed_data"]["Y"].values)
+        lowest = y <= self._transform.lowest
+        with np.errstate(divide="ignore"):
+            jacobian = np.where(lowest, 0, self._transform.log_slope(y)).sum(axis=1)
+        return self.latent.log_likelihood(-lowest.astype(int)) + jacobian
 
     def _describe(self) -> list[str]:
         return [*self.latent._describe(), f"Fitted to the {self.emulator.transform} of the outputs"]

@@ -82,7 +82,7 @@ class Calibration(Shown):
         from lightemu.analysis.matching.emulator_term import emulator_term
 
         target = self.target
-        with pm.Model() as model:
+        with pm.Model(model=None) as model:
             free = {name: prior.declare(self.variable_names[name]) for name, prior in target.priors.items()}
             term = emulator_term(target.fit, target.fixed | free)
             pm.Potential("likelihood", term.log_density(target.observations, target.emulator_variance))

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from lightemu.errors import InputError
+from lightemu.inference.user_priors import require_fixed_parameters
 from lightemu.inputs.distributions import Quantile, level_weights, quantile_function
 from lightemu.inputs.kinds import Categorical, Continuous, Input
 
@@ -157,12 +158,10 @@ def read_prior(name: str, kind: Input, given: Any) -> InputPrior:
         return OverEnds(kind) if kind.two_valued else OverRange(kind)
     if quantile := quantile_function(name, given):
         return FromQuantiles(kind, quantile)
-    import pymc as pm
-
     prior = FromDistribution(kind, given)
     try:
         usable = given.ndim == 0 and given.dtype.startswith("float") and given.name is None
-        usable = usable and pm.logp(given, 0.5) is not None and prior.draw(2, np.random.default_rng(0)).size
+        usable = usable and prior.draw(2, np.random.default_rng(0)).size
     except (AttributeError, NotImplementedError, TypeError, ValueError):
         usable = False
     if not usable:
@@ -170,4 +169,5 @@ def read_prior(name: str, kind: Input, given: Any) -> InputPrior:
             f"The prior of {name!r} must be one proper continuous distribution, such as "
             "pm.Normal.dist(5, 1) or scipy.stats.norm(5, 1). To hold an input at a value, use fixed=."
         )
+    require_fixed_parameters(f"The prior of {name!r}", given)
     return prior

@@ -6,16 +6,13 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-import xarray as xr
 from pytensor.graph import Apply, Op
-from scipy import special
 
 from lightemu.inference.blocks import blocks
 from lightemu.inference.censored.regression import MOST_KEPT_VALUES, ROW_BLOCK_VALUES, Design
 from lightemu.inference.conjugate.declaration import (
     declare_sds,
     log_kernel,
-    log_likelihood_by_run,
     run_coordinate,
     starting_value,
 )
@@ -77,7 +74,7 @@ def declare_censored(
                 total += log_kernel(sigma[k : k + 1], rows, count)
         return total
 
-    with pm.Model(coords=coords) as model:
+    with pm.Model(coords=coords, model=None) as model:
         sigma = declare_sds(start[1], dfs, scales)
         coefficients = pm.CustomDist(
             "B",
@@ -96,16 +93,3 @@ def declare_censored(
         dims = ("run", "output") if small else None
         pm.Censored("Y", pm.Normal.dist(mean, sigma), lower, upper, observed=observed, dims=dims)
     return model
-
-
-def censored_log_likelihood(trace: xr.DataTree, design: np.ndarray, side: np.ndarray) -> xr.Dataset:
-    """Of each run under each draw, summed over the outputs. `side` is runs by outputs."""
-    censored = side != 0
-
-    def log_density(errors: np.ndarray, sds: np.ndarray) -> np.ndarray:
-        scores = errors / sds[:, None]
-        each = -(scores**2) / 2 - np.log(np.sqrt(2 * np.pi) * sds[:, None])
-        each[:, censored] = special.log_ndtr(scores[:, censored] * -side[censored])
-        return each.sum(axis=2)
-
-    return log_likelihood_by_run(trace, design, log_density)

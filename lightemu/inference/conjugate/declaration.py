@@ -1,6 +1,6 @@
 """The PyMC declaration of a conjugate regression. Importing this imports PyMC."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,13 +8,11 @@ import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
 from pymc.distributions.transforms import CholeskyCovTransform
+from scipy import special
 
 from lightemu.inference.blocks import blocks
 from lightemu.inference.conjugate.update import Posterior, PriorRows
 from lightemu.inference.linalg import invert_triangles, squared_norms
-
-# From errors (draws by runs by outputs) and draws of Σ or of the sds, to draws by runs.
-type RunDensity = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def run_coordinate(labels: Sequence[Any]) -> np.ndarray:
@@ -35,7 +33,7 @@ def declare_regression(
     """Y ~ MN(HB, I, Σ) with the conjugate prior: `Sigma` if `joint`, else one `sigma` for each output."""
     k = len(outputs)
     coords = {"term": terms, "output": outputs, "run": run_coordinate(runs)}
-    with pm.Model(coords=coords | ({"other_output": outputs} if joint else {})) as model:
+    with pm.Model(coords=coords | ({"other_output": outputs} if joint else {}), model=None) as model:
         if joint:
             spread = pm.CustomDist(
                 "Sigma",
@@ -100,26 +98,28 @@ def log_kernel(spread: Any, rows: Any, power: float) -> Any:
     return value - (pt.linalg.solve_triangular(lower, rows.T, lower=True) ** 2).sum() / 2
 
 
-def log_likelihood_by_run(trace: xr.DataTree, design: np.ndarray, log_density: RunDensity) -> xr.Dataset:
-    """Under each draw, in batches; PyMC would take the draws one by one."""
+def log_likelihood_by_run(
+    trace: xr.DataTree, design: np.ndarray, side: np.ndarray | None = None
+) -> xr.Dataset:
+    """Under each draw, in batches; PyMC would take the draws one by one.
+
+    `side` is runs by outputs: −1 or 1 where a value is censored below or above, and counts by its chance.
+    Under a full Σ each output is taken given the earlier ones.
+    """
     posterior, observed = trace.children["posterior"].dataset, trace.children["observed_data"].dataset["Y"]
     names = "B", "Sigma" if "Sigma" in posterior else "sigma"
     coefficients, spreads = (posterior[name].values.reshape(-1, *posterior[name].shape[2:]) for name in names)
     values = np.empty((len(coefficients), len(design)))
     for batch in blocks(len(coefficients), observed.size, values=100_000):
-        values[batch] = log_density(observed.values - design @ coefficients[batch], spreads[batch])
+        errors, sds = observed.values - design @ coefficients[batch], spreads[batch]
+        if sds.ndim == 3:
+            upper = np.linalg.cholesky(sds, upper=True)
+            scores, sds = errors @ invert_triangles(upper), upper.diagonal(axis1=1, axis2=2)
+        else:
+            scores = errors / sds[:, None]
+        each = -(scores**2) / 2 - np.log(np.sqrt(2 * np.pi) * sds[:, None])
+        if side is not None:
+            each[:, side != 0] = special.log_ndtr(scores[:, side != 0] * -side[side != 0])
+        values[batch] = each.sum(axis=2)
     coords = {"chain": posterior["chain"], "draw": posterior["draw"], "run": observed["run"]}
     return xr.Dataset({"Y": (tuple(coords), values.reshape(*posterior["B"].shape[:2], -1))}, coords=coords)
-
-
-def regression_log_likelihood(trace: xr.DataTree, design: np.ndarray) -> xr.Dataset:
-    def log_density(errors: np.ndarray, spreads: np.ndarray) -> np.ndarray:
-        if spreads.ndim == 3:
-            upper = np.linalg.cholesky(spreads, upper=True)
-            errors, sds = errors @ invert_triangles(upper), upper.diagonal(axis1=1, axis2=2)
-        else:
-            errors, sds = errors / spreads[:, None], spreads
-        constant = np.log(np.sqrt(2 * np.pi) * sds).sum(axis=1, keepdims=True)
-        return -np.einsum("drk,drk->dr", errors, errors) / 2 - constant
-
-    return log_likelihood_by_run(trace, design, log_density)

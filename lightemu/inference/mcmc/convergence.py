@@ -58,8 +58,8 @@ class Convergence:
 
     def __repr__(self) -> str:
         figures = (
-            f"{self.chains} chain(s) of {self.draws} draws: R-hat ≤ {self.r_hat:.3f}, "
-            f"bulk ESS ≥ {self.ess_bulk:.0f}, tail ESS ≥ {self.ess_tail:.0f}, "
+            f"{self.chains} chain(s) of {self.draws} draws: R-hat <= {self.r_hat:.3f}, "
+            f"bulk ESS >= {self.ess_bulk:.0f}, tail ESS >= {self.ess_tail:.0f}, "
             f"{self.divergences} divergence(s)"
         )
         return figures if self.ok else f"{figures}. Not converged: {'; '.join(self.problems)}"

@@ -3,7 +3,8 @@
 import copy
 import operator
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -122,7 +123,7 @@ def _advance(
         _TURN,
         pytensor.config.change_flags(mode="FAST_COMPILE"),
         threads_for(matrix_size),
-        progress_bar(label, total=tune + draws) as bar,
+        _counting(tune + draws, label) as count,
     ):
         trace = pm.sample(
             draws,
@@ -135,13 +136,33 @@ def _advance(
             initvals=chain.start,
             model=model,
             random_seed=seed,
-            callback=lambda **_: bar.update(),
+            callback=count,
             quiet=True,
             progressbar=False,
             compute_convergence_checks=False,
         )
     end = {variable.name: trace["posterior"][variable.name].values[0, -1] for variable in model.free_RVs}
     return trace, replace(chain, step=step, start=end)
+
+
+@contextmanager
+def _counting(total: int, label: str) -> Iterator[Callable[..., None]]:
+    """A callback for each draw. `pm.sample` swallows Ctrl-C, which then shows only as missing draws."""
+    done = 0
+
+    def count(**_: Any) -> None:
+        nonlocal done
+        bar.update()
+        done += 1
+
+    with progress_bar(label, total=total) as bar:
+        try:
+            yield count
+        except ValueError as error:
+            if "Not enough samples" not in str(error):  # as it says when stopped during the warm-up
+                raise
+    if done < total:
+        raise KeyboardInterrupt
 
 
 def _recorder(model: pm.Model) -> NDArray | None:

@@ -32,7 +32,7 @@ class EvidenceOp(Op):
 
 def declare_process(evidence: KernelEvidence, r_prior: Any) -> pm.Model:
     """The prior on r and the nugget, times the evidence with B and Σ integrated out."""
-    with pm.Model(coords={"parameter": evidence.form.names}) as model:
+    with pm.Model(coords={"parameter": evidence.form.names}, model=None) as model:
         pm.Potential("evidence", EvidenceOp(evidence)(_declare_theta(model, evidence, r_prior))[0])
     return model
 
@@ -42,7 +42,7 @@ def declare_processes(
 ) -> pm.Model:
     """Independent processes, with `evidences` by position in `kernels`. One with none keeps its prior."""
     first = next(iter(evidences.values()))
-    with pm.Model(coords={"kernel": kernels, "parameter": first.form.names}) as model:
+    with pm.Model(coords={"kernel": kernels, "parameter": first.form.names}, model=None) as model:
         theta = _declare_theta(model, first, r_prior, ("kernel",))
         terms = [EvidenceOp(evidence)(theta[row])[0] for row, evidence in evidences.items()]
         pm.Potential("evidence", pt.stack(terms).sum())

@@ -8,6 +8,7 @@ from scipy import special
 
 from lightemu.errors import InputError
 from lightemu.inference.process.warping import WARP_SD
+from lightemu.inference.user_priors import require_fixed_parameters
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +45,7 @@ def check_r_prior(prior: Any) -> Any:
         if type(op) is family.rv_type and not pm.pytensorf.rvs_in_graph(list(op.dist_params(prior.owner))):
             values = [np.asarray(value.eval(mode="FAST_COMPILE")) for value in op.dist_params(prior.owner)]
             return RPrior(name, tuple(values))
+    require_fixed_parameters("r_prior", prior)
     return prior
 
 

@@ -28,7 +28,7 @@ def declare_average(
     first = int(np.argmax(weights))
     start = np.zeros((held.shape[1], observed.shape[1]))
     start[held[first]] = posteriors[first].mean
-    with pm.Model(coords=coords) as model:
+    with pm.Model(coords=coords, model=None) as model:
         polynomial = pm.Categorical("polynomial", weights)
         pm.Potential("evidence", -pt.as_tensor(np.array(log_evidences))[polynomial])
         sigma = pm.CustomDist(

@@ -1,7 +1,7 @@
 """The default emulator once its members are weighed."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -106,6 +106,9 @@ class DefaultFit(Fit):
 
     def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> Fit:
         return self._led_by(self.members[self.lead]._sample(draws, chains, rng))
+
+    def log_likelihood(self, side: np.ndarray | None = None) -> Any:
+        return self.members[self.lead].log_likelihood(side)
 
     def _describe(self) -> list[str]:
         table = self.choice.rename_axis(None).to_string(

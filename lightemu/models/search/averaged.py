@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -156,7 +156,6 @@ class AveragedPolynomialFit(AverageFit):
         return declare_average(self._user_design, observed, self._held, posteriors, self.weights, coords)
 
     def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> "AveragedPolynomialFit":
-        from lightemu.inference.conjugate.declaration import regression_log_likelihood
         from lightemu.inference.mcmc.sampling import draw_exactly, require_room
         from lightemu.inference.search.averaged_step import AverageStep
 
@@ -166,8 +165,12 @@ class AveragedPolynomialFit(AverageFit):
         variables = [model[name] for name in ("polynomial", "B", "sigma")]
         step = AverageStep(variables, self._held, posteriors, self.weights, model=model)
         trace = draw_exactly(model, step, draws, chains, rng)
-        trace["log_likelihood"] = regression_log_likelihood(trace, self._user_design)
         return replace(self, trace=trace)
+
+    def log_likelihood(self, side: np.ndarray | None = None) -> Any:
+        from lightemu.inference.conjugate.declaration import log_likelihood_by_run
+
+        return log_likelihood_by_run(self.trace, self._user_design, side)
 
     def _describe(self) -> list[str]:
         return [

@@ -6,8 +6,9 @@ import numpy as np
 import pymc as pm
 from scipy import linalg
 
-from lightemu.inference.censored.declaration import censored_log_likelihood, declare_censored
+from lightemu.inference.censored.declaration import declare_censored
 from lightemu.inference.censored.steps import CensoredLaplaceStep, ChibStep
+from lightemu.inference.conjugate.declaration import log_likelihood_by_run
 from lightemu.inference.conjugate.update import PriorRows
 from lightemu.inference.mcmc.sampling import require_room, run_chains
 from lightemu.models.tobit.problem import Mode, TobitProblem
@@ -57,7 +58,9 @@ def add_log_likelihood(trace: Any, problem: TobitProblem, model: pm.Model) -> An
     if sizes["draw"] * sizes["chain"] * len(problem.runs) <= MOST_LIKELIHOOD_VALUES and "run" in model.coords:
         design = problem.basis.design(problem.runs.x) @ np.linalg.inv(problem.basis.to_user_units)
         side = np.column_stack([data.side for data in problem.data])
-        trace["log_likelihood"] = censored_log_likelihood(trace, design, side)
+        slopes = problem.limits.log_slope(problem.limits.inverse(problem.runs.y))
+        jacobian = np.where(side == 0, slopes, 0).sum(axis=1)
+        trace["log_likelihood"] = log_likelihood_by_run(trace, design, side) + jacobian
     return trace
 
 
