@@ -1,14 +1,35 @@
 """How inner loops are compiled."""
 
 import contextlib
+import inspect
+import sys
+import zlib
 from collections.abc import Callable
+from numbers import Number
 from typing import Any
 
 import numba
+import numpy as np
+from numba.extending import is_jitted
+
+
+def _fingerprint(function: Callable[..., Any]) -> int:
+    """Of all that is compiled into a function: its file, the flags here, and what that file imports."""
+    taken = [
+        value.py_func.__qualname__ if is_jitted(value) else value
+        for value in function.__globals__.values()
+        if is_jitted(value) or isinstance(value, Number)
+    ]
+    sources = [inspect.getsource(sys.modules[name]) for name in (__name__, function.__module__)]
+    return zlib.crc32(repr([taken, sources]).encode())
 
 
 def compiled(function: Callable[..., Any], reorder_sums: bool = False) -> Callable[..., Any]:
     """Compile on first use, and keep the result on disk wherever numba finds a writable folder."""
+    if numba.config.DISABLE_JIT:
+        return np.errstate(all="ignore")(function)
+    # numba names a function's cache after it, and notices changes to its own file alone.
+    function.__qualname__ += f"_{_fingerprint(function):08x}"
     flags = {"contract", "reassoc", "nsz"} if reorder_sums else {"contract"}
     loop = numba.njit(function, fastmath=flags, error_model="numpy", nogil=True)
     with contextlib.suppress(RuntimeError):  # raised when neither the install nor the home is writable

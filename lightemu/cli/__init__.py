@@ -45,6 +45,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         tell("error", f"{error.filename}: {error.strerror}." if error.filename else error)
     except InputError as error:
         tell("error", error)
+    except MemoryError as error:
+        wanted = f" ({error})" if str(error) else ""
+        tell("error", f"There is not enough memory{wanted}. Use fewer runs, outputs or points at a time.")
     except KeyboardInterrupt:
         return 130
     else:

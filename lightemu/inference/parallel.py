@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from lightemu.progress import progress_bar
@@ -15,19 +16,26 @@ def _workers() -> int:
     return joblib.effective_n_jobs(None) if joblib else 1
 
 
+def _job(work: Callable[..., Any], task: tuple[Any, ...]) -> Any:
+    """The multiprocessing backend has only `pickle`, which cannot carry a function defined in another."""
+    from joblib import delayed, wrap_non_picklable_objects
+
+    return delayed(wrap_non_picklable_objects(partial(work, *task), keep_wrapper=False))()
+
+
 def run_tasks(
     work: Callable[..., Any], tasks: Sequence[tuple[Any, ...]], label: str = "Working"
 ) -> list[Any]:
     """`work(*task)` for each task, in order. With no configuration they run here, one by one."""
     if _workers() == 1:
         return [work(*task) for task in progress_bar(label, tasks)]
-    from joblib import Parallel, delayed
+    from joblib import Parallel
 
     with progress_bar(label, total=len(tasks)) as bar:
 
         def handed_out() -> Any:
             for task in tasks:
-                yield delayed(work)(*task)
+                yield _job(work, task)
                 bar.update()
 
         return Parallel()(handed_out())
@@ -35,14 +43,14 @@ def run_tasks(
 
 def as_finished(work: Callable[..., Any], tasks: Sequence[tuple[Any, ...]], label: str) -> Iterator[Any]:
     """Each result as soon as it is ready, in any order."""
-    from joblib import Parallel, delayed
+    from joblib import Parallel
 
     try:
         parallel = Parallel(return_as="generator_unordered", batch_size=1)
     except ValueError:  # The multiprocessing backend hands results back only all together.
         results = in_waves(work, tasks)
     else:
-        results = parallel(delayed(work)(*task) for task in tasks)
+        results = parallel(_job(work, task) for task in tasks)
     yield from progress_bar(label, results, total=len(tasks))
 
 
@@ -51,8 +59,8 @@ def in_waves(work: Callable[..., Any], tasks: Sequence[tuple[Any, ...]]) -> Iter
     if len(tasks) == 1 or (workers := _workers()) == 1:
         yield from (work(*task) for task in tasks)
         return
-    from joblib import Parallel, delayed
+    from joblib import Parallel
 
     size = TASKS_PER_WORKER * workers
     for start in range(0, len(tasks), size):
-        yield from Parallel()(delayed(work)(*task) for task in tasks[start : start + size])
+        yield from Parallel()(_job(work, task) for task in tasks[start : start + size])
