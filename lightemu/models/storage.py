@@ -160,9 +160,9 @@ def load(path: str | os.PathLike[str]) -> Any:
         for trace in () if is_sealed else traces.values():
             _check_draws(trace)
         return _unpack(json.loads(description), arrays, traces)
-    except (InputError, PermissionError):
+    except (InputError, PermissionError, MemoryError):
         raise
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
+    except Exception as error:  # The readers of HDF5 meet damage with errors of every kind.
         raise InputError(
             f"{name} is cut short, damaged or not a saved emulator ({error}). Copy or save it again."
         ) from error
