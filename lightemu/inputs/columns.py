@@ -2,32 +2,36 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from numbers import Real
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from lightemu.errors import InputError, listing, warn
+from lightemu.inputs.arrays import plain
+from lightemu.inputs.containers import tabulate
 
-type Table = Any  # a DataFrame, a Series, a mapping of columns, or an array
+type Table = Any  # whatever `containers.tabulate` reads
 
 UNLABELLED = "lightemu_unlabelled"  # marks a frame whose row labels we made up
 _ROLES = {"x": "inputs", "y": "outputs"}
 CORRECT_THE_CELL = "Correct the cell."
 
 
-def as_frame(table: Table, prefix: str, names: Sequence[str] | None = None) -> pd.DataFrame:
+def as_frame(
+    table: Table, prefix: str, names: Sequence[str] | None = None, runs: int | None = None
+) -> pd.DataFrame:
     """A DataFrame with text column names.
 
     Unnamed columns take `names` in order, or else `prefix` and a number from 1.
+    The number of `runs`, if it is known, tells which way round a labelled array lies.
     """
     try:
-        frame = _tabulate(table, names)
+        frame, labelled = tabulate(table, names, runs)
     except (ValueError, TypeError) as error:
         raise InputError(f"The {_ROLES[prefix]} are not a table with one row per run: {error}") from error
-    if not _has_row_labels(table):
+    if not labelled:
         frame.attrs[UNLABELLED] = True
     labels = frame.columns.tolist()
     # A DataFrame's numbered columns are names after all if the inputs go by those numbers.
@@ -35,7 +39,7 @@ def as_frame(table: Table, prefix: str, names: Sequence[str] | None = None) -> p
         named = column_names(list(map(str, labels)), prefix, names)
     else:
         named = column_names(labels, prefix, names)
-    return frame.copy(deep=False) if named == labels else frame.set_axis(named, axis=1)
+    return frame if named == labels else frame.set_axis(named, axis=1)
 
 
 def column_names(labels: list[Any], prefix: str, names: Sequence[str] | None) -> list[str]:
@@ -56,11 +60,6 @@ def column_names(labels: list[Any], prefix: str, names: Sequence[str] | None) ->
     return named
 
 
-def _has_row_labels(table: Table) -> bool:
-    parts = table.values() if isinstance(table, Mapping) else [table]
-    return any(isinstance(part, pd.DataFrame | pd.Series) for part in parts)
-
-
 def require_paired(index: pd.Index, outputs: pd.DataFrame) -> None:
     """Rows are paired by position, so labels that contradict that are an error or a warning."""
     if outputs.attrs.get(UNLABELLED) or index.equals(outputs.index):
@@ -72,28 +71,6 @@ def require_paired(index: pd.Index, outputs: pd.DataFrame) -> None:
     moved = [own for own, other in zip(index, outputs.index, strict=True) if own != other and own in labels]
     if moved:
         warn(f"Rows are paired by position, but the outputs have {name_runs(moved)} in other rows. {advice}")
-
-
-def _tabulate(table: Table, names: Sequence[str] | None) -> pd.DataFrame:
-    if isinstance(table, pd.DataFrame):
-        return table
-    if isinstance(table, pd.Series):
-        is_one_row = names is not None and any(name in table.index for name in names)
-        return table.to_frame().T.infer_objects() if is_one_row else table.to_frame()
-    if isinstance(table, Mapping):
-        is_one_row = all(np.ndim(value) == 0 for value in table.values())
-        return pd.DataFrame([table] if is_one_row else dict(table))
-    if isinstance(table, list | tuple) and table and all(isinstance(row, Mapping) for row in table):
-        return pd.DataFrame(list(table))
-    if isinstance(table, Real):
-        table = [table]
-    if np.ma.isMaskedArray(table):
-        return pd.DataFrame(table)
-    # A list may mix numbers and text, which numpy would turn into text throughout.
-    array = np.asarray(table, dtype=object if isinstance(table, list | tuple) else None)
-    if array.ndim == 1 and names is not None and len(names) > 1 and len(array) in (0, len(names)):
-        array = array.reshape(-1, len(names))
-    return pd.DataFrame(array, copy=False).infer_objects()
 
 
 def find_column(frame: pd.DataFrame, name: str) -> pd.Series | None:
@@ -119,7 +96,9 @@ def select_columns(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
         raise InputError(
             f"The table has no column {listing(missing)}. Its columns are {listing(frame.columns, 20)}."
         )
-    return pd.DataFrame(found, index=frame.index)
+    selected = pd.DataFrame(found, index=frame.index)
+    selected.attrs = frame.attrs
+    return selected
 
 
 def fold(text: str) -> str:
@@ -141,7 +120,7 @@ def require_single_values(column: pd.Series) -> None:
 
 def as_array(subject: str, given: Any) -> np.ndarray:
     try:
-        return np.asarray(given, dtype=float)
+        return np.asarray(plain(given), dtype=float)
     except (TypeError, ValueError) as error:
         raise InputError(f"{subject} must be numbers: {error}") from None
 

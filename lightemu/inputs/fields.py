@@ -10,10 +10,13 @@ import numpy as np
 import pandas as pd
 
 from lightemu.errors import InputError, listing
+from lightemu.inputs.arrays import plain
 from lightemu.inputs.columns import UNLABELLED, Table, as_frame, name_runs, select_columns
 from lightemu.inputs.coordinates import Coordinates, Named
+from lightemu.inputs.failure_codes import DECLARED, NETCDF_FILL, coded_values
 from lightemu.inputs.kinds import finite_numbers, is_constant
-from lightemu.inputs.preparation import has_failed, prepare_runs
+from lightemu.inputs.labelled_arrays import RUN, row_labels
+from lightemu.inputs.preparation import prepare_runs
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.space import Space
 from lightemu.inputs.stored import Stored
@@ -23,9 +26,7 @@ if TYPE_CHECKING:
 
 type Field = Any  # a DataArray or an array: runs by the grid's dimensions
 
-RUN = "run"
 UNDERFLOW = 1e-100  # the far tail of a plume can be too small to compute with
-NETCDF_FILL = 9.969209968386869e36  # in values never written; xarray masks it only if the file declares it
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +83,7 @@ def read_field(field: Field, like: Grid | None = None) -> tuple[Grid, pd.DataFra
     elif labelled and RUN in field.dims:
         field = field.transpose(RUN, ...)
     try:
-        values = np.ma.filled(np.ma.asarray(field, dtype=float), np.nan)
+        values = np.asarray(plain(field), dtype=float)
     except (TypeError, ValueError) as error:
         raise InputError(f"The field is not an array of numbers, runs by the grid: {error}") from error
     if values.ndim < 2 or not len(values) or values[0].size < 2:
@@ -94,15 +95,21 @@ def read_field(field: Field, like: Grid | None = None) -> tuple[Grid, pd.DataFra
     if (unwritten := values == NETCDF_FILL).any():
         values = np.where(unwritten, np.nan, values)
     if like is None:
-        cells = np.flatnonzero(~np.isnan(values).all(axis=0))
+        # A run that wrote one number everywhere, such as a failure code, may have covered the mask too.
+        uniform = (values == values[:, :1]).all(axis=1)
+        missing = np.isnan(values)
+        telling = ~uniform & ~missing.all(axis=1)
+        cells = np.flatnonzero(~(missing[telling] if telling.any() else missing).all(axis=0))
         if not len(cells):
             raise InputError("Every value of the field is missing. Check the file it came from.")
         like = Grid(str(field.name) if labelled and field.name is not None else "value", axes, cells)
     values = values[:, like.cells]
     values[np.abs(values) < UNDERFLOW] = 0
-    index = field.indexes.get(field.dims[0]) if labelled else None
+    index = row_labels(field, field.dims[0]) if labelled else None
     table = pd.DataFrame(values, index, [f"cell {cell}" for cell in like.cells], copy=False)
     table.attrs[UNLABELLED] = index is None
+    if labelled and DECLARED in field.attrs:
+        table.attrs[DECLARED] = field.attrs[DECLARED]
     return like, table
 
 
@@ -196,7 +203,8 @@ def locate(
 def prepare_field(inputs: Table, field: Field, coordinates: Coordinates, space: Space | None) -> FieldRuns:
     grid, table = read_field(field)
     frame = as_frame(inputs, "x", None if space is None else list(space))
-    succeeded = ~has_failed(table.to_numpy())
+    y = table.to_numpy()
+    succeeded = (np.isfinite(y) & ~coded_values(y, table.attrs)).all(axis=1)
     placement: dict[str, np.ndarray] = {}
     if len(frame) == len(table) and succeeded.any():  # Otherwise `prepare_runs` says what is wrong.
         placement = read_numbers(frame[succeeded], coordinates.inputs)

@@ -15,6 +15,7 @@ from lightemu.inputs.columns import as_matrix, fold, name_runs, require_single_v
 type Level = str | int | float | bool
 
 FEW_COLUMNS = 16
+LARGEST_SINGLE = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,7 @@ class Categorical:
         if value in self.levels:
             return self.levels.index(value)
         alike = [code for code, level in enumerate(self.levels) if spelling(level) == spelling(value)]
+        alike = alike or [code for code, level in enumerate(self.levels) if _is_rounding(level, value)]
         return alike[0] if len(alike) == 1 else -1
 
     def encode(self, column: pd.Series) -> np.ndarray:
@@ -110,6 +112,17 @@ class Categorical:
 
 
 type Input = Continuous | Categorical
+
+
+def _is_rounding(one: Any, other: Any) -> bool:
+    """Whether one is the other kept in single precision, where 0.1 is 0.10000000149."""
+    return any(
+        isinstance(rounded, float | np.floating)
+        and isinstance(number := spelling(exact), float)
+        and abs(number) <= LARGEST_SINGLE
+        and float(np.float32(number)) == float(rounded)
+        for rounded, exact in ((one, other), (other, one))
+    )
 
 
 def _plain_level(level: Any) -> Any:

@@ -16,6 +16,7 @@ from lightemu.inputs.columns import (
     require_paired,
     select_columns,
 )
+from lightemu.inputs.failure_codes import DECLARED, coded_values, find_coded
 from lightemu.inputs.kinds import Categorical, Continuous, Input, Level, extremes, is_constant
 from lightemu.inputs.runs import OUTPUT_RANGES, Runs, is_vanishing
 from lightemu.inputs.space import Space
@@ -31,7 +32,7 @@ def prepare_runs(
     """Check the user's tables, leave out failed runs and constant inputs, and encode the rest."""
     space = None if space is None else Space(space)
     frame = as_frame(inputs, "x", None if space is None else list(space))
-    results = as_frame(outputs, "y")
+    results = as_frame(outputs, "y", runs=len(frame))
     if not is_field:
         _require_room(*results.shape)
     y, failed = read_outcomes(frame, results)
@@ -68,12 +69,17 @@ def _require_room(runs: int, outputs: int) -> None:
 
 
 def has_failed(y: np.ndarray) -> np.ndarray:
-    """Which runs have an output that is missing or infinite."""
-    return ~np.isfinite(y).all(axis=1)
+    """Which runs have an output that is missing, infinite or a failure code."""
+    return (~np.isfinite(y) | find_coded(y)).any(axis=1)
 
 
-def read_outcomes(inputs: pd.DataFrame, outputs: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    """The outputs as numbers, and which runs failed. Failed runs are named in one warning."""
+def read_outcomes(
+    inputs: pd.DataFrame, outputs: pd.DataFrame, known: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The outputs as numbers, and which runs failed. Failed runs are named in one warning.
+
+    `known` holds the outputs of good runs, which help to tell a failure code among a few test runs.
+    """
     if len(inputs) != len(outputs):
         raise InputError(
             f"The inputs have {len(inputs)} rows and the outputs {len(outputs)}. "
@@ -84,19 +90,28 @@ def read_outcomes(inputs: pd.DataFrame, outputs: pd.DataFrame) -> tuple[np.ndarr
     if not inputs.attrs.get(UNLABELLED):
         require_paired(inputs.index, outputs)
     y = as_matrix(outputs)
-    finite, failed = np.isfinite(y), has_failed(y)
+    missing, coded = ~np.isfinite(y), coded_values(y, outputs.attrs, known)
+    usable = ~(missing | coded)
+    failed = ~usable.all(axis=1)
+    codes = " or ".join(dict.fromkeys(f"{code:.7g}" for code in np.unique(y[coded])))
+    faults = ["missing or infinite outputs"] if missing.any() else []
+    fault = " or ".join([*faults, f"the failure code {codes}"] if codes else faults)
+    if failed.all() and codes:
+        raise InputError(f"Every run has {fault}. Give runs that succeeded.")
     if failed.all():
-        worst = finite.sum(axis=0) == finite.sum(axis=0).min()
+        worst = usable.sum(axis=0) == usable.sum(axis=0).min()
         raise InputError(
             f"Every run has a missing or infinite output, most often in {listing(outputs.columns[worst])}. "
             "Leave that output out."
         )
     if failed.any():
-        partial = ~finite[finite.any(axis=1)].all(axis=0)
+        partial = missing[usable.any(axis=1)].any(axis=0)
         where = f" (some only in {listing(outputs.columns[partial])})" if partial.any() else ""
+        way_out = f" If such a value is a real result, set Y.attrs[{DECLARED!r}] = [] in Python."
+        is_guess = codes and DECLARED not in outputs.attrs
         warn(
-            f"{failed.sum()} of {len(failed)} runs have missing or infinite outputs{where} and are left out "
-            f"as failed: {name_runs(inputs.index[failed], 30)}."
+            f"{failed.sum()} of {len(failed)} runs have {fault}{where} and are left out as failed: "
+            f"{name_runs(inputs.index[failed], 30)}.{way_out if is_guess else ''}"
         )
     return y, failed
 

@@ -17,6 +17,7 @@ from lightemu.inputs.space import Space
 from lightemu.inputs.terms import Term, Terms, resolve_terms
 
 SAME_POINT = 1e-9  # as a share of each input's range
+ON_THE_EDGE = 1e-6  # likewise; wide enough for a bound that was kept in single precision
 SAME_OUTPUT = 1e-7  # as a share of each output's standard deviation
 OUTPUT_RANGES = (1e-120, 1e120)  # beyond these, sums of squares overflow or vanish
 
@@ -113,13 +114,15 @@ class Runs:
         frame = as_frame(table, "x", self.columns)
         x = self.space.encode(frame)
         lower, upper = extremes(self.x)
-        outside = ((x < lower - SAME_POINT) | (x > upper + SAME_POINT)).any(axis=1)
+        outside = ((x < lower - ON_THE_EDGE) | (x > upper + ON_THE_EDGE)).any(axis=1)
         for name, value in self.constants.items():
             column = find_column(frame, name)
             if column is not None and not isinstance(value, float):
                 Categorical([value]).encode(column)
             elif column is not None:
-                outside |= ~np.isclose(as_numbers(column), value, rtol=SAME_POINT, atol=0)
+                outside |= ~np.isclose(
+                    as_numbers(column), value, rtol=float(np.finfo(np.float32).eps), atol=0
+                )
         extrapolated = pd.Series(outside, index=frame.index, name="extrapolated")
         extrapolated.attrs = frame.attrs
         return x, extrapolated

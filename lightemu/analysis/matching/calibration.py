@@ -14,6 +14,7 @@ from lightemu.analysis.matching.walkers import fit_proposal
 from lightemu.errors import InputError, listing, require_count, warn
 from lightemu.inference.mcmc.convergence import FEWEST_DRAWS
 from lightemu.inference.parallel import run_tasks
+from lightemu.inputs.containers import as_record
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.models.fit import Fit
 
@@ -68,6 +69,7 @@ def calibrate(
 def _read_inputs(fit: Fit, fixed: Any, priors: Any) -> tuple[dict[str, Any], dict[str, InputPrior]]:
     """The fixed values, and a prior for each of the other inputs."""
     fixed, priors = ({} if given is None else given for given in (fixed, priors))
+    fixed = as_record(fixed, fit.runs.columns)
     for option, given in (("fixed", fixed), ("priors", priors)):
         if not isinstance(given, Mapping | pd.Series):
             raise InputError(f"{option} must be a dict by input name.")

@@ -1,6 +1,6 @@
 """Observed outputs with their errors, and how far an emulator's predictions are from them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,6 +14,7 @@ from lightemu.inference.blocks import blocks
 from lightemu.inference.laws.law import Law
 from lightemu.inference.laws.moments import Moments
 from lightemu.inputs.columns import as_array
+from lightemu.inputs.containers import as_record, has_names, tabulate
 from lightemu.models.fit import Fit, output_positions, require_fit
 
 ROUNDING = 1e-9  # of a correlation. It keeps outputs that are exact sums of others from being singular.
@@ -119,11 +120,8 @@ class Misfit:
 def read_observations(fit: Fit, observed: Any, sd: Any, discrepancy: Any) -> Observations:
     """`sd` and `discrepancy` are each one sd, an sd for each output, or a covariance matrix."""
     require_fit(fit)
-    if isinstance(observed, pd.DataFrame) and len(observed) == 1:
-        observed = observed.iloc[0]
-    if isinstance(observed, Mapping | pd.Series):
-        names = [str(name) for name, _ in observed.items()]
-        observed = [value for _, value in observed.items()]
+    if (by_name := as_record(observed, fit.outputs)) is not None:
+        names, observed = list(map(str, by_name)), list(by_name.values())
     else:
         names = list(fit.outputs)
     positions, values = (
@@ -149,9 +147,25 @@ def read_observations(fit: Fit, observed: Any, sd: Any, discrepancy: Any) -> Obs
     )
 
 
+def _labelled(given: Any, outputs: tuple[str, ...]) -> Any:
+    """Named sds as a Series, and a named covariance as a DataFrame. Anything else stays as it is."""
+    if isinstance(given, pd.DataFrame) and given.shape[0] == given.shape[1]:
+        return given
+    if (by_name := as_record(given, outputs)) is not None:
+        return pd.Series(by_name)
+    if not has_names(given):
+        return given
+    matrix, labelled = tabulate(given, outputs)
+    if isinstance(matrix.columns, pd.RangeIndex):
+        return given
+    # Without row labels, the rows of a covariance follow its columns.
+    return matrix if labelled or len(matrix) != matrix.shape[1] else matrix.set_axis(matrix.columns)
+
+
 def _covariance(option: str, given: Any, fit: Fit, names: list[str], seen: np.ndarray) -> np.ndarray:
-    if isinstance(given, Mapping | pd.Series | pd.DataFrame):
-        given = (pd.Series(given) if isinstance(given, Mapping) else given).rename(index=str)
+    given = _labelled(given, fit.outputs)
+    if isinstance(given, pd.Series | pd.DataFrame):
+        given = given.rename(index=str)
         output_positions(fit.outputs, list(given.index))
         if missing := [name for name in np.array(names)[seen] if name not in given.index]:
             raise InputError(f"{option} has no value for {listing(missing)}. Give one, even if it is 0.")

@@ -81,7 +81,7 @@ class FieldValidation(Shown):
 def validate_field(fit: FieldFit, X_test: Table, field: Field) -> FieldValidation:
     runs = fit.data.runs
     inputs = as_frame(X_test, "x", runs.columns)
-    y, failed = read_outcomes(inputs, read_field(field, like=fit.grid)[1])
+    y, failed = read_outcomes(inputs, read_field(field, like=fit.grid)[1], known=runs.y)
     prediction, labels = fit.predict(inputs[~failed]), inputs.index[~failed]
     known = np.column_stack([runs.x[:, fit.data.shaping], *fit.data.placement.values()])
     new = np.column_stack([prediction.x[:, 0], *prediction.placement.values()])

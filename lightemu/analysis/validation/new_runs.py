@@ -25,7 +25,8 @@ def validate(fit: Fit | FieldFit, X_test: Table, Y_test: Table) -> Validation | 
     require_fit(fit)
     runs = fit.runs
     inputs = as_frame(X_test, "x", runs.columns)
-    y, failed = read_outcomes(inputs, select_columns(as_frame(Y_test, "y", fit.outputs), fit.outputs))
+    outputs = select_columns(as_frame(Y_test, "y", fit.outputs), fit.outputs)
+    y, failed = read_outcomes(inputs, outputs, known=runs.y)
     y, labels = y[~failed], inputs.index[~failed]
     prediction = fit.predict(inputs[~failed])
     scores = score(runs, labels, y, prediction.marginals())
