@@ -1,5 +1,7 @@
 import os
 import sys
+from collections import namedtuple
+from pathlib import Path
 
 import joblib
 import numpy as np
@@ -42,6 +44,92 @@ def test_failures_keep_their_reasons():
     assert all(part in whole for part, whole in zip(reasons, Y.attrs["failures"].values(), strict=True))
     with pytest.raises(le.InputError, match=r"Every run failed.*must return one number"):
         le.run_simulator(lambda run: None, X)
+
+
+Result = namedtuple("Result", "u status v")
+
+
+@pytest.mark.parametrize(
+    ("result", "outputs", "columns", "notes"),
+    [
+        ({"u": 1, "status": "ok", "v": 2}, None, ["u", "v"], {"status": "ok"}),
+        (
+            {"u": 1, "v": 2, "log": Path("log"), "error": None},
+            None,
+            ["u", "v"],
+            {"log": "log", "error": None},
+        ),
+        ({"u": 1, "v": 2, "remarks": ["slow", "hot"]}, None, ["u", "v"], {"remarks": "['slow', 'hot']"}),
+        (pd.Series({"u": 1, "v": 2, "status": "ok"}), None, ["u", "v"], {"status": "ok"}),
+        (Result(1, "ok", 2), None, ["u", "v"], {"status": "ok"}),
+        (Result(1, "ok", 2), ["p", "q"], ["p", "q"], {"item 2": "ok"}),
+        ((1, "ok", 2), ["u", "status", "v"], ["u", "v"], {"status": "ok"}),
+        ((1, None, 2, "ok"), ["u", "v"], ["u", "v"], {"item 2": None, "item 4": "ok"}),
+        ((np.array([1, 2]), "ok"), ["u", "v"], ["u", "v"], {"item 3": "ok"}),
+        ((1, 2, "ok"), None, ["y1", "y2"], {"y3": "ok"}),
+    ],
+)
+def test_text_is_kept_beside_the_numbers(result, outputs, columns, notes, tmp_path):
+    for simulator in (lambda run: result, lambda run: 1 / 0):  # The second call only reads the checkpoint.
+        with pytest.warns(le.DataWarning, match="not a number"):
+            Y = le.run_simulator(simulator, X, outputs=outputs, checkpoint=tmp_path / "runs.jsonl")
+        assert list(Y.columns) == columns and (Y == [1, 2]).all(axis=None)
+        assert {name: by_run["q"] for name, by_run in Y.attrs["notes"].items()} == notes
+
+
+@pytest.mark.parametrize("gap", [None, "diverged"])
+def test_a_gap_in_an_output_is_a_failed_run_however_common(gap, tmp_path):
+    path = tmp_path / "runs.jsonl"
+    with pytest.warns(le.DataWarning, match="4 of 6 runs failed"):
+        Y = le.run_simulator(lambda run: {"y": gap if run["a"] < 0.5 else 1, "t": 3}, X, checkpoint=path)
+    assert Y["y"].isna().sum() == 4
+    Y = le.run_simulator(lambda run: {"y": 2, "t": 3}, X, checkpoint=path, retry_failed=True)
+    assert Y["y"].tolist() == [2, 2, 2, 2, 1, 1]
+
+
+def test_a_result_with_text_and_codes_goes_straight_into_a_fit():
+    design = pd.DataFrame({"a": np.arange(20) / 21})
+    with pytest.warns(le.DataWarning):
+        Y = le.run_simulator(lambda run: {"y": np.exp(run["a"]) if run["a"] else -999, "s": "ok"}, design)
+        fit = le.fit(design, Y)
+    assert fit.outputs == ("y",) and fit.failed_runs == (0,)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "cause"),
+    [([1, 2, 3], "3 number.*names 2"), ({"u": np.ones(4), "v": 1}, "'u' holds 4"), ((1, 1j), "complex")],
+)
+def test_the_first_result_of_the_wrong_shape_stops_the_runs(wrong, cause):
+    results = iter([(1, 2), np.nan, wrong, "never reached"])
+    with pytest.raises(le.InputError, match=f"run 'r'.*{cause}") as raised:
+        le.run_simulator(lambda run: next(results), X, outputs=["u", "v"])
+    np.testing.assert_array_equal(raised.value.finished.loc[["p", "q"]], [[1, 2], [np.nan, np.nan]])
+    assert next(results) == "never reached"
+
+
+@pytest.mark.parametrize("backend", ["multiprocessing", "threading"])
+def test_workers_stop_early_and_lose_no_finished_run(backend, tmp_path):
+    design, path = pd.DataFrame({"a": range(40)}), tmp_path / "runs.jsonl"
+
+    def simulator(run):
+        (tmp_path / f"{run['a']}.started").touch()
+        return [1, 2] if run["a"] == 1 else [run["a"]]
+
+    with joblib.parallel_config(backend=backend, n_jobs=2), pytest.raises(le.InputError) as raised:
+        le.run_simulator(simulator, design, outputs=["y"], checkpoint=path)
+    started = sorted(int(file.stem) for file in tmp_path.glob("*.started"))
+    assert raised.value.finished["y"].tolist() == [run for run in started if run != 1]
+    assert len(started) < 40 or backend == "threading"  # Threads may end such short runs before any is read.
+    Y = le.run_simulator(lambda run: -1, design, outputs=["y"], checkpoint=path)
+    assert (Y["y"] >= 0).sum() == len(started) - 1
+
+
+def test_a_checkpoint_without_notes_resumes(tmp_path):
+    path = tmp_path / "runs.jsonl"
+    le.run_simulator(lambda run: 1, X, checkpoint=path)
+    header = path.read_text().splitlines()[0]
+    path.write_text(header + '\n{"row": 0, "values": {"y1": 7.0}, "failure": null}\n')
+    assert le.run_simulator(lambda run: 1, X, checkpoint=path)["y1"].tolist() == [7, 1, 1, 1, 1, 1]
 
 
 def test_retrying_is_suggested_only_with_a_checkpoint(tmp_path):

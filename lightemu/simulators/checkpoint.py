@@ -3,20 +3,15 @@
 import hashlib
 import json
 import os
-from typing import NamedTuple
+from dataclasses import asdict
 
 import pandas as pd
 
 from lightemu.errors import InputError
 from lightemu.inputs.destinations import writable_path
+from lightemu.simulators.outcomes import Outcome
 
 FORMAT = "lightemu checkpoint 1"
-
-
-class Outcome(NamedTuple):
-    row: int  # the run's position in the design
-    values: dict[str, float]
-    failure: str | None
 
 
 class Checkpoint:
@@ -51,7 +46,7 @@ class Checkpoint:
         return outcomes
 
     def add(self, outcome: Outcome) -> None:
-        self._append(outcome._asdict())
+        self._append(asdict(outcome))
 
     def _append(self, record: object) -> None:
         with self.path.open("ab") as file:
