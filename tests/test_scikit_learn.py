@@ -1,5 +1,7 @@
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GridSearchCV, cross_val_score
@@ -35,3 +37,38 @@ def test_a_search_can_choose_among_emulators_with_categorical_inputs():
         le.SklearnRegressor().fit(X, Y[:30])
     with pytest.raises(NotFittedError):
         le.SklearnRegressor().predict(X)
+
+
+@pytest.mark.parametrize(
+    ("emulator", "option", "one", "other"),
+    [
+        (le.Lightweight(), "terms", "constant", "linear"),
+        (le.GaussianProcess(), "nugget", 1000.0, "estimate"),
+        (le.GaussianProcess(nugget=0), "kernel", "gaussian", "matern32"),
+        (None, "transform", "log", None),
+    ],
+)
+def test_a_search_tunes_the_emulators_options_in_a_pipeline(emulator, option, one, other):
+    key, y = f"sklearnregressor__emulator__{option}", Y.y1 - Y.y1.min() + 0.5
+    pipeline = make_pipeline(StandardScaler(), le.SklearnRegressor(emulator))
+    search = GridSearchCV(pipeline, {key: [one, other]}, cv=2, error_score="raise").fit(NUMERIC, y)
+    assert len(set(search.cv_results_["mean_test_score"])) == 2
+    assert getattr(search.best_estimator_[-1].fit_.emulator, option) == search.best_params_[key]
+    assert pipeline[-1].emulator is emulator
+
+
+def test_options_are_parameters():
+    regressor = le.SklearnRegressor().set_params(emulator__kernel="gaussian", emulator=le.GaussianProcess())
+    assert clone(regressor).get_params()["emulator__kernel"] == "gaussian"
+    assert le.SklearnRegressor().set_params(**regressor.get_params()).emulator == regressor.emulator
+    with pytest.raises(le.InputError, match="no option 'terms'"):
+        regressor.set_params(emulator__terms=1)
+
+
+def test_feature_names_are_those_of_the_last_fit_and_sparse_inputs_are_taken():
+    regressor = le.SklearnRegressor(le.Lightweight("linear")).fit(NUMERIC, Y)
+    names, expected = regressor.feature_names_in_, regressor.predict(NUMERIC)
+    assert names.dtype == object and list(names) == list(NUMERIC)
+    regressor.fit(sparse.csr_array(NUMERIC), Y)
+    assert_allclose(regressor.predict(sparse.coo_matrix(NUMERIC)), expected)
+    assert not hasattr(regressor, "feature_names_in_") and regressor.n_features_in_ == 3
