@@ -9,14 +9,12 @@ from typing import TextIO
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from lightemu.inputs.destinations import write_atomically
 
 CELLS_AT_ONCE = 100_000
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
-_NEEDS_QUOTES = re.compile('[,"\r\n]')
+_NEEDS_QUOTES = re.compile('[,"\r\n#]')  # Unquoted, a # may start a comment.
 
 
 def write_table(frame: pd.DataFrame, destination: TextIO | str | PathLike[str]) -> None:
@@ -40,22 +38,14 @@ def _pieces(frame: pd.DataFrame) -> Iterator[str]:
     step = 1 + CELLS_AT_ONCE // frame.shape[1]
     for start in range(0, len(frame), step):
         parts = [_rows(block[start : start + step]) for block in blocks]
-        yield "\n".join(pc.binary_join_element_wise(*parts, ",").to_pylist()) + "\n"
+        yield "\n".join(map(",".join, zip(*parts, strict=True))) + "\n"
 
 
-def _rows(block: np.ndarray) -> pa.Array:
-    starts = np.arange(0, block.size + 1, block.shape[1])
-    return pc.binary_join(pa.ListArray.from_arrays(starts, _cells(block.ravel())), ",")
-
-
-def _cells(values: np.ndarray) -> pa.Array:
-    if values.dtype.kind not in "iuf":
-        return pa.array(list(map(_cell, values.tolist())))
-    # Arrow writes the shortest text that reads back as the same number.
-    cells = pa.array(values, from_pandas=True).cast(pa.string())
-    if values.dtype.kind == "f" and (values == np.floor(values)).any():
-        cells = pc.replace_substring_regex(cells, r"^-?\d+$", r"\0.0")  # so that they read back as floats
-    return cells.fill_null("NaN")
+def _rows(block: np.ndarray) -> list[str]:
+    if block.dtype.kind not in "iuf":
+        return [",".join(map(_cell, row)) for row in block.tolist()]
+    # Python writes the shortest text that reads back as the same number, and a whole list in one call.
+    return repr(block.tolist())[2:-2].replace(" ", "").replace("nan", "NaN").split("],[")
 
 
 @lru_cache(maxsize=1024, typed=True)  # typed, since True equals 1
