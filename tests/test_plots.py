@@ -2,7 +2,6 @@ import io
 import os
 import subprocess
 import sys
-import warnings
 from dataclasses import replace
 
 import matplotlib as mpl
@@ -10,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from bs4 import BeautifulSoup
+from markup import parse
 from matplotlib import pyplot
 from numpy.testing import assert_allclose
 
@@ -56,10 +55,9 @@ def wide():
 def drawn_text(figure):
     """What a reader sees, since an SVG keeps each plain string whole."""
     image = io.StringIO()
-    with mpl.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=".*XML.*")
+    with mpl.rc_context({"svg.fonttype": "none"}):
         figure.savefig(image, format="svg")
-        return {text.get_text() for text in BeautifulSoup(image.getvalue(), "html.parser").find_all("text")}
+    return {text.text for text in parse(image.getvalue()).select("text")}
 
 
 def widths(bars):

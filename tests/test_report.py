@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from bs4 import BeautifulSoup
+from markup import parse
 
 import lightemu as le
 from lightemu.cli import main
@@ -28,7 +28,7 @@ def runs(count=80, seed=0):
 
 
 def read(path="report.html"):
-    return BeautifulSoup(Path(path).read_text(encoding="utf-8"), "html.parser")
+    return parse(Path(path).read_text(encoding="utf-8"))
 
 
 def words(element):
@@ -43,7 +43,7 @@ def _own_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def undrawn(monkeypatch):
     """Drawing takes most of a report's time."""
-    monkeypatch.setattr(report, "_picture", lambda *_: None)
+    monkeypatch.setattr(report, "_drawn", lambda *_: None)
 
 
 @pytest.mark.filterwarnings("error:Glyph")

@@ -10,7 +10,7 @@ from lightemu.errors import InputError, listing
 def inputs_and_outputs(columns: list[str], args: argparse.Namespace) -> tuple[list[str], list[str]]:
     ignored = select(args.ignore, columns, "--ignore")
     outputs = [name for name in select(args.outputs, columns, "--outputs") if name not in ignored]
-    if both := [name for name in _listed(args.inputs, columns) if name in outputs]:
+    if both := [name for name in listed(args.inputs, columns) if name in outputs]:
         raise InputError(f"{both[0]!r} is in both --inputs and --outputs. Take it out of one.")
     inputs = [name for name in input_columns(columns, args) if name not in outputs]
     if not outputs:
@@ -25,7 +25,7 @@ def input_columns(columns: list[str], args: argparse.Namespace) -> list[str]:
     return [name for name in select(args.inputs or ["*"], columns, "--inputs") if name not in ignored]
 
 
-def _listed(arguments: list[str], columns: list[str]) -> Iterator[str]:
+def listed(arguments: list[str], columns: list[str]) -> Iterator[str]:
     """The items of comma lists. A column's own name may hold a comma."""
     for argument in arguments:
         yield from [argument] if argument in columns else filter(None, map(str.strip, argument.split(",")))
@@ -34,7 +34,7 @@ def _listed(arguments: list[str], columns: list[str]) -> Iterator[str]:
 def select(arguments: list[str], columns: list[str], option: str, kind: str = "column") -> list[str]:
     """The columns that `arguments` name, in the table's order."""
     chosen: set[str] = set()
-    for pattern in _listed(arguments, columns):
+    for pattern in listed(arguments, columns):
         same_name = [name for name in columns if name.casefold() == pattern.casefold()]
         if len(same_name) > 1 and pattern not in columns:
             raise InputError(f"{option}: {pattern!r} could mean {listing(same_name)}. Match the letter case.")

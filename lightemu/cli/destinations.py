@@ -26,7 +26,8 @@ def check_destination(path: str | None, option: str, sources: list[str | None]) 
         return
     with naming(option):
         target = writable_path(path)
-    if target.is_file() and any(source and target.samefile(as_path(source)) for source in sources):
+    files = [as_path(source) for source in sources if source and source != "-"]
+    if target.is_file() and any(map(target.samefile, files)):
         raise InputError(f"{option} would overwrite {path}, which this command reads. Choose another name.")
 
 

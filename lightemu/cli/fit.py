@@ -11,7 +11,7 @@ from lightemu.cli.columns import input_columns, inputs_and_outputs, select
 from lightemu.cli.destinations import check_destination, write_report
 from lightemu.cli.fields import field_emulator, open_field, refuse_field_options
 from lightemu.cli.models import chosen_model
-from lightemu.cli.runs import check_test_runs, read_runs, read_space, successful, with_results
+from lightemu.cli.runs import check_test_runs, check_units, read_runs, read_space, successful, with_results
 from lightemu.errors import InputError, naming
 
 
@@ -21,6 +21,8 @@ def run_fit(args: argparse.Namespace) -> None:
     check_destination(args.report, "--report", sources)
     if args.save and args.report and Path(args.save).resolve() == Path(args.report).resolve():
         raise InputError(f"--save and --report both name {args.save}. Give each a file of its own.")
+    if [args.table, args.results, args.test].count("-") > 1:
+        raise InputError("Only one table can come from standard input. Give the others as files.")
     if args.id and not args.results:
         raise InputError("--id joins two tables. Give the table of outputs too, or leave it out.")
     if args.space and (args.inputs or args.categorical or args.log):
@@ -52,6 +54,7 @@ def _fit_table(args: argparse.Namespace) -> None:
     space = read_space(succeeded[inputs], args)
     test = read_runs(args.test, args) if args.test else None
     if test is not None:
+        check_units(test, args.test, runs.attrs.get("units", {}), args.table)
         with naming(args.test):
             check_test_runs(test, space, outputs)
 

@@ -196,8 +196,8 @@ def build_parser() -> argparse.ArgumentParser:
     design.add_argument("--extend", metavar="TABLE", help="earlier runs, whose gaps the new ones fill")
 
     fit = command("fit", run_fit, "fit an emulator to a table of runs and validate it", FIT_EXAMPLES)
-    fit.add_argument("table", metavar="TABLE", help="CSV or other text, xlsx or Parquet; one run to a row")
-    fit.add_argument("results", nargs="?", metavar="RESULTS", help="the outputs, if TABLE has only inputs")
+    fit.add_argument("table", metavar="TABLE", help="text, xlsx or Parquet; - for standard input")
+    fit.add_argument("results", nargs="?", metavar="RESULTS", help="the outputs, by run id or row for row")
     fit.add_argument("--id", metavar="COLUMN", help="the run id that joins them (default: the shared column)")
     fit.add_argument("--space", metavar="FILE", help="the inputs in TOML (default: read off the runs)")
     for option, text in {
@@ -219,7 +219,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     predict = command("predict", run_predict, "predict at new inputs, as CSV or maps", PREDICT_EXAMPLES)
     predict.add_argument("emulator", metavar="EMULATOR", help="a file written by 'lightemu fit --save'")
-    predict.add_argument("table", metavar="TABLE", help="the inputs, matched by column name")
+    predict.add_argument("table", metavar="TABLE", help="the inputs, matched by name; - for standard input")
     level = _number(float, lambda value: 0 < value < 1, "a probability between 0 and 1, such as 0.95")
     predict.add_argument("--level", type=level, default=0.95, help="of the intervals (default: 0.95)")
     predict.add_argument("--output", metavar="FILE", default="-", help="default: standard output")

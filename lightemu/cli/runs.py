@@ -6,7 +6,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 import lightemu as le
-from lightemu.cli.columns import select
+from lightemu.cli.columns import listed, select
 from lightemu.errors import InputError, naming, warn
 
 if TYPE_CHECKING:
@@ -21,27 +21,64 @@ def read_runs(path: str, args: argparse.Namespace) -> pd.DataFrame:
 
 
 def with_results(inputs: pd.DataFrame, args: argparse.Namespace) -> tuple[pd.DataFrame, list[str]]:
-    """The runs of both tables, labelled by run id, and the columns that came from the second."""
-    from lightemu.inputs.columns import find_column, name_runs
-    from lightemu.inputs.run_ids import by_run_id, find_run_id, join_runs
+    """The runs of both tables, and the columns that came from the second."""
+    from lightemu.inputs.columns import find_column
+    from lightemu.inputs.run_ids import disagreement, find_run_id, pair_rows
 
-    both = f"{args.table} and {args.results}"
     results = le.read_table(args.results, args.encoding, args.sheet)
-    with naming(both):
-        column = args.id or find_run_id(inputs, results)
-    with naming(args.table):
-        inputs = by_run_id(inputs, column)
-    with naming(args.results):
-        results = by_run_id(results, column)
+    units = results.attrs.get("units", {}) | inputs.attrs.get("units", {})
+    check_units(results, args.results, units, args.table)
+    if column := args.id or find_run_id(inputs, results):
+        inputs, results = _joined_by_id(inputs, results, column, args)
+        if fault := disagreement(inputs, results):
+            warn(f"{fault}. Those of {args.table} are used.")
+    else:
+        with naming(f"{args.table} and {args.results}"):
+            results = pair_rows(inputs, results)
+            if fault := disagreement(inputs, results):
+                raise InputError(f"{fault}, so their rows do not pair up. Give both a run id, named 'run'.")
     # Simulators often echo their inputs beside their outputs.
     results = results[[name for name in results.columns if find_column(inputs, name) is None]]
     if results.empty:
         raise InputError(f"{args.results} has no runs, or no column that {args.table} lacks. Check the file.")
-    with naming(both):
-        runs = join_runs(inputs, results)
-    if len(missing := runs.index[~runs.index.astype(str).isin(results.index.astype(str))]):
-        warn(f"{args.results} has no row for {name_runs(missing, 30)}.")
+    runs = inputs.join(results)
+    runs.attrs["units"] = units
     return runs, list(results.columns)
+
+
+def _joined_by_id(
+    inputs: pd.DataFrame, results: pd.DataFrame, column: str, args: argparse.Namespace
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Both tables, labelled by run id and in the same order."""
+    from lightemu.inputs.columns import fold, name_runs
+    from lightemu.inputs.recognition import RUN_ID_NAME
+    from lightemu.inputs.run_ids import by_run_id, has_fractions, join_runs
+
+    with naming(args.table):
+        labelled = by_run_id(inputs, column)
+    with naming(args.results):
+        results = by_run_id(results, column)
+    if results.empty:
+        return labelled, results
+    if not (args.id or RUN_ID_NAME.fullmatch(fold(column))):
+        if has_fractions(inputs[column]) or column in listed(
+            args.inputs, [column]
+        ):  # It is an input that was echoed.
+            labelled = inputs.set_axis(labelled.index)
+        elif inputs[column].dtype.kind in "iuf":
+            warn(f"The tables are joined on {column!r}. If it is an input too, name it in --inputs.")
+    with naming(f"{args.table} and {args.results}"):
+        joined = join_runs(labelled, results)
+    if len(missing := labelled.index[~labelled.index.astype(str).isin(results.index.astype(str))]):
+        warn(f"{args.results} has no row for {name_runs(missing, 30)}.")
+    return labelled, joined
+
+
+def check_units(table: pd.DataFrame, path: str, units: dict[str, str], source: str) -> None:
+    from lightemu.inputs.tables.units import require_same_units
+
+    with naming(path):
+        require_same_units(table.attrs.get("units", {}), units, source)
 
 
 def read_space(inputs: pd.DataFrame, args: argparse.Namespace) -> le.Space:
@@ -54,8 +91,9 @@ def read_space(inputs: pd.DataFrame, args: argparse.Namespace) -> le.Space:
         return space
     categorical = select(args.categorical, list(inputs.columns), "--categorical", "input")
     log = select(args.log, list(inputs.columns), "--log", "input")
+    named = [name for name in listed(args.inputs, list(inputs.columns)) if name in inputs]
     with naming(args.table):
-        return le.Space.from_data(inputs, categorical=categorical, log=log)
+        return le.Space.from_data(inputs, categorical=categorical, log=log, keep=named)
 
 
 def successful(runs: pd.DataFrame, outputs: list[str]) -> pd.DataFrame:

@@ -16,7 +16,15 @@ from lightemu.inputs.columns import (
     select_columns,
 )
 from lightemu.inputs.kinds import Categorical, Continuous, Input, finite_numbers
-from lightemu.inputs.recognition import holds_levels, is_run_id, read_levels, read_ranges, warn_of_dates
+from lightemu.inputs.recognition import (
+    bookkeeping_role,
+    holds_levels,
+    read_levels,
+    read_ranges,
+    refuse_quantities,
+    refuse_summary_rows,
+    warn_of_dates,
+)
 
 
 class Space(Mapping[str, Input]):
@@ -100,11 +108,34 @@ class Space(Mapping[str, Input]):
         return pd.DataFrame({name: kind.decode(column) for (name, kind), column in columns})
 
     @classmethod
-    def from_data(cls, table: Table, categorical: Collection[str] = (), log: Collection[str] = ()) -> "Space":
+    def from_data(
+        cls,
+        table: Table,
+        categorical: Collection[str] = (),
+        log: Collection[str] = (),
+        *,
+        keep: Collection[str] = (),
+    ) -> "Space":
         """Read a space off the runs: text, boolean and categorical columns are categorical inputs.
 
-        Run ids are left out with a warning. A column with one value becomes a single level, and
-        a numeric one that repeats two values is `two_valued`.
+        Run ids, counters and random seeds are left out with a warning. A column with one value becomes a
+        single level, and a numeric one that repeats two values is `two_valued`.
+
+        Parameters
+        ----------
+        table : DataFrame, mapping or array
+            The inputs, with one row for each run.
+        categorical : collection of str, optional
+            Columns whose numbers are labels.
+        log : collection of str, optional
+            Columns to put on a log scale.
+        keep : collection of str, optional
+            Columns of numbers that are inputs, even if they look like ids, counters or seeds.
+
+        Returns
+        -------
+        Space
+            The inputs, in the order of the columns.
         """
         frame = as_frame(table, "x")
         if frame.empty:
@@ -115,20 +146,24 @@ class Space(Mapping[str, Input]):
         if both := [name for name in log if name in categorical]:
             raise InputError(f"Input {listing(both)} cannot be both categorical and log-scaled. Choose one.")
         frame, several = frame.infer_objects(), frame.shape[1] > 1
+        refuse_summary_rows(frame)
+        keep = [name for name in _named_columns(frame, keep) if frame[name].dtype.kind in "iuf"]
         inputs: dict[str, Input] = {}
         ranged = []
         for name, column in frame.items():
             require_single_values(column)
             if name in categorical:
                 inputs[name] = read_levels(column)
-            elif name not in log and several and is_run_id(column):
-                warn(f"Column {name!r} looks like a run id and is not used. Declare a space to use it.")
+                continue
+            refuse_quantities(column)
+            if name not in (*log, *keep) and several and (role := bookkeeping_role(column, frame)):
+                warn(f"Column {name!r} looks like {role} and is not used. Declare a space to use it.")
             elif name not in log and holds_levels(column):
                 inputs[name] = levels = read_levels(column)
                 warn_of_dates(name, levels)
             else:
                 ranged.append(name)
-        inputs |= read_ranges(select_columns(frame, ranged), log, may_be_row_numbers=several)
+        inputs |= read_ranges(select_columns(frame, ranged), log, set(ranged) - set(keep) if several else ())
         return cls({name: inputs[name] for name in frame.columns.tolist() if name in inputs})
 
 

@@ -6,6 +6,7 @@ import io
 import os
 import platform
 import warnings
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ import numpy as np
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib import rc_context
+from matplotlib.figure import Figure
 from matplotlib.font_manager import findfont, get_font
 from matplotlib.text import Text
 
@@ -26,7 +28,8 @@ from lightemu.inputs.columns import Table, name_runs
 from lightemu.inputs.destinations import writable_path, write_atomically
 from lightemu.inputs.kinds import Categorical, Input
 from lightemu.models.fit import Fit, require_fit
-from lightemu.reporting.plots.canvas import png
+from lightemu.reporting.plots import effects
+from lightemu.reporting.plots.canvas import png, with_unit
 from lightemu.reporting.plotting import plot
 from lightemu.reporting.report_failures import failure_clusters
 from lightemu.sensitivity.effects import main_effects
@@ -127,9 +130,13 @@ def _share(value: float) -> str:
 
 
 def _picture(result: Any, kind: str | None = None) -> Picture:
+    return _drawn(lambda: plot(result, kind))
+
+
+def _drawn(draw: Callable[[], Figure]) -> Picture:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", MISSING_GLYPH)
-        figure = plot(result, kind)
+        figure = draw()
         # Matplotlib's font lacks many scripts. SVG is larger, but leaves the text to the browser's fonts.
         if all(map(_has_glyphs, figure.findobj(Text))):
             figure.set_dpi(SHARPNESS * PIXELS_PER_INCH)
@@ -156,11 +163,12 @@ def _validation_section(validation: Validation) -> dict[str, Any]:
     if len(table) > 1:
         # Measures in the outputs' units would mix those units.
         shown = pd.concat([shown, validation.overall.drop(["rmse", "width", "crps"]).to_frame().T])
+    labels = {name: with_unit(name, validation.scores.training.units) for name in table.index}
     has_errors, censored = validation.scores.uncertain.any(), validation.scores.chance is not None
     return {
         "result": validation,
-        "table": shown[table.columns],
-        "whole_table": table if many else None,
+        "table": shown[table.columns].rename(index=labels),
+        "whole_table": table.rename(index=labels) if many else None,
         "most_shown": MOST_SHOWN_OUTPUTS,
         "notes": [note for note in validation.notes if "relative measures" not in note],
         "censoring_key": CENSORING_KEY if censored else None,
@@ -187,7 +195,7 @@ def _sensitivity_section(fit: Fit, seed: int) -> dict[str, Any] | None:
         "table": table,
         "notes": notes,
         "indices": _picture(indices),
-        "effects": _picture(main_effects(fit, seed=seed)),
+        "effects": _drawn(lambda: effects.main(main_effects(fit, seed=seed), units=fit.runs.units)),
     }
 
 
@@ -218,7 +226,7 @@ def _settings_section(fit: Fit, seed: int, command: str | None) -> dict[str, Any
     return {
         "command": command,
         "seed": seed,
-        "inputs": inputs,
+        "inputs": {with_unit(name, fit.runs.units): values for name, values in inputs.items()},
         "fingerprint": hashlib.sha256(fit.runs.x.tobytes() + fit.runs.y.tobytes()).hexdigest()[:16],
         "versions": {"Python": platform.python_version(), **{name: version(name) for name in PACKAGES}},
     }

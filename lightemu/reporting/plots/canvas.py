@@ -60,6 +60,21 @@ def literal(name: object, width: int = 26) -> str:
     return _wrapped(text, width)
 
 
+def with_unit(name: str, units: Mapping[str, str]) -> str:
+    return f"{name} ({units[name]})" if units.get(name) else name
+
+
+def shared_unit_label(label: str, names: Iterable[str], units: Mapping[str, str]) -> str:
+    """For an axis that several outputs share, which has a unit only if they all have that one."""
+    unit, *others = {units.get(name, "") for name in names}
+    return literal(label if others else with_unit(label, {label: unit}))
+
+
+def units_of(result: object) -> Mapping[str, str]:
+    """By input or output, for a result that keeps them."""
+    return getattr(result, "units", {})
+
+
 def _wrapped(text: str, width: int) -> str:
     return textwrap.fill(text, width).replace("$", r"\$")
 
@@ -149,10 +164,10 @@ def name_ticks(axis: Axis, names: Iterable[object], most: int = 40) -> None:
     axis.set_ticks(at, [labels[position] for position in at], **slant)
 
 
-def input_axis(panel: Axes, side: str, name: str, kind: Input) -> None:
+def input_axis(panel: Axes, side: str, name: str, kind: Input, units: Mapping[str, str]) -> None:
     """An axis in the input's own units and scale. Levels lie at 0, 1, ..."""
     axis = getattr(panel, f"{side}axis")
-    axis.set_label_text(literal(name, 20), fontsize=9)
+    axis.set_label_text(literal(with_unit(name, units), 20), fontsize=9)
     if isinstance(kind, Categorical):
         name_ticks(axis, kind.levels, 12)
         panel.set(**{f"{side}lim": (-0.5, len(kind.levels) - 0.5)})

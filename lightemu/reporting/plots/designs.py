@@ -1,6 +1,6 @@
 """Where the runs lie, two inputs at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import combinations
 
 import numpy as np
@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from lightemu.inputs.kinds import Categorical, Continuous
 from lightemu.inputs.space import Space
+from lightemu.inputs.units import read_units
 from lightemu.models.field.fit import FieldFit
 from lightemu.models.fit import Fit
 from lightemu.reporting.plots import canvas
@@ -21,7 +22,9 @@ JITTER = 0.25
 LOG_SCALE_RANGE = 20  # a positive input whose ends differ by less is drawn on a plain scale
 
 
-def pair_panels(space: Space, names: list[str], *titles: str) -> tuple[Figure, dict[tuple[str, str], Axes]]:
+def pair_panels(
+    space: Space, units: Mapping[str, str], names: list[str], *titles: str
+) -> tuple[Figure, dict[tuple[str, str], Axes]]:
     """A lower triangle of panels, by the inputs along x and y."""
     side = len(names) - 1
     size = (max(1.9, 4.5 / side), max(1.8, 4 / side))
@@ -29,8 +32,8 @@ def pair_panels(space: Space, names: list[str], *titles: str) -> tuple[Figure, d
     axes = {}
     for (column, x), (row, y) in combinations(enumerate(names), 2):
         panel = axes[x, y] = grid[(row - 1) * side + column]
-        canvas.input_axis(panel, "x", x, space[x])
-        canvas.input_axis(panel, "y", y, space[y])
+        canvas.input_axis(panel, "x", x, space[x], units)
+        canvas.input_axis(panel, "y", y, space[y], units)
         panel.label_outer()
     for spare in set(grid) - set(axes.values()):
         spare.remove()
@@ -40,7 +43,8 @@ def pair_panels(space: Space, names: list[str], *titles: str) -> tuple[Figure, d
 def design(table: pd.DataFrame, inputs: Names = None) -> Figure:
     read = Space.from_data(table)
     space = Space({name: _likely_scale(kind, table[name]) for name, kind in read.items()})
-    return _scatter(space, space.encode(table), np.empty((0, len(space))), inputs, "Design")
+    units = read_units(table, tuple(space))
+    return _scatter(space, units, space.encode(table), np.empty((0, len(space))), inputs, "Design")
 
 
 def _likely_scale(kind: Continuous | Categorical, column: pd.Series) -> Continuous | Categorical:
@@ -53,10 +57,12 @@ def _likely_scale(kind: Continuous | Categorical, column: pd.Series) -> Continuo
 
 def fitted_runs(fit: Fit | FieldFit, inputs: Names = None) -> Figure:
     runs = fit.data.runs if isinstance(fit, FieldFit) else fit.runs
-    return _scatter(runs.space, runs.x, runs.failed_x, inputs, "Training set")
+    return _scatter(runs.space, runs.units, runs.x, runs.failed_x, inputs, "Training set")
 
 
-def _scatter(space: Space, x: np.ndarray, failed: np.ndarray, inputs: Names, subject: str) -> Figure:
+def _scatter(
+    space: Space, units: Mapping[str, str], x: np.ndarray, failed: np.ndarray, inputs: Names, subject: str
+) -> Figure:
     points = pd.DataFrame(np.vstack([x, failed]), columns=list(space))
     good = np.arange(len(points)) < len(x)
     candidates = list(space.continuous if len(space.continuous) > 1 and inputs is None else space)
@@ -79,7 +85,7 @@ def _scatter(space: Space, x: np.ndarray, failed: np.ndarray, inputs: Names, sub
         order = "row" if names != ["row"] else "row number"
         space = Space({**space, order: Continuous(0, len(points))})
         names, positions[order] = [*names, order], np.arange(len(points))
-    figure, axes = pair_panels(space, names, title, cut)
+    figure, axes = pair_panels(space, units, names, title, cut)
     factors = _slicing_factors(space)
     slices = dict(_slices(space, points[good], factors))
     size, handles = float(np.clip(40 / np.sqrt(len(points)), 1.5, 5)), {}

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from lightemu.inputs.kinds import Categorical
 from lightemu.reporting.plots import canvas
-from lightemu.reporting.plots.canvas import BLUE, GUIDE, literal
+from lightemu.reporting.plots.canvas import BLUE, GUIDE, literal, units_of, with_unit
 from lightemu.reporting.plots.choice import Names, leading_inputs, some_outputs
 from lightemu.sensitivity.effects import Effect
 
@@ -35,12 +35,17 @@ def _curve(
     return canvas.band(panel, x, mean, lower, upper, colour)
 
 
-def _frame(panel: Axes, effect: Effect, name: str) -> None:
+def _frame(panel: Axes, effect: Effect, name: str, units: Mapping[str, str]) -> None:
     panel.axhline(0, **GUIDE)
-    canvas.input_axis(panel, "x", name, effect.space[name])
+    canvas.input_axis(panel, "x", name, effect.space[name], units)
 
 
-def main(effects: Mapping[str, Effect], outputs: Names = None, inputs: Names = None) -> Figure:
+def main(
+    effects: Mapping[str, Effect],
+    outputs: Names = None,
+    inputs: Names = None,
+    units: Mapping[str, str] | None = None,
+) -> Figure:
     """A row for each output, on one scale, so that the inputs can be compared by eye."""
     spans = pd.DataFrame({name: effect.mean.max() - effect.mean.min() for name, effect in effects.items()})
     names, note = some_outputs(list(spans.index), outputs, MOST_ROWS, spans.any(axis=1))
@@ -56,12 +61,13 @@ def main(effects: Mapping[str, Effect], outputs: Names = None, inputs: Names = N
     figure, axes = canvas.panels(count, title, note, cut, columns=columns, size=size, sharey=alone or "row")
     for column, name in enumerate(shown):
         effect = effects[name]
+        units = units or units_of(effect)
         tables = effect.mean, *effect.interval()
         for output, panel in zip(names, axes[column :: len(shown)], strict=True):
             _curve(panel, effect, name, [table[output].to_numpy() for table in tables])
-            _frame(panel, effect, name)
+            _frame(panel, effect, name, units)
             if column % columns == 0:
-                panel.set_ylabel(literal(output, 22), fontsize=9)
+                panel.set_ylabel(literal(with_unit(output, units), 22), fontsize=9)
             if not alone:
                 panel.label_outer()
     return figure
@@ -95,9 +101,9 @@ def curves(effect: Effect, outputs: Names = None) -> Figure:
             parts = [grid.take(at, axis=effect.inputs.index(across)) for grid in grids]
             label = str(values[at]) if discrete else canvas.number(values[at])
             handles[label] = _curve(panel, effect, along, parts, colour, shift)
-        _frame(panel, effect, along)
-        panel.set_ylabel(literal(f"change in {output}"), fontsize=9)
-    canvas.add_legend(figure, handles, across)
+        _frame(panel, effect, along, units_of(effect))
+        panel.set_ylabel(literal(f"change in {with_unit(output, units_of(effect))}"), fontsize=9)
+    canvas.add_legend(figure, handles, with_unit(across, units_of(effect)))
     return figure
 
 
@@ -112,7 +118,7 @@ def surface(effect: Effect, outputs: Names = None) -> Figure:
         limit, unsure = np.abs(mean).max() or 1, (lower <= 0) & (upper >= 0)
         mesh = panel.pcolormesh(x, y, mean, cmap=canvas.DIVERGING, vmin=-limit, vmax=limit)
         panel.plot(x[unsure], y[unsure], ".", color="black", markersize=1.5)
-        figure.colorbar(mesh, label=literal(f"change in {output}"))
+        figure.colorbar(mesh, label=literal(f"change in {with_unit(output, units_of(effect))}"))
         for side, name in zip("xy", effect.inputs, strict=True):
-            canvas.input_axis(panel, side, name, effect.space[name])
+            canvas.input_axis(panel, side, name, effect.space[name], units_of(effect))
     return figure

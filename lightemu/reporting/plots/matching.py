@@ -105,6 +105,8 @@ def implausibility(match: HistoryMatch, inputs: Names = None) -> Figure:
     title = f"History match, wave {len(region.waves)}: {100 * match.retained:.3g}% is retained"
     edges = {name: _edges(space[name], count) for name, count in zip(space, _bin_counts(space), strict=True)}
 
+    units = {name: unit for wave in region.waves for name, unit in wave.fit.runs.units.items()}
+
     def least(*over: str) -> np.ndarray:
         return ratios[_cell_leaders(space, cube, ratios, [column[name] for name in over])]
 
@@ -113,9 +115,9 @@ def implausibility(match: HistoryMatch, inputs: Names = None) -> Figure:
         panel.stairs(least(name), edges[name], baseline=None, color=canvas.BLUE)
         panel.axhline(1, **canvas.GUIDE)
         panel.set_ylabel(LABEL)
-        canvas.input_axis(panel, "x", name, space[name])
+        canvas.input_axis(panel, "x", name, space[name], units)
         return figure
-    figure, axes = pair_panels(space, names, title, "blue cells hold retained points", cut)
+    figure, axes = pair_panels(space, units, names, title, "blue cells hold retained points", cut)
     figure.set_figwidth(figure.get_figwidth() + 1)
     for (x, y), panel in axes.items():
         scale = TwoSlopeNorm(1, 0, BRIGHTEST)

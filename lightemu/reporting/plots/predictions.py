@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from lightemu.models.prediction import Prediction
 from lightemu.reporting.plots import canvas
-from lightemu.reporting.plots.canvas import BLUE, MOST_PANELS, ORANGE, literal
+from lightemu.reporting.plots.canvas import BLUE, MOST_PANELS, ORANGE, literal, units_of, with_unit
 from lightemu.reporting.plots.choice import Names, named, some_outputs
 from lightemu.sensitivity.uncertainty import Uncertainty
 
@@ -48,7 +48,7 @@ def points(result: Prediction, outputs: Names = None) -> Figure:
         ):
             mean, lower, upper = (table[name].to_numpy()[rows] for table in tables)
             handles[label] = canvas.intervals(panel, x[rows], mean, lower, upper, colour, marker)
-        panel.set(xlabel=literal(index.name or "point"), ylabel=literal(name))
+        panel.set(xlabel=literal(index.name or "point"), ylabel=literal(with_unit(name, units_of(result))))
         if not numeric:
             canvas.name_ticks(panel.xaxis, index, 8)
     if outside.any():
@@ -75,7 +75,7 @@ def profiles(result: Prediction, outputs: Names = None) -> Figure:
             label += " (extrapolated)"
         parts = [table[names].iloc[row] for table in tables]
         handles[label] = _profile(panel, parts, canvas.COLOURS[row], shift)
-    canvas.output_axis(panel, names, "prediction")
+    canvas.output_axis(panel, names, canvas.shared_unit_label("prediction", names, units_of(result)))
     canvas.add_legend(figure, handles, str(result.extrapolated.index.name or "point"))
     return figure
 
@@ -112,7 +112,9 @@ def uncertainty_draws(result: Uncertainty, outputs: Names = None) -> Figure:
         handles["95% interval"] = panel.axvspan(lower, upper, color=canvas.GREY, alpha=0.2, linewidth=0)
         handles["estimate"] = panel.axvline(value, color="black", linewidth=1.2)
         above = f"P({name} > {canvas.number(result.thresholds[at])})" if quantity == "exceedance" else ""
-        panel.set_xlabel(literal(above or f"{quantity} of {name}", 38), fontsize=9)
+        panel.set_xlabel(
+            literal(above or f"{quantity} of {with_unit(name, result.fit.runs.units)}", 38), fontsize=9
+        )
         if above and not np.ptp(draws):
             panel.set_xlim(-0.02, 1.02)
         panel.locator_params(axis="x", nbins=3)
@@ -130,6 +132,7 @@ def uncertainty_profile(result: Uncertainty, outputs: Names = None) -> Figure:
     for quantity, panel in zip(quantities, axes, strict=True):
         rows = table.xs(quantity, level="quantity").reindex(names)
         _profile(panel, [rows[part] for part in ("value", "lower", "upper")])
-        canvas.output_axis(panel, names, "P(above threshold)" if quantity == "exceedance" else quantity)
+        label = canvas.shared_unit_label(quantity, names, result.fit.runs.units if quantity == "mean" else {})
+        canvas.output_axis(panel, names, "P(above threshold)" if quantity == "exceedance" else label)
         panel.label_outer()
     return figure

@@ -1,5 +1,6 @@
 """Predictions against the values that they should have matched."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -28,14 +29,14 @@ def _validated(result: Scored | Fit | FieldFit) -> Scored:
 
 
 def _output_panels(
-    result: Scored, outputs: Names, usable: np.ndarray, *notes: str
+    result: Scored, outputs: Names, usable: np.ndarray, *notes: str, units: Mapping[str, str] | None = None
 ) -> tuple[Figure, dict[int, Axes]]:
     """The panels, by the position of their output."""
     every = result.scores.training.outputs
     names, note = some_outputs(every, outputs, varying=usable)
     figure, axes = canvas.panels(len(names), result.title, *notes, note)
     for name, panel in zip(names, axes, strict=True):
-        canvas.name_panel(panel, name)
+        canvas.name_panel(panel, canvas.with_unit(name, units or {}))
     return figure, dict(zip(map(every.index, names), axes, strict=True))
 
 
@@ -57,7 +58,7 @@ def predicted(subject: Scored | Fit | FieldFit, outputs: Names = None) -> Figure
     scores = result.scores
     rows = np.array(canvas.spread(len(scores), MOST_POINTS))
     note = f"{len(rows):,} of {len(scores):,} values" if len(rows) < len(scores) else ""
-    figure, axes = _output_panels(result, outputs, scores.training.varying, note)
+    figure, axes = _output_panels(result, outputs, scores.training.varying, note, units=scores.training.units)
     handles, tables = {}, (scores.observed, scores.mean, scores.lower, scores.upper)
     for at, panel in axes.items():
         covered = scores.covered[rows, at]
