@@ -158,3 +158,17 @@ def test_later_edits_change_no_fit_and_no_lazy_prediction(wrap):
     prediction = LINEAR.fit(wrap(inputs), wrap(outputs)).predict(wrap(inputs))
     inputs[:], outputs[:] = 0, 0
     assert_allclose(prediction.mean, expected)
+
+
+def test_labelled_weights_and_samples_are_matched_by_name():
+    inputs = pd.DataFrame(np.random.default_rng(0).random((20, 2)) * [1, 9], columns=["a", "b"])
+    fit = le.Lightweight("linear").fit(inputs, pd.DataFrame({"u": inputs.a**2, "v": np.sin(inputs.b)}))
+    weights = xr.DataArray([0.0, 1.0], coords={"output": ["v", "u"]})
+    assert np.allclose(fit.predict(inputs).combine({"u": weights}).mean, fit.predict(inputs).mean[["u"]])
+    expected = le.uncertainty(fit, inputs, draws=20).mean
+    for sample in (pl.DataFrame({name: inputs[name].to_numpy() for name in "ba"}), inputs.to_xarray()):
+        assert le.uncertainty(fit, sample, draws=20).mean.equals(expected)
+
+
+def test_levels_written_with_a_unit_match_the_numbers_that_a_table_gives():
+    assert le.Categorical(["5%", "10%"]).encode(pd.Series([10, 5])).tolist() == [1, 0]

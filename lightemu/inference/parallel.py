@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import batched
 from typing import Any
 
 from lightemu.progress import progress_bar
@@ -62,5 +63,5 @@ def in_waves(work: Callable[..., Any], tasks: Sequence[tuple[Any, ...]]) -> Iter
     from joblib import Parallel
 
     size = TASKS_PER_WORKER * workers
-    for start in range(0, len(tasks), size):
-        yield from Parallel()(_job(work, task) for task in tasks[start : start + size])
+    for wave in batched(tasks, size):  # It sees a list that is cleared on the way.
+        yield from Parallel()(_job(work, task) for task in wave)

@@ -11,6 +11,7 @@ import pandas as pd
 
 from lightemu.errors import InputError, listing
 from lightemu.inputs.columns import as_matrix, fold, name_runs, require_single_values
+from lightemu.inputs.tables.units import split_quantity
 
 type Level = str | int | float | bool
 
@@ -91,6 +92,7 @@ class Categorical:
             return self.levels.index(value)
         alike = [code for code, level in enumerate(self.levels) if spelling(level) == spelling(value)]
         alike = alike or [code for code, level in enumerate(self.levels) if _is_rounding(level, value)]
+        alike = alike or [code for code, level in enumerate(self.levels) if _is_amount(level, value)]
         return alike[0] if len(alike) == 1 else -1
 
     def encode(self, column: pd.Series) -> np.ndarray:
@@ -123,6 +125,12 @@ def _is_rounding(one: Any, other: Any) -> bool:
         and float(np.float32(number)) == float(rounded)
         for rounded, exact in ((one, other), (other, one))
     )
+
+
+def _is_amount(level: Level, value: Any) -> bool:
+    """A table's "5%" is read as the number 5, and may be meant as that level."""
+    quantity = split_quantity(str(level))
+    return quantity is not None and spelling(quantity[0]) == spelling(value)
 
 
 def _plain_level(level: Any) -> Any:

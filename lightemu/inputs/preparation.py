@@ -18,6 +18,7 @@ from lightemu.inputs.columns import (
 )
 from lightemu.inputs.failure_codes import DECLARED, coded_values, find_coded
 from lightemu.inputs.kinds import Categorical, Continuous, Input, Level, extremes, is_constant
+from lightemu.inputs.recognition import refuse_summary_rows
 from lightemu.inputs.runs import OUTPUT_RANGES, Runs, is_vanishing
 from lightemu.inputs.space import Space
 from lightemu.inputs.units import read_units
@@ -35,6 +36,7 @@ def prepare_runs(
     results = as_frame(outputs, "y", runs=len(frame))
     if not is_field:
         _require_room(*results.shape)
+    refuse_summary_rows(frame)
     y, failed = read_outcomes(frame, results)
     columns, names = tuple(space or frame.columns.tolist()), tuple(results.columns.tolist())
     if both := [name for name in names if name in columns]:

@@ -46,7 +46,7 @@ class Fit(Stored, ABC):
 
     @property
     def failed_runs(self) -> tuple[Any, ...]:
-        """The labels of the runs that were left out for missing or infinite outputs."""
+        """The labels of the runs left out for outputs that are missing, infinite or failure codes."""
         return self.runs.failed_labels
 
     @cached_property
@@ -69,7 +69,7 @@ class Fit(Stored, ABC):
 
     def predict(self, X: Table) -> Prediction:
         x, extrapolated = self.runs.encode(X)
-        return Prediction(self.law, x, self.outputs, extrapolated)
+        return Prediction(self.law, x, self.outputs, extrapolated, self.runs.units)
 
     def sample(self, draws: int = 1000, chains: int = 4, seed: Seed = None) -> "Fit":
         """The fully Bayesian fit, with its posterior draws in `trace`.

@@ -1,7 +1,7 @@
 """What `fit.predict` returns."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -15,6 +15,7 @@ from lightemu.inference.laws.law import Law
 from lightemu.inference.laws.marginals import Marginals
 from lightemu.inference.parallel import in_waves
 from lightemu.inputs.columns import UNLABELLED, as_frame, as_matrix, require_paired, select_columns
+from lightemu.inputs.containers import as_record
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.progress import progress_bar
 
@@ -39,6 +40,7 @@ class Prediction(Shown):
     x: np.ndarray
     outputs: tuple[str, ...]
     extrapolated: pd.Series  # for each point, whether an input lies outside the range of the runs
+    units: Mapping[str, str] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.x)
@@ -172,8 +174,7 @@ class Prediction(Shown):
         return np.broadcast_to(as_matrix(select_columns(frame, self.outputs)), shape)
 
     def _weights(self, name: str, given: Any) -> np.ndarray:
-        if isinstance(given, Mapping | pd.Series):
-            by_name = dict(given)
+        if (by_name := as_record(given, self.outputs)) is not None:
             unknown = [output for output in by_name if output not in self.outputs]
             if unknown:
                 raise InputError(

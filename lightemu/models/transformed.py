@@ -69,7 +69,7 @@ class TransformedFit(Fit):
 
     def log_likelihood(self, side: np.ndarray | None = None) -> Any:
         """On the outputs' own scale, where the square root gives zero a chance of its own."""
-        if "observed_data" not in self.trace.children:
+        if "Y" not in self.trace.children.get("observed_data", ()):
             return None
         y = self._transform.inverse(self.trace["observed_data"]["Y"].values)
         lowest = y <= self._transform.lowest

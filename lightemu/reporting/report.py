@@ -195,7 +195,7 @@ def _sensitivity_section(fit: Fit, seed: int) -> dict[str, Any] | None:
         "table": table,
         "notes": notes,
         "indices": _picture(indices),
-        "effects": _drawn(lambda: effects.main(main_effects(fit, seed=seed), units=fit.runs.units)),
+        "effects": _drawn(lambda: effects.main(main_effects(fit, seed=seed))),
     }
 
 

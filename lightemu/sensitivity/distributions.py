@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import special
 
 from lightemu.errors import InputError, listing, warn
+from lightemu.inputs.containers import has_names
 from lightemu.inputs.distributions import Quantile, level_weights, quantile_function
 from lightemu.inputs.kinds import Categorical, Continuous, Input
 from lightemu.inputs.runs import Runs
@@ -74,7 +75,7 @@ def read_distribution(fit: Fit, distribution: Any) -> Inputs:
     require_fit(fit)
     runs, space = fit.runs, fit.space
     sample, given = None, {}
-    if isinstance(distribution, pd.DataFrame | np.ndarray):
+    if isinstance(distribution, np.ndarray) or (has_names(distribution) and not _is_by_input(distribution)):
         sample = runs.encode(distribution)[0]
         if len(sample) < 2:
             raise InputError(f"The sample of inputs has {len(sample)} row(s). Give at least two.")
@@ -101,6 +102,11 @@ def read_distribution(fit: Fit, distribution: Any) -> Inputs:
             "of the space, where the emulator extrapolates. Narrow the distribution or add runs there."
         )
     return Inputs(space, tuple(margins), sample, description)
+
+
+def _is_by_input(distribution: Any) -> bool:
+    """An xarray Dataset is a mapping too, but its variables go together row by row."""
+    return isinstance(distribution, Mapping | pd.Series) and not hasattr(distribution, "data_vars")
 
 
 def positions_of(runs: Runs, names: list[Any], role: str) -> list[int]:

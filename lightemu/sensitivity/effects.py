@@ -42,6 +42,7 @@ class Effect(Shown):
     rows: slice
     errors: np.ndarray
     space: Space
+    units: Mapping[str, str]
 
     def _table(self, values: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(values[self.rows], self.grid, pd.Index(self.outputs, name="output"), copy=True)
@@ -175,7 +176,18 @@ def _effects(
         )
         rows = slice(start, start := start + len(own))
         effects.append(
-            Effect(kind, labels, grid, fit.outputs, inputs.description, law, rows, errors, fit.space)
+            Effect(
+                kind,
+                labels,
+                grid,
+                fit.outputs,
+                inputs.description,
+                law,
+                rows,
+                errors,
+                fit.space,
+                fit.runs.units,
+            )
         )
     return effects
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from lightemu.errors import InputError, require_choice, require_count, warn
-from lightemu.inputs.columns import Table
+from lightemu.inputs.columns import Table, as_frame
 from lightemu.inputs.designs.annealing import CRITERIA, spread_out, within_cells
 from lightemu.inputs.designs.arrays import sliced_array
 from lightemu.inputs.seeds import Seed, as_generator
@@ -64,8 +64,7 @@ def extend_design(
         points[len(old) :, ~is_factor] = within_cells(cells, total, rng)
         slices = np.unique(points[:, is_factor], axis=0, return_inverse=True)[1]
         points[:, ~is_factor] = spread_out(points[:, ~is_factor], slices, criterion, rng, fixed=len(old))
-    labels = X.index if isinstance(X, pd.DataFrame) else range(len(old))
-    return numbered_on(_table(space, points[len(old) :]), labels)
+    return numbered_on(_table(space, points[len(old) :]), as_frame(X, "x", list(space)).index)
 
 
 def numbered_on(new: pd.DataFrame, labels: Collection[object]) -> pd.DataFrame:

@@ -8,6 +8,7 @@ from os import PathLike
 from typing import TextIO
 
 import numpy as np
+import orjson
 import pandas as pd
 
 from lightemu.inputs.destinations import write_atomically
@@ -44,8 +45,11 @@ def _pieces(frame: pd.DataFrame) -> Iterator[str]:
 def _rows(block: np.ndarray) -> list[str]:
     if block.dtype.kind not in "iuf":
         return [",".join(map(_cell, row)) for row in block.tolist()]
-    # Python writes the shortest text that reads back as the same number, and a whole list in one call.
-    return repr(block.tolist())[2:-2].replace(" ", "").replace("nan", "NaN").split("],[")
+    # Both write the shortest text that reads back as the same number. orjson is faster, but lacks infinity.
+    if np.isinf(block).any():
+        return repr(block.tolist())[2:-2].replace(" ", "").replace("nan", "NaN").split("],[")
+    text = orjson.dumps(np.ascontiguousarray(block), option=orjson.OPT_SERIALIZE_NUMPY).decode()
+    return text[2:-2].replace("null", "NaN").split("],[")
 
 
 @lru_cache(maxsize=1024, typed=True)  # typed, since True equals 1

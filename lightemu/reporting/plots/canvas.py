@@ -70,11 +70,6 @@ def shared_unit_label(label: str, names: Iterable[str], units: Mapping[str, str]
     return literal(label if others else with_unit(label, {label: unit}))
 
 
-def units_of(result: object) -> Mapping[str, str]:
-    """By input or output, for a result that keeps them."""
-    return getattr(result, "units", {})
-
-
 def _wrapped(text: str, width: int) -> str:
     return textwrap.fill(text, width).replace("$", r"\$")
 

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from lightemu.inputs.kinds import Categorical
 from lightemu.reporting.plots import canvas
-from lightemu.reporting.plots.canvas import BLUE, GUIDE, literal, units_of, with_unit
+from lightemu.reporting.plots.canvas import BLUE, GUIDE, literal, with_unit
 from lightemu.reporting.plots.choice import Names, leading_inputs, some_outputs
 from lightemu.sensitivity.effects import Effect
 
@@ -44,7 +44,6 @@ def main(
     effects: Mapping[str, Effect],
     outputs: Names = None,
     inputs: Names = None,
-    units: Mapping[str, str] | None = None,
 ) -> Figure:
     """A row for each output, on one scale, so that the inputs can be compared by eye."""
     spans = pd.DataFrame({name: effect.mean.max() - effect.mean.min() for name, effect in effects.items()})
@@ -61,7 +60,7 @@ def main(
     figure, axes = canvas.panels(count, title, note, cut, columns=columns, size=size, sharey=alone or "row")
     for column, name in enumerate(shown):
         effect = effects[name]
-        units = units or units_of(effect)
+        units = effect.units
         tables = effect.mean, *effect.interval()
         for output, panel in zip(names, axes[column :: len(shown)], strict=True):
             _curve(panel, effect, name, [table[output].to_numpy() for table in tables])
@@ -101,9 +100,9 @@ def curves(effect: Effect, outputs: Names = None) -> Figure:
             parts = [grid.take(at, axis=effect.inputs.index(across)) for grid in grids]
             label = str(values[at]) if discrete else canvas.number(values[at])
             handles[label] = _curve(panel, effect, along, parts, colour, shift)
-        _frame(panel, effect, along, units_of(effect))
-        panel.set_ylabel(literal(f"change in {with_unit(output, units_of(effect))}"), fontsize=9)
-    canvas.add_legend(figure, handles, with_unit(across, units_of(effect)))
+        _frame(panel, effect, along, effect.units)
+        panel.set_ylabel(literal(f"change in {with_unit(output, effect.units)}"), fontsize=9)
+    canvas.add_legend(figure, handles, with_unit(across, effect.units))
     return figure
 
 
@@ -118,7 +117,7 @@ def surface(effect: Effect, outputs: Names = None) -> Figure:
         limit, unsure = np.abs(mean).max() or 1, (lower <= 0) & (upper >= 0)
         mesh = panel.pcolormesh(x, y, mean, cmap=canvas.DIVERGING, vmin=-limit, vmax=limit)
         panel.plot(x[unsure], y[unsure], ".", color="black", markersize=1.5)
-        figure.colorbar(mesh, label=literal(f"change in {with_unit(output, units_of(effect))}"))
+        figure.colorbar(mesh, label=literal(f"change in {with_unit(output, effect.units)}"))
         for side, name in zip("xy", effect.inputs, strict=True):
-            canvas.input_axis(panel, side, name, effect.space[name], units_of(effect))
+            canvas.input_axis(panel, side, name, effect.space[name], effect.units)
     return figure

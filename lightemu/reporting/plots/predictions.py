@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from lightemu.models.prediction import Prediction
 from lightemu.reporting.plots import canvas
-from lightemu.reporting.plots.canvas import BLUE, MOST_PANELS, ORANGE, literal, units_of, with_unit
+from lightemu.reporting.plots.canvas import BLUE, MOST_PANELS, ORANGE, literal, with_unit
 from lightemu.reporting.plots.choice import Names, named, some_outputs
 from lightemu.sensitivity.uncertainty import Uncertainty
 
@@ -48,7 +48,7 @@ def points(result: Prediction, outputs: Names = None) -> Figure:
         ):
             mean, lower, upper = (table[name].to_numpy()[rows] for table in tables)
             handles[label] = canvas.intervals(panel, x[rows], mean, lower, upper, colour, marker)
-        panel.set(xlabel=literal(index.name or "point"), ylabel=literal(with_unit(name, units_of(result))))
+        panel.set(xlabel=literal(index.name or "point"), ylabel=literal(with_unit(name, result.units)))
         if not numeric:
             canvas.name_ticks(panel.xaxis, index, 8)
     if outside.any():
@@ -75,7 +75,7 @@ def profiles(result: Prediction, outputs: Names = None) -> Figure:
             label += " (extrapolated)"
         parts = [table[names].iloc[row] for table in tables]
         handles[label] = _profile(panel, parts, canvas.COLOURS[row], shift)
-    canvas.output_axis(panel, names, canvas.shared_unit_label("prediction", names, units_of(result)))
+    canvas.output_axis(panel, names, canvas.shared_unit_label("prediction", names, result.units))
     canvas.add_legend(figure, handles, str(result.extrapolated.index.name or "point"))
     return figure
 
