@@ -3,6 +3,7 @@ import sys
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
@@ -13,7 +14,6 @@ from lightemu.analysis.matching.observations import read_observations
 from lightemu.inputs.fields import read_field
 from lightemu.inputs.preparation import prepare_runs
 
-pl, pa = pytest.importorskip("polars"), pytest.importorskip("pyarrow")
 X, Y = problem(20, noise=0.05)
 LINEAR = le.Lightweight("linear")
 FIT = LINEAR.fit(X, Y)
@@ -31,8 +31,8 @@ CONTAINERS = {
     "polars": lambda table: pl.DataFrame(table.to_dict("list")),
     "lazy": lambda table: pl.LazyFrame(table.to_dict("list")),
     "polars columns": lambda table: pl.DataFrame(table.to_dict("list")).to_dict(),
-    "arrow": lambda table: pa.table(table.to_dict("list")),
-    "batch": lambda table: pa.record_batch(table.to_dict("list")),
+    "arrow": lambda table: pytest.importorskip("pyarrow").table(table.to_dict("list")),
+    "batch": lambda table: pytest.importorskip("pyarrow").record_batch(table.to_dict("list")),
     "dataset": lambda table: xr.Dataset({name: ("run", table[name].tolist()) for name in table}),
     "array": as_array,
     "transposed": lambda table: as_array(table).T,
