@@ -300,3 +300,15 @@ def test_redirected_standard_output_is_added_to_and_not_replaced(run):
 def test_a_dash_never_becomes_a_file(run, option):
     status, _, err = run(*FIT, *DAYS, option, "-")
     assert status == 2 and option in err and not Path("-").exists()
+
+
+def test_a_test_run_at_a_declared_limit_is_scored(run):
+    day = next(name for name in pd.read_csv("test.csv") if name.startswith("day"))
+    for name, top in (("train.csv", []), ("test.csv", [3])):
+        table = pd.read_csv(name)
+        table.loc[top, day] = 1e9
+        table.to_csv(name, index=False)
+    inputs = ",".join(relief.space)
+    options = ["--model", "tobit", "--terms", "linear", "--upper", "1e9", "--test", "test.csv"]
+    status, out, err = run("fit", "train.csv", "--inputs", inputs, "--outputs", day, *options)
+    assert status == 0 and "32 test run" in out and "failure code" not in err

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from textbook import problem
 
 import lightemu as le
-from lightemu.inputs.preparation import has_failed
+from lightemu.inputs.preparation import has_failed, prepare_runs
 
 X, Y = problem(40, noise=0.05)
 POSITIVE = np.exp(Y)
@@ -118,3 +118,23 @@ def test_real_ensembles_hold_no_code_until_one_is_put_in(ensemble, name):
     y = ensemble(name)[1].dropna().to_numpy(dtype=float)
     assert not failed(y) and not any(failed(column[:, None]) for column in y.T)
     assert failed(with_codes(y, {3: -999, 40: 1e20})) == [3, 40]
+
+
+@pytest.mark.parametrize("limits", [(-1, 9999), ({"y1": -1, "y2": None}, {"y2": 9999})])
+def test_declared_limits_are_not_codes(limits):
+    outputs = with_codes(POSITIVE, {1: -1, 2: 9999, 3: -999})
+    with pytest.warns(le.DataWarning, match="failure code -999 and"):
+        assert prepare_runs(X, outputs, limits=limits).failed_labels == (3,)
+
+
+def test_a_test_run_may_be_at_a_limit_that_no_training_run_reached():
+    fit, (inputs, outputs) = le.Tobit("linear", -1, 9999).fit(X, POSITIVE, draws=0), problem(9, seed=1)
+    outputs = with_codes(np.exp(outputs), {1: -1, 2: 9999, 3: -999})
+    assert le.validate(fit, inputs, outputs).failed_runs == (3,)
+
+
+def test_many_runs_at_minus_one_are_a_floor_if_the_others_come_near_it():
+    floored = (1000 * (Y.y1 - Y.y1.median())).clip(lower=-1)
+    with pytest.warns(le.DataWarning, match="-1 in 20 of 40 runs, which is taken for a floor"):
+        assert prepare_runs(X, floored).failed_labels == ()
+    assert len(failed(with_codes(floored.where(floored < 0, floored + 1e5), {}))) == 20

@@ -50,13 +50,13 @@ def _fit_table(args: argparse.Namespace) -> None:
         args.ignore = [*args.ignore, *(name for name in results if name not in args.outputs)]
     inputs, outputs = inputs_and_outputs(list(runs.columns), args)
     with naming(args.results or args.table):
-        succeeded = successful(runs, outputs)
+        succeeded = successful(runs, outputs, args)
     space = read_space(succeeded[inputs], args)
     test = read_runs(args.test, args) if args.test else None
     if test is not None:
         check_units(test, args.test, runs.attrs.get("units", {}), args.table)
         with naming(args.test):
-            check_test_runs(test, space, outputs)
+            check_test_runs(test, space, outputs, args)
 
     with naming(args.table):
         fit = fit_model(runs[inputs], runs[outputs], space=space, seed=args.seed)

@@ -61,9 +61,8 @@ def _joined_by_id(
     if results.empty:
         return labelled, results
     if not (args.id or RUN_ID_NAME.fullmatch(fold(column))):
-        if has_fractions(inputs[column]) or column in listed(
-            args.inputs, [column]
-        ):  # It is an input that was echoed.
+        is_echoed_input = has_fractions(inputs[column]) or column in listed(args.inputs, [column])
+        if is_echoed_input:
             labelled = inputs.set_axis(labelled.index)
         elif inputs[column].dtype.kind in "iuf":
             warn(f"The tables are joined on {column!r}. If it is an input too, name it in --inputs.")
@@ -96,18 +95,20 @@ def read_space(inputs: pd.DataFrame, args: argparse.Namespace) -> le.Space:
         return le.Space.from_data(inputs, categorical=categorical, log=log, keep=named)
 
 
-def successful(runs: pd.DataFrame, outputs: list[str]) -> pd.DataFrame:
+def successful(runs: pd.DataFrame, outputs: list[str], args: argparse.Namespace) -> pd.DataFrame:
     """Failed runs must not widen the space, and their inputs may be missing. The fit reports them."""
     from lightemu.inputs.columns import as_matrix
     from lightemu.inputs.preparation import has_failed
 
-    failed = has_failed(as_matrix(runs[outputs]))
+    failed = has_failed(as_matrix(runs[outputs]), (args.lower, args.upper))
     return runs if failed.all() else runs[~failed]
 
 
-def check_test_runs(test: pd.DataFrame, space: le.Space, outputs: list[str]) -> None:
+def check_test_runs(
+    test: pd.DataFrame, space: le.Space, outputs: list[str], args: argparse.Namespace
+) -> None:
     from lightemu.inputs.columns import select_columns
 
     # The fit ignores constant inputs, so the test runs need not repeat them.
     needed = {name: space[name] for name, count in zip(space, space.level_counts, strict=True) if count != 1}
-    le.Space(needed or space).encode(successful(select_columns(test, [*needed, *outputs]), outputs))
+    le.Space(needed or space).encode(successful(select_columns(test, [*needed, *outputs]), outputs, args))

@@ -6,7 +6,7 @@ Floors and caps are written too, but the other runs lead up to them.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -21,6 +21,9 @@ LEAST_CHANCE = 0.01
 CUSTOMARY_RATIO, OTHER_RATIO = 3, 1000
 FINEST_STEP = 1e-6
 AMBIGUOUS = -1  # a customary code, but also a common floor and label
+PILED_SHARE = 0.2
+
+type Limit = float | Mapping[str, float | None] | None  # for all outputs, or by name
 
 
 @cache
@@ -45,17 +48,36 @@ def customary_codes() -> frozenset[float]:
     return frozenset([*codes.tolist(), *singles, *printed])
 
 
-def coded_values(y: np.ndarray, attrs: Mapping[Any, Any], known: np.ndarray | None = None) -> np.ndarray:
+def coded_values(
+    y: np.ndarray, attrs: Mapping[Any, Any], known: np.ndarray | None = None, limits: Sequence[Limit] = ()
+) -> np.ndarray:
     """Which values are the codes that a table's `attrs` declare or, if they do not, those that are found."""
     if DECLARED not in attrs:
-        return find_coded(y, known)
+        return find_coded(y, known, limits)
     codes = as_array(f"Y.attrs[{DECLARED!r}]", attrs[DECLARED]).ravel()
     with np.errstate(over="ignore"):
         return np.isin(y, [*codes, *codes.astype(np.float32)]) & np.isfinite(y)
 
 
-def find_coded(y: np.ndarray, known: np.ndarray | None = None) -> np.ndarray:
-    """Which values of `y`, runs by outputs, are failure codes. `known` holds further, good runs."""
+def limit_values(limits: Sequence[Limit]) -> list[float]:
+    given = (limit.values() if isinstance(limit, Mapping) else [limit] for limit in limits)
+    values = np.array([value for each in given for value in each if value is not None], dtype=float)
+    with np.errstate(over="ignore"):
+        return [*values.tolist(), *values.astype(np.float32).tolist()]
+
+
+def has_doubtful_floor(y: np.ndarray) -> bool:
+    """Whether many runs of a lone output are at -1, and the others come near it but are never negative."""
+    if y.shape[1] > 1 or (y == AMBIGUOUS).mean() <= PILED_SHARE or not len(others := y[y > AMBIGUOUS]):
+        return False
+    return bool(others.min() >= 0 and others.min() - AMBIGUOUS < np.quantile(others, 0.25) - others.min())
+
+
+def find_coded(y: np.ndarray, known: np.ndarray | None = None, limits: Sequence[Limit] = ()) -> np.ndarray:
+    """Which values of `y`, runs by outputs, are failure codes.
+
+    `known` holds further, good runs, and `limits` the values at which outputs are declared to be cut off.
+    """
     coded, complete = np.zeros(y.shape, dtype=bool), np.isfinite(y).all(axis=1)
     pooled = y if complete.all() else y[complete]
     pooled = pooled if known is None else np.vstack([pooled, known])
@@ -65,7 +87,8 @@ def find_coded(y: np.ndarray, known: np.ndarray | None = None) -> np.ndarray:
         return coded
     pooled, count = pooled if varying.all() else pooled[:, varying], complete.sum()
     filled = _filled_runs(pooled[:count])
-    values = np.unique(pooled[filled])
+    results = [*limit_values(limits), *([AMBIGUOUS] if has_doubtful_floor(pooled) else [])]
+    values = np.setdiff1d(pooled[filled], results)
     customary = [value for value in values.tolist() if value in customary_codes()]
     # Of the rest, only the two ends can be far from all others.
     rest = np.setdiff1d(values, [0, *customary]).tolist()

@@ -1,5 +1,6 @@
 """From the user's tables to `Runs`: what is refused, what is left out, and what is encoded."""
 
+from collections.abc import Sequence
 from itertools import compress
 
 import numpy as np
@@ -16,7 +17,15 @@ from lightemu.inputs.columns import (
     require_paired,
     select_columns,
 )
-from lightemu.inputs.failure_codes import DECLARED, coded_values, find_coded
+from lightemu.inputs.failure_codes import (
+    AMBIGUOUS,
+    DECLARED,
+    Limit,
+    coded_values,
+    find_coded,
+    has_doubtful_floor,
+    limit_values,
+)
 from lightemu.inputs.kinds import Categorical, Continuous, Input, Level, extremes, is_constant
 from lightemu.inputs.recognition import refuse_summary_rows
 from lightemu.inputs.runs import OUTPUT_RANGES, Runs, is_vanishing
@@ -28,16 +37,24 @@ MOST_OUTPUTS, MOST_VALUES = 300_000, 100_000_000  # a fit takes some 50 bytes fo
 
 
 def prepare_runs(
-    inputs: Table, outputs: Table, space: Space | None = None, *, is_field: bool = False
+    inputs: Table,
+    outputs: Table,
+    space: Space | None = None,
+    *,
+    limits: Sequence[Limit] = (),
+    is_field: bool = False,
 ) -> Runs:
-    """Check the user's tables, leave out failed runs and constant inputs, and encode the rest."""
+    """Check the user's tables, leave out failed runs and constant inputs, and encode the rest.
+
+    `limits` are those that the emulator declares for its outputs. They are never failure codes.
+    """
     space = None if space is None else Space(space)
     frame = as_frame(inputs, "x", None if space is None else list(space))
     results = as_frame(outputs, "y", runs=len(frame))
     if not is_field:
         _require_room(*results.shape)
     refuse_summary_rows(frame)
-    y, failed = read_outcomes(frame, results)
+    y, failed = read_outcomes(frame, results, limits=limits)
     columns, names = tuple(space or frame.columns.tolist()), tuple(results.columns.tolist())
     if both := [name for name in names if name in columns]:
         raise InputError(f"Column {listing(both)} is among both the inputs and the outputs. Keep it in one.")
@@ -70,13 +87,13 @@ def _require_room(runs: int, outputs: int) -> None:
         )
 
 
-def has_failed(y: np.ndarray) -> np.ndarray:
+def has_failed(y: np.ndarray, limits: Sequence[Limit] = ()) -> np.ndarray:
     """Which runs have an output that is missing, infinite or a failure code."""
-    return (~np.isfinite(y) | find_coded(y)).any(axis=1)
+    return (~np.isfinite(y) | find_coded(y, limits=limits)).any(axis=1)
 
 
 def read_outcomes(
-    inputs: pd.DataFrame, outputs: pd.DataFrame, known: np.ndarray | None = None
+    inputs: pd.DataFrame, outputs: pd.DataFrame, known: np.ndarray | None = None, limits: Sequence[Limit] = ()
 ) -> tuple[np.ndarray, np.ndarray]:
     """The outputs as numbers, and which runs failed. Failed runs are named in one warning.
 
@@ -92,7 +109,7 @@ def read_outcomes(
     if not inputs.attrs.get(UNLABELLED):
         require_paired(inputs.index, outputs)
     y = as_matrix(outputs)
-    missing, coded = ~np.isfinite(y), coded_values(y, outputs.attrs, known)
+    missing, coded = ~np.isfinite(y), coded_values(y, outputs.attrs, known, limits)
     usable = ~(missing | coded)
     failed = ~usable.all(axis=1)
     codes = " or ".join(dict.fromkeys(f"{code:.7g}" for code in np.unique(y[coded])))
@@ -114,6 +131,13 @@ def read_outcomes(
         warn(
             f"{failed.sum()} of {len(failed)} runs have {fault}{where} and are left out as failed: "
             f"{name_runs(inputs.index[failed], 30)}.{way_out if is_guess else ''}"
+        )
+    is_settled = known is not None or DECLARED in outputs.attrs or AMBIGUOUS in limit_values(limits)
+    if not is_settled and has_doubtful_floor(y[~failed]):
+        warn(
+            f"Output {outputs.columns[0]!r} is {AMBIGUOUS} in {(y == AMBIGUOUS).sum()} of {len(y)} runs, "
+            f"which is taken for a floor. If so, fit a Tobit with lower={AMBIGUOUS}. If those runs failed, "
+            "make them NaN."
         )
     return y, failed
 
