@@ -119,6 +119,14 @@ def test_each_form_gives_the_runs_and_their_units(read, form, separator):
         (["x,y", "1,2", "2,1.#INF"], {"x": [1, 2], "y": ["2", "1.#INF"]}),
         (["# x y", "1 failed", "2 3"], {"x": [1, 2], "y": ["failed", "3"]}),
         (["y", "1 # first", "2 # second"], {"y": [1, 2]}),
+        (["x,batch # note", "1,5", "2,6"], {"x": [1, 2], "batch # note": [5, 6]}),
+        (["x,# cells", "1,5", "2,6"], {"x": [1, 2], "# cells": [5, 6]}),
+        (["x,c", "1,pump # A", "2,pump # B"], {"x": [1, 2], "c": ["pump # A", "pump # B"]}),
+        (["x,c", "1,low #redo", "2,low"], {"x": [1, 2], "c": ["low", "low"]}),
+        (["c,x", "#1,1", "spare,2"], {"c": ["#1", "spare"], "x": [1, 2]}),
+        (["# a y", "# m K", "1 2", "3 4"], {"a": [1, 3], "y": [2, 4]}),
+        (["c,y", "m,-", "f,2", "m,3"], {"c": ["m", "f", "m"], "y": ["-", "2", "3"]}),
+        (["x,c,y", "1,b,(failed)", "2,b,3"], {"x": [1, 2], "c": ["b", "b"], "y": ["(failed)", "3"]}),
         (["y", "failed", "2"], {"y": ["failed", "2"]}),
         (
             ["p,q,r", "2D,1st,1 north", "3D,2nd,2 south"],
@@ -145,6 +153,16 @@ def test_what_is_written_is_never_read_as_a_comment(read):
     assert_frame_equal(read([stream.getvalue()]), frame)
 
 
+@pytest.mark.parametrize(("first", "second"), [("2 kg", "500 g"), ("45%", "0.5")])
+def test_mixed_units_are_refused_unless_they_are_levels_or_unused(read, first, second):
+    table = read(["m,x,y", *(f"{(first, second)[row % 2]},{row / 7},{row**2}" for row in range(9))])
+    with pytest.raises(le.InputError, match=f"mixes units.*'{first}' and '{second}'"):
+        le.fit(table[["m", "x"]], table.y)
+    with pytest.raises(le.InputError, match=first):
+        le.fit(table[["x"]], table.m)
+    assert set(le.Space.from_data(table[["m"]], categorical=["m"])["m"].levels) == {first, second}
+
+
 def test_quantities_follow_the_tables_decimal_mark(read):
     table = read(["p;m;c", "4,5%;2 310 kg;$5", ";1,5 kg;-$6"])
     np.testing.assert_array_equal(table, [[4.5, 2310, 5], [np.nan, 1.5, -6]])
@@ -154,8 +172,6 @@ def test_quantities_follow_the_tables_decimal_mark(read):
 @pytest.mark.parametrize(
     ("lines", "message"),
     [
-        (["m,y", "2 kg,1", "500 g,2"], "mixes units.*'2 kg' and '500 g'"),
-        (["p,y", "45%,1", "0.5,2"], "mixes units.*'45%' and '0.5'"),
         (["m,y", "g,s", "2 kg,1", "3 kg,2"], "'kg', but in 'g'"),
         (["# written by me", "1 2 3", "4 5 6"], "holds values"),
         (["45%,1", "50%,2"], "holds values"),
@@ -177,8 +193,9 @@ def test_doubtful_tables_are_refused(read, lines, message):
         .to_csv(),
         RUNS.to_csv(index=False) + "\n3.5,Mean,26.6\n4,Std. Dev.,14\n",
         RUNS.assign(note="").to_csv(index=False) + "0.5,2,10.25,min\n",
+        RUNS.to_csv() + "Means,3.5,4,26.6\nCV,1.2,0.5,0.5\nN,4,4,4\n",
     ],
-    ids=["describe", "named rows", "among numbers", "in a spare column"],
+    ids=["describe", "named rows", "among numbers", "in a spare column", "ending in a count"],
 )
 def test_a_summary_at_the_foot_is_left_out(read, table):
     with pytest.warns(le.DataWarning, match="left out as a summary"):

@@ -1,6 +1,7 @@
 """Which # signs start a comment, and which belong to a cell."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 
 from lightemu.errors import listing, warn
@@ -9,8 +10,7 @@ from lightemu.inputs.tables.rows import Rows, count_cells, masked, possible_widt
 
 # As spreadsheets write the result of a failed formula, in several languages.
 _FORMULA_ERROR = re.compile(r"#(N/A\b|N/D\b|NV\b|NAME\?|[A-Z/0]+!)", re.IGNORECASE)
-_COLOUR = re.compile(r"#([0-9a-f]{3,4}|[0-9a-f]{6}|[0-9a-f]{8})", re.IGNORECASE)
-_PART_OF_A_LABEL = re.compile(r"#\s*\d*\s*")  # "run #", "batch #3"
+_LABEL = re.compile(r"#(\s*\d*\s*| of .*|([0-9a-f]{2}){3,4}|[0-9a-f]{3,4})", re.IGNORECASE)  # #3, #ff0000
 
 
 def split_comments(rows: Rows, width: int) -> tuple[Rows, Rows]:
@@ -22,8 +22,14 @@ def split_comments(rows: Rows, width: int) -> tuple[Rows, Rows]:
     leading = [row for row in marked if rows.texts[row].lstrip(indent).startswith("#")]
     comments = set(leading) - _runs_among(rows, leading, width)
     texts = rows.texts.copy()
-    for row in set(marked) - comments:
-        texts[row] = without_comment(texts[row], rows.separator, width)
+    cut = sorted(set(marked) - comments)
+    # After a word, a # may be part of it. It starts a comment if other rows end in that word alone.
+    endings = {text.rpartition(rows.separator)[2].strip(' "') for text in texts if cut and "#" not in text}
+    for row in cut:
+        texts[row] = without_comment(texts[row], rows.separator, width, endings.__contains__)
+    # A name has no such witness, so the header has a comment only in a file that has others.
+    if cut and (comments or texts != rows.texts) and not any(map(is_value, rows.cells(cut[0]))):
+        texts[cut[0]] = without_comment(texts[cut[0]], rows.separator, width)
     kept = [row for row in range(len(rows)) if row not in comments]
     return replace(rows, texts=texts).take(kept), rows.take(sorted(comments))
 
@@ -49,7 +55,7 @@ def _runs_among(rows: Rows, leading: list[int], width: int) -> set[int]:
             runs.add(row)
         elif numbered or first[1:] in firsts or not (below_header or like_a_run):
             continue
-        elif _COLOUR.fullmatch(first):
+        elif _LABEL.fullmatch(first):
             runs.add(row)
         elif like_a_run:
             doubtful.append(rows.lines[row])
@@ -61,7 +67,7 @@ def _runs_among(rows: Rows, leading: list[int], width: int) -> set[int]:
     return runs
 
 
-def without_comment(text: str, separator: str, width: int) -> str:
+def without_comment(text: str, separator: str, width: int, is_whole: Callable[[str], bool] = bool) -> str:
     """A comment may follow the last cell of a row. Before that, a # is part of a cell."""
     unquoted = masked(text, separator)
     for found in re.finditer(r"(?<=[^.])#", unquoted):  # 1.#INF is a cell
@@ -69,13 +75,15 @@ def without_comment(text: str, separator: str, width: int) -> str:
         count, spaced = count_cells(before, separator), before[-1].isspace()
         if count < width or _FORMULA_ERROR.match(after):
             continue
-        last = split_cells(text[: found.start()], separator)[-1]
+        *cells, last = split_cells(text[: found.start()], separator)
         if count > width or (spaced and (separator == " " or is_value(last))):
             is_comment = True
-        elif _PART_OF_A_LABEL.fullmatch(after) or after.startswith("# of "):
+        elif _LABEL.fullmatch(after):
             is_comment = False
+        elif last:
+            is_comment = is_value(last) or (spaced and is_whole(last))
         else:
-            is_comment = is_value(last) or (after[1].isspace() and (spaced or not last))
+            is_comment = after[1].isspace() and any(map(is_value, cells))
         if is_comment:
             return text[: found.start()].rstrip(" " if separator == "\t" else " \t")
     return text

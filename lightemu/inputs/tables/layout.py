@@ -4,6 +4,7 @@ import re
 from bisect import bisect
 from collections import Counter
 from dataclasses import dataclass
+from itertools import compress
 
 from lightemu.errors import InputError, warn
 from lightemu.inputs.tables.comments import split_comments, without_comment
@@ -63,7 +64,7 @@ def _header(rows: Rows, comments: Rows, width: int) -> tuple[list[str], int]:
             for text, at in zip(above.texts, above.lines, strict=True)
             if _may_be_names(names := _uncommented(text, rows.separator, width), rows.separator)
         ]
-        if len(found) > 1 and _plainly_units(found[-1][0]):
+        if len(found) > 1 and _only_units(found[-1][0]):
             found.pop()
         if found:
             return found[-1]
@@ -120,9 +121,16 @@ def _holds_units(cells: list[str], below: Rows, width: int) -> bool:
     """Whether a row has words above all the columns of numbers, and some of them are surely units."""
     if len(cells) < width or any(is_value(cell) and cell != "1" and not is_unit(cell) for cell in cells):
         return False
-    above_numbers = [
-        cell for cell, numeric in zip(cells, _numeric_columns(below, width), strict=False) if numeric
-    ]
+    numeric = _numeric_columns(below, width)
+    shared = (
+        cell
+        for run in below
+        for cell, under, number in zip(cells, run, numeric, strict=False)
+        if cell == under and not number
+    )
+    if any(map(unit_in, shared)):  # It has a level of the runs below, so it is a run that failed.
+        return False
+    above_numbers = list(compress(cells, numeric))
     return any(map(is_unit, above_numbers)) or set(above_numbers) == {"-"}
 
 

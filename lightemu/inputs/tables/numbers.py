@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from lightemu.errors import InputError
-from lightemu.inputs.tables.units import shared_unit, split_quantity
+from lightemu.inputs.tables.units import split_quantity
 from lightemu.inputs.tables.writing import unescape
 
 _NEVER_LEVELS = ("", "nan", "-nan", "+nan", "nan(ind)", "-nan(ind)")  # as C's printf writes them too
@@ -45,12 +45,13 @@ class Column:
     def of(cls, name: str, column: pd.Series) -> "Column":
         codes, distinct = pd.factorize(column.to_numpy(dtype=object), use_na_sentinel=False)
         cells = [cell.strip() if isinstance(cell, str) else "" for cell in distinct]
-        filled, unit = [cell for cell in cells if cell.lower() not in MISSING], None
-        if not all(map(is_number, filled)) and all(map(is_value, filled)):
-            unit = shared_unit(filled, name)
-        if unit:
-            cells = [(split_quantity(cell) or [cell])[0] for cell in cells]
-        return cls(name, cells, codes, unit or "")
+        # Mixed units stay text, since the column may be levels or go unused. A fit refuses them otherwise.
+        filled, units = [cell for cell in cells if cell.lower() not in MISSING], set()
+        if all(split_quantity(cell) and is_value(cell) for cell in filled):
+            units = {parts[1] for parts in map(split_quantity, filled) if parts}
+        if len(units) != 1:
+            return cls(name, cells, codes, "")
+        return cls(name, [(split_quantity(cell) or [cell])[0] for cell in cells], codes, units.pop())
 
     def has(self, marks: str) -> bool:
         return any(mark in "".join(self.cells) for mark in marks)

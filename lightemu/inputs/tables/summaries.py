@@ -9,12 +9,13 @@ import pandas as pd
 MOST_ROWS = 16
 TOLERANCE = 0.02  # for a figure that was rounded, as a share of its column's range
 _STATISTIC = re.compile(
-    r"(grand |overall |column |sample )?(totals?|sum|mean|average|avg|median|min(imum)?|max(imum)?|count"
+    r"(grand |overall |column |sample )?((total|sum|mean|average|median)s?|avg|min(imum)?|max(imum)?|count"
     r"|range|var(iance)?|s\.?d|se|sem|std|(st|std|standard)[._ ]*(dev(iation)?|err(or)?)|summe|gesamt"
     r"|mittelwert|moyenne)( values?| of .*| ?\(.*\))?[.:= ]*",
     re.IGNORECASE,
 )
-_PERCENTILE = re.compile(r"\d+(\.\d+)?%|[pq]\d+", re.IGNORECASE)
+# These are also common labels of runs, so they count only below a statistic.
+_FOLLOWER = re.compile(r"\d+(\.\d+)?%( ci)?|[pq]\d+|n|cv|rsd|iqr|mode|skew(ness)?|kurtosis", re.IGNORECASE)
 
 
 class Foot(NamedTuple):
@@ -43,10 +44,10 @@ def _last_labels(column: pd.Series) -> list[str]:
             break
         # A word that recurs is a level.
         is_statistic = _STATISTIC.fullmatch(cell.strip()) and column.isin([cell]).sum() == 1
-        if not (is_statistic or _PERCENTILE.fullmatch(cell)):
+        if not (is_statistic or _FOLLOWER.fullmatch(cell)):
             break
         labels.insert(0, cell)
-    while labels and _PERCENTILE.fullmatch(labels[0]):
+    while labels and _FOLLOWER.fullmatch(labels[0]):
         del labels[0]
     return labels
 

@@ -57,7 +57,8 @@ def shared_unit(cells: Iterable[str], column: object) -> str | None:
     if known and len(known) + ("" in examples) >= len(examples) / 2 + 0.5:
         first, second = [examples[unit] for unit in dict.fromkeys([known[0], *examples])][:2]
         raise InputError(
-            f"column {column!r} mixes units, as in {first!r} and {second!r}. Use one unit throughout."
+            f"column {column!r} mixes units, as in {first!r} and {second!r}. Use one unit throughout, "
+            "or declare the input categorical."
         )
     return None
 
