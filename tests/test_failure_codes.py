@@ -138,3 +138,12 @@ def test_many_runs_at_minus_one_are_a_floor_if_the_others_come_near_it():
     with pytest.warns(le.DataWarning, match="-1 in 20 of 40 runs, which is taken for a floor"):
         assert prepare_runs(X, floored).failed_labels == ()
     assert len(failed(with_codes(floored.where(floored < 0, floored + 1e5), {}))) == 20
+
+
+def test_a_tobits_own_limits_are_no_codes():
+    y = (50 + 100 * X.x1).mask(X.index < 2, -1).mask(X.index > len(X) - 3, 9999).rename("y")
+    tobit = le.Tobit("linear", lower=-1, upper=9999)
+    assert tobit.fit(X, y, draws=0).failed_runs == ()
+    assert len(le.select_terms(tobit, X, y, seed=0).runs) == len(X)
+    with pytest.warns(le.DataWarning, match="failure code"):
+        assert len(le.Tobit("linear").fit(X, y, draws=0).failed_runs) > 0

@@ -3,7 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -47,7 +47,15 @@ class Emulator(Stored, ABC):
 
     def fit(self, X: Table, Y: Table, *, space: Space | None = None, seed: Seed = None) -> Fit:
         """Fit to runs with inputs X and outputs Y. Without `space`, it is read off X."""
-        return self.fit_prepared(prepare_runs(X, Y, space), as_generator(seed))
+        return self.fit_prepared(self.prepare(X, Y, space), as_generator(seed))
+
+    def prepare(self, X: Table, Y: Table, space: Space | None) -> Runs:
+        return prepare_runs(X, Y, space, limits=self.stated_limits)
+
+    @property
+    def stated_limits(self) -> tuple[Any, ...]:
+        """Values at which outputs are known to pile up, and which are therefore no failure codes."""
+        return ()
 
     def fit_prepared(self, runs: Runs, rng: np.random.Generator) -> Fit:
         start = time.perf_counter()
@@ -108,5 +116,5 @@ class SampledEmulator(Emulator):
         require_count("draws", draws, least=0)
         require_count("chains", chains)
         rng = as_generator(seed)
-        fit = self.fit_prepared(prepare_runs(X, Y, space), rng)
+        fit = self.fit_prepared(self.prepare(X, Y, space), rng)
         return fit.sample(draws, chains, rng) if draws else fit

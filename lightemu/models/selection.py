@@ -57,7 +57,8 @@ def select_terms(
         chains=chains,
         directions=directions,
     )
-    search = search_terms(emulator, prepare_runs(X, Y, space), settings, as_generator(seed))
+    runs = emulator.prepare(X, Y, space) if isinstance(emulator, Emulator) else prepare_runs(X, Y, space)
+    search = search_terms(emulator, runs, settings, as_generator(seed))
     if search.aliased:
         warn(
             f"Term {listing(search.aliased)} is aliased: these runs cannot tell it from earlier terms. "

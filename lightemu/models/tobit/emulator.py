@@ -66,6 +66,10 @@ class Tobit(SampledEmulator):
             self._limits_of(output)
 
     @property
+    def stated_limits(self) -> tuple[Limit, Limit]:
+        return self.lower, self.upper
+
+    @property
     def _named_outputs(self) -> list[str]:
         return [name for limit in (self.lower, self.upper) if isinstance(limit, Mapping) for name in limit]
 
