@@ -2,9 +2,11 @@
 
 import contextlib
 import inspect
+import signal
 import sys
+import threading
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from numbers import Number
 from typing import Any
 
@@ -60,3 +62,19 @@ def compiled_inline(function: Callable[..., Any]) -> Callable[..., Any]:
     if hasattr(formula, "targetoptions"):
         formula.targetoptions["forceinline"] = True
     return formula
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Holds Ctrl-C back. numba crashes if it comes while a random generator is being handed over."""
+    handler, received = signal.getsignal(signal.SIGINT), []
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda *arguments: received.append(arguments))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if received:
+            handler(*received[0])

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 
 import arviz as az
 import numpy as np
@@ -136,3 +138,24 @@ def test_ctrl_c_during_the_warm_up_stops_sampling(monkeypatch):
     monkeypatch.setattr(le.KernelStep, "step", interrupted)
     with pytest.raises(KeyboardInterrupt):
         SAMPLED["process"]()
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer")
+def test_ctrl_c_at_any_moment_of_a_gibbs_sweep_does_not_crash():
+    script = """
+import signal, numpy as np, pymc as pm, lightemu as le
+rng = np.random.default_rng(0)
+with pm.Model() as model:
+    step = le.ChibStep([pm.Flat("B", shape=1), pm.HalfFlat("sigma")], np.ones((30, 1)), rng.normal(size=30))
+point = step.step({"B": np.zeros(1), "sigma_log__": np.zeros(())})[0]
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGALRM, lambda number, frame: signal.getsignal(signal.SIGINT)(signal.SIGINT, frame))
+for delay in rng.uniform(1e-4, 5e-4, 1000):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, delay)
+        for _ in range(1000):
+            step.step(point)
+    except KeyboardInterrupt:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+"""
+    assert subprocess.run([sys.executable, "-c", script], timeout=300).returncode == 0

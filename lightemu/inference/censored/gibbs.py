@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from lightemu.compiled import compiled, compiled_sum
+from lightemu.compiled import compiled, compiled_sum, uninterrupted
 from lightemu.inference.censored.regression import CensoredRegression, grow_triangle, to_theta
 from lightemu.inference.conjugate.update import Posterior
 from lightemu.inference.linalg import invert_triangle
@@ -61,9 +61,10 @@ class ChibSweep:
     def __call__(self, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         data, (triangle, row_root) = self.regression.data, self._at_limits
         sums = np.zeros(len(theta))
-        squares = sum(
-            _add_excesses(np.ascontiguousarray(rows), theta, rng, sums) for rows in data.censored_rows()
-        )
+        squares = 0.0
+        for rows in map(np.ascontiguousarray, data.censored_rows()):
+            with uninterrupted():
+                squares += _add_excesses(rows, theta, rng, sums)
         # Only the factor's last column depends on the latent values, so the update needs no new QR.
         sigma, column = 1 / theta[-1], triangle[:-1, -1]
         change = sigma * sums[:-1] @ row_root

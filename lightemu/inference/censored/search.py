@@ -12,6 +12,7 @@ from typing import Protocol
 
 import numpy as np
 
+from lightemu.compiled import uninterrupted
 from lightemu.inference.censored.evidence import Evidence
 from lightemu.inference.censored.gibbs import draw_positive
 from lightemu.inference.linalg import solve_lower, threads_for
@@ -95,7 +96,8 @@ class JointMoves:
         means = coefficients.T @ self._design.T
         for data, latent, mean, sigma in zip(space.outputs, self._latent, means, sigmas, strict=True):
             limit, side = data.y[data.censored], data.side[data.censored]
-            excess = draw_positive(side * (mean[data.censored] - limit) / sigma, rng)
+            with uninterrupted():
+                excess = draw_positive(side * (mean[data.censored] - limit) / sigma, rng)
             latent[data.censored] = limit + side * sigma * excess
         self._summarise()
 
