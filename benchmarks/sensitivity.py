@@ -29,7 +29,7 @@ def diamond() -> None:
     le.sobol(fit, draws=2)
     ours, s = _cpu(le.sobol, fit)
     theirs, _ = _cpu(salib_indices, fit.space, sklearn_gp(fit.runs.x, fit.runs.y[:, -1]).predict)
-    check = salib_indices(fit.space, lambda x: fit.law.mean(x)[:, -1])
+    check = salib_indices(fit.space, lambda x: fit.predictive.mean(x)[:, -1])
     found = np.r_[check["S1"], check["ST"], check["S2"][np.triu_indices(len(fit.space), 1)]]
     row = {"ours, 5 outputs": ours, "SALib, 1 output": theirs, "ratio": theirs / ours}
     show("DIAMOND", [row | {"largest gap to SALib on our mean": np.abs(found - s.values[:, -1]).max()}])

@@ -130,7 +130,9 @@ def selection() -> None:
 def _scale(terms: Any) -> None:
     runs = _downwind_cells(340, None)
     fit, seconds = _cpu(lambda: _fit(runs, terms, draws=250))
-    _, predicting = _cpu(lambda: le.Prediction(fit.law, runs.x, fit.outputs, pd.Series(runs.y[:, 0])).mean)
+    _, predicting = _cpu(
+        lambda: le.Prediction(fit.predictive, runs.x, fit.outputs, pd.Series(runs.y[:, 0])).mean
+    )
     row = _row("", smallest_ess(fit.trace, ["B", "sigma"]), seconds) | {
         "accepted": float(fit.trace["sample_stats"]["acceptance_rate"].mean()),
         "seconds to predict all": predicting,

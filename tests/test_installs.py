@@ -29,14 +29,14 @@ def run_python(script, folder, **environment):
 
 def test_an_upgrade_of_an_inlined_function_is_compiled_afresh(tmp_path):
     (tmp_path / "outer.py").write_text(
-        "from inner import SHIFT, factor\nfrom lightemu.compiled import compiled\n"
+        "from inner import SHIFT, factor\nfrom lightemu.numerics.compiled import compiled\n"
         "@compiled\ndef scaled(x):\n    return factor() * x + SHIFT\n"
     )
     script = "from outer import scaled\nprint(scaled(1), sum(scaled.stats.cache_hits.values()))"
     found = []
     for factor, shift in [(2, 0), (2, 0), (3, 0), (3, 10)]:
         (tmp_path / "inner.py").write_text(
-            f"from lightemu.compiled import compiled\nSHIFT = {shift}\n"
+            f"from lightemu.numerics.compiled import compiled\nSHIFT = {shift}\n"
             f"@compiled\ndef factor():\n    return {factor}\n"
         )
         found.append(run_python(script, tmp_path, PYTHONDONTWRITEBYTECODE="1").stdout.split())

@@ -10,8 +10,23 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parents[1] / "lightemu"
-SHARED = ["compiled", "display", "errors", "progress"]
-LAYERS = ["inputs", "inference", "models", "sensitivity", "analysis", "simulators", "reporting", "cli"]
+SHARED = ["display", "errors", "progress"]
+LAYERS = [
+    "numerics",
+    "storage",
+    "inputs",
+    "kernels",
+    "distributions",
+    "likelihoods",
+    "inference",
+    "predictive",
+    "models",
+    "sensitivity",
+    "analysis",
+    "simulators",
+    "reporting",
+    "cli",
+]
 MODULES = sorted(
     path.relative_to(PACKAGE)
     for path in PACKAGE.rglob("*.py")

@@ -39,7 +39,9 @@ def next_runs(fit: Fit, n: int, seed: Seed = None) -> pd.DataFrame:
             f"Only {len(candidates)} distinct point(s) were found in the space and away from failed runs. "
             "Ask for fewer runs, or narrow the space to where the simulator works."
         )
-    covariance = fit.law.covariance(np.vstack([candidates, reference]), runs.varying / runs.spread**2, rng)
+    covariance = fit.predictive.covariance(
+        np.vstack([candidates, reference]), runs.varying / runs.spread**2, rng
+    )
     chosen = _most_informative(covariance[: len(candidates)], n)
     if len(chosen) < n:
         warn(

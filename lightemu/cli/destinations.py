@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import lightemu as le
 from lightemu.errors import InputError, naming
-from lightemu.inputs.destinations import as_path, writable_path
+from lightemu.storage.destinations import as_path, writable_path
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,7 +9,7 @@ import lightemu as le
 from lightemu.cli.destinations import STANDARD_OUTPUT
 from lightemu.cli.models import MODEL_OPTIONS, given_options
 from lightemu.errors import InputError, listing
-from lightemu.inputs.destinations import as_path, write_atomically
+from lightemu.storage.destinations import as_path, write_atomically
 
 PLUME_OPTIONS = ("release", "wind", "compass", "upwind")
 FIELD_OPTIONS = ("test_field", "variable", "cells", *PLUME_OPTIONS)

@@ -12,7 +12,7 @@ from typing import ClassVar
 import numpy as np
 
 from lightemu.errors import InputError, require_choice
-from lightemu.inputs.stored import Stored
+from lightemu.storage.stored import Stored
 
 type Named = Mapping[str, np.ndarray]  # arrays that broadcast against each other
 

@@ -19,7 +19,7 @@ from lightemu.inputs.labelled_arrays import RUN, row_labels
 from lightemu.inputs.preparation import prepare_runs
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.space import Space
-from lightemu.inputs.stored import Stored
+from lightemu.storage.stored import Stored
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -5,9 +5,9 @@ from os import PathLike
 from typing import Any
 
 from lightemu.errors import InputError, naming
-from lightemu.inputs.destinations import as_path
 from lightemu.inputs.kinds import Categorical, Continuous, Input
 from lightemu.inputs.space import Space
+from lightemu.storage.destinations import as_path
 
 FORMS = "Write name = { lower = 0, upper = 1 }, with log = true if wanted, or name = { levels = ['a', 'b'] }."
 

@@ -9,17 +9,17 @@ import numpy as np
 
 from lightemu.errors import InputError, listing, require_choice, require_count
 from lightemu.inference.conjugate.update import FEWEST_DF
-from lightemu.inference.laws.transforms import TRANSFORMS
 from lightemu.inputs.basis import Basis
 from lightemu.inputs.columns import Table, name_runs
 from lightemu.inputs.preparation import prepare_runs
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.inputs.space import Space
-from lightemu.inputs.stored import Stored
 from lightemu.inputs.terms import Terms, resolve_terms
 from lightemu.models.fit import Fit
 from lightemu.models.transformed import TransformedFit
+from lightemu.predictive.transforms import TRANSFORMS
+from lightemu.storage.stored import Stored
 
 
 class Plan(NamedTuple):

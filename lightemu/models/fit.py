@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from lightemu.distributions.marginals import Marginals
 from lightemu.errors import InputError, listing, require_choice, require_count, warn
-from lightemu.inference.laws.law import Law
-from lightemu.inference.laws.marginals import Marginals
 from lightemu.inference.mcmc.convergence import Convergence, assess
 from lightemu.inputs.columns import Table, name_runs
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.inputs.space import Space
-from lightemu.inputs.stored import Stored
 from lightemu.models.prediction import Prediction, central
 from lightemu.models.storage import save
+from lightemu.predictive.predictive import Predictive
+from lightemu.storage.stored import Stored
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -50,8 +50,8 @@ class Fit(Stored, ABC):
         return self.runs.failed_labels
 
     @cached_property
-    def law(self) -> Law:
-        return self._law()
+    def predictive(self) -> Predictive:
+        return self._predictive()
 
     @cached_property
     def model(self) -> "pm.Model":
@@ -60,7 +60,7 @@ class Fit(Stored, ABC):
 
     def __getstate__(self) -> dict[str, Any]:
         """A PyMC model or a mixture cannot be pickled, and both are quickly made again."""
-        return {name: value for name, value in vars(self).items() if name not in ("model", "law")}
+        return {name: value for name, value in vars(self).items() if name not in ("model", "predictive")}
 
     def timed(self, start: float) -> "Fit":
         """Adds the time since `start` to a fit that was just made. A copy would lose what it has cached."""
@@ -69,7 +69,7 @@ class Fit(Stored, ABC):
 
     def predict(self, X: Table) -> Prediction:
         x, extrapolated = self.runs.encode(X)
-        return Prediction(self.law, x, self.outputs, extrapolated, self.runs.units)
+        return Prediction(self.predictive, x, self.outputs, extrapolated, self.runs.units)
 
     def sample(self, draws: int = 1000, chains: int = 4, seed: Seed = None) -> "Fit":
         """The fully Bayesian fit, with its posterior draws in `trace`.
@@ -142,7 +142,7 @@ class Fit(Stored, ABC):
 
     def coefficients(self, level: float = 0.95) -> pd.DataFrame:
         """The polynomial's coefficients in the user's units, one row for each output and term."""
-        names, law = self.law.coefficients()
+        names, law = self.predictive.coefficients()
         lower, upper = map(law.quantile, central(level))
         columns = {"mean": law.mean, "sd": law.sd, "lower": lower, "upper": upper}
         index = pd.MultiIndex.from_product([self.outputs, names], names=["output", "term"])
@@ -153,7 +153,7 @@ class Fit(Stored, ABC):
         save(self, path)
 
     @abstractmethod
-    def _law(self) -> Law: ...
+    def _predictive(self) -> Predictive: ...
 
     @abstractmethod
     def _declare(self) -> "pm.Model": ...

@@ -14,13 +14,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from lightemu.distributions.count_mixture import CountMixture
+from lightemu.distributions.discrete import LARGEST_COUNT, LARGEST_WHOLE, require_counts
+from lightemu.distributions.marginals import Marginals
 from lightemu.errors import InputError, listing, naming, require_choice, require_count
-from lightemu.inference.blocks import blocks
-from lightemu.inference.laws.count_mixture import CountMixture
-from lightemu.inference.laws.discrete import LARGEST_COUNT, LARGEST_WHOLE, require_counts
-from lightemu.inference.laws.law import Law, trace_positions
-from lightemu.inference.laws.marginals import Marginals
-from lightemu.inference.laws.simulated import Empirical, SimulatedSum
 from lightemu.inference.mcmc import laplace
 from lightemu.inputs.basis import Basis
 from lightemu.inputs.runs import Runs
@@ -28,6 +25,9 @@ from lightemu.inputs.terms import Terms, check_terms
 from lightemu.models.emulator import Plan, SampledEmulator
 from lightemu.models.fit import Fit
 from lightemu.models.trend import mode_table, require_few_regressors
+from lightemu.numerics.blocks import blocks
+from lightemu.predictive.predictive import Predictive, trace_positions
+from lightemu.predictive.simulated import Empirical, SimulatedSum
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -193,7 +193,7 @@ class CountMarginals(CountMixture):
 
 
 @dataclass(frozen=True, eq=False)
-class CountLaw(Law):
+class CountLaw(Predictive):
     family: Family
     basis: Basis
     betas: Array  # draws by regressors by outputs
@@ -230,7 +230,7 @@ class CountLaw(Law):
             drawn[:, rows] = self.family.draw(eta, self.sizes[chosen, None], rng)
         return drawn
 
-    def combine(self, weights: Array) -> Law:
+    def combine(self, weights: Array) -> Predictive:
         return SimulatedSum(self, weights)
 
     def coefficients(self) -> tuple[tuple[str, ...], Marginals]:
@@ -344,7 +344,7 @@ class GeneralizedLinearFit(Fit):
         beta = thetas[:, : len(self.basis)]
         return {"beta": beta} | ({} if beta.shape == thetas.shape else {"alpha": np.exp(thetas[:, -1])})
 
-    def _law(self) -> CountLaw:
+    def _predictive(self) -> CountLaw:
         if self.trace is None:
             drawn = self._scattered(NORMAL_DRAWS, np.random.default_rng(0))
         else:

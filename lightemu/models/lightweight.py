@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lightemu.distributions.marginals import Marginals
 from lightemu.inference.conjugate.priors import Prior, check_prior, prior_rows
 from lightemu.inference.conjugate.update import log_evidence
-from lightemu.inference.laws.marginals import Marginals
-from lightemu.inference.process.matrix_t import MatrixT
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import Terms, check_terms, term_names
 from lightemu.models.emulator import Emulator, Plan
 from lightemu.models.fit import Fit
 from lightemu.models.trend import EXACT, MOST_JOINT_OUTPUTS, Trend
+from lightemu.predictive.conditional import Conditional
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -43,7 +43,7 @@ class Lightweight(Emulator):
 
     def fit_runs(self, runs: Runs, rng: np.random.Generator) -> "LightweightFit":
         fit = LightweightFit(self, runs)
-        fit.law  # noqa: B018 - a model that the runs cannot support is refused now, not at prediction
+        fit.predictive  # noqa: B018 - a model that the runs cannot support is refused now, not at prediction
         return fit
 
 
@@ -69,11 +69,11 @@ class LightweightFit(Fit):
             trend.prior.for_outputs(outputs), trend.regression.for_outputs(outputs), joint=True
         )
 
-    def _law(self) -> MatrixT:
-        return self.trend.law(self.trend.regression)
+    def _predictive(self) -> Conditional:
+        return self.trend.predictive(self.trend.regression)
 
     def leave_one_out(self) -> Marginals:
-        return self._law().leave_out(self.runs.x, self.runs.y, self.runs.groups)
+        return self._predictive().leave_out(self.runs.x, self.runs.y, self.runs.groups)
 
     @cached_property
     def _declared_outputs(self) -> np.ndarray:
@@ -98,7 +98,7 @@ class LightweightFit(Fit):
             self._user_design,
             self.runs.y[:, outputs],
             self.trend.user_prior.for_outputs(outputs),
-            self._law().user_posterior().for_outputs(outputs),
+            self._predictive().user_posterior().for_outputs(outputs),
             joint=self._declares_full_covariance,
             terms=self.trend.basis.names,
             outputs=[self.outputs[output] for output in outputs],
@@ -111,7 +111,7 @@ class LightweightFit(Fit):
 
         outputs = self._declared_outputs
         require_room(draws * chains, len(self.trend.basis) * len(outputs) + len(self.runs))
-        model, posterior = self.model, self._law().user_posterior().for_outputs(outputs)
+        model, posterior = self.model, self._predictive().user_posterior().for_outputs(outputs)
         spread = model["Sigma" if self._declares_full_covariance else "sigma"]
         step = ConjugateStep([model["B"], spread], posterior, model=model)
         trace = draw_exactly(model, step, draws, chains, rng)

@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 
 from lightemu.display import Figures, Part, Shown
+from lightemu.distributions.marginals import Marginals
 from lightemu.errors import InputError, listing, require_count, require_probability
-from lightemu.inference.laws.law import Law
-from lightemu.inference.laws.marginals import Marginals
-from lightemu.inference.parallel import in_waves
 from lightemu.inputs.columns import UNLABELLED, as_frame, as_matrix, require_paired, select_columns
 from lightemu.inputs.containers import as_record
 from lightemu.inputs.seeds import Seed, as_generator
+from lightemu.numerics.parallel import in_waves
+from lightemu.predictive.predictive import Predictive
 from lightemu.progress import progress_bar
 
 MOST_KEPT_VALUES = 12_000_000
@@ -36,7 +36,7 @@ class Prediction(Shown):
     Nothing is computed until it is asked for, and then block by block.
     """
 
-    law: Law
+    predictive: Predictive
     x: np.ndarray
     outputs: tuple[str, ...]
     extrapolated: pd.Series  # for each point, whether an input lies outside the range of the runs
@@ -47,7 +47,7 @@ class Prediction(Shown):
 
     @property
     def mean(self) -> pd.DataFrame:
-        return (self._mean_alone if self.law.sd_is_dear else self._moments[0]).copy(deep=False)
+        return (self._mean_alone if self.predictive.sd_is_dear else self._moments[0]).copy(deep=False)
 
     @property
     def sd(self) -> pd.DataFrame:
@@ -104,14 +104,14 @@ class Prediction(Shown):
                 f"{draws:,} draws at {len(self):,} points would hold over {MOST_DRAWN_VALUES:,} values. "
                 "Take fewer at a time."
             )
-        return self.law.sample(self.x, draws, as_generator(seed))
+        return self.predictive.sample(self.x, draws, as_generator(seed))
 
     def combine(self, combinations: Mapping[str, Any]) -> "Prediction":
         """Weighted sums of the outputs. Each has one weight per output, or weights by output name."""
         if not isinstance(combinations, Mapping) or not combinations:
             raise InputError("Name each combination, as in combine({'total': [1, 1, 1]}).")
         weights = np.column_stack([self._weights(name, given) for name, given in combinations.items()])
-        return replace(self, law=self.law.combine(weights), outputs=tuple(combinations))
+        return replace(self, predictive=self.predictive.combine(weights), outputs=tuple(combinations))
 
     def to_frame(self, level: float = 0.95) -> pd.DataFrame:
         """One table: each output's mean, sd, lower and upper, then `extrapolated`."""
@@ -129,16 +129,16 @@ class Prediction(Shown):
 
     def marginals(self) -> Iterator[tuple[slice, Marginals]]:
         """The rows of each block and their laws."""
-        if len(self) * self.law.width <= MOST_KEPT_VALUES:
+        if len(self) * self.predictive.width <= MOST_KEPT_VALUES:
             return iter(self._kept)
-        return self._compute(self.law.marginals)
+        return self._compute(self.predictive.marginals)
 
     @cached_property
     def _kept(self) -> list[tuple[slice, Marginals]]:
-        return list(self._compute(self.law.marginals))
+        return list(self._compute(self.predictive.marginals))
 
     def _compute[T](self, work: Callable[[np.ndarray], T]) -> Iterator[tuple[slice, T]]:
-        blocks = list(self.law.point_blocks(len(self)))
+        blocks = list(self.predictive.point_blocks(len(self)))
         results = in_waves(work, [(self.x[rows],) for rows in blocks])
         yield from zip(progress_bar("Predicting", blocks), results, strict=True)
 
@@ -148,7 +148,7 @@ class Prediction(Shown):
 
     @cached_property
     def _mean_alone(self) -> pd.DataFrame:
-        return self._gather((rows, [mean]) for rows, mean in self._compute(self.law.mean))[0]
+        return self._gather((rows, [mean]) for rows, mean in self._compute(self.predictive.mean))[0]
 
     def _tables(self, measure: Callable[[Marginals, slice], Sequence[np.ndarray]]) -> list[pd.DataFrame]:
         return self._gather((rows, measure(law, rows)) for rows, law in self.marginals())

@@ -15,13 +15,13 @@ import numpy as np
 
 from lightemu.errors import InputError
 from lightemu.inference.conjugate.priors import ConjugatePrior
-from lightemu.inference.process.r_prior import RPrior
-from lightemu.inputs.destinations import as_path, write_atomically
 from lightemu.inputs.kinds import Categorical, Continuous
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.space import Space
-from lightemu.inputs.stored import CLASSES, Stored
-from lightemu.models.integrity import check_bytes, seal
+from lightemu.kernels.user_prior import RPrior
+from lightemu.storage.destinations import as_path, write_atomically
+from lightemu.storage.seal import check_bytes, seal
+from lightemu.storage.stored import CLASSES, Stored
 
 FORMAT_VERSION = 1
 

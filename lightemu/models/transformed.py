@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from lightemu.inference.laws.law import Law
-from lightemu.inference.laws.marginals import Marginals
-from lightemu.inference.laws.transforms import TRANSFORMS, Transform, Transformed, TransformedMarginals
+from lightemu.distributions.marginals import Marginals
 from lightemu.inputs.columns import Table
 from lightemu.inputs.runs import Runs
 from lightemu.models.fit import Fit
 from lightemu.models.prediction import Prediction
+from lightemu.predictive.predictive import Predictive
+from lightemu.predictive.transforms import TRANSFORMS, Transform, Transformed, TransformedMarginals
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -38,7 +38,7 @@ class TransformedFit(Fit):
 
     def predict(self, X: Table, *given: Any, **options: Any) -> Prediction:
         prediction = self.latent.predict(X, *given, **options)
-        return replace(prediction, law=Transformed(prediction.law, self._transform))
+        return replace(prediction, predictive=Transformed(prediction.predictive, self._transform))
 
     def plug_in(self, estimate: str = "mode") -> Fit:
         return self._around(self.latent.plug_in(estimate))
@@ -58,8 +58,8 @@ class TransformedFit(Fit):
         found = self.latent.held_out()
         return found and (found[0], TransformedMarginals(found[1], self._transform))
 
-    def _law(self) -> Law:
-        return Transformed(self.latent.law, self._transform)
+    def _predictive(self) -> Predictive:
+        return Transformed(self.latent.predictive, self._transform)
 
     def _declare(self) -> "pm.Model":
         return self.latent.model

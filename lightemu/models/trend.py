@@ -9,11 +9,11 @@ import pandas as pd
 from lightemu.errors import InputError, listing
 from lightemu.inference.conjugate.priors import ALIASED, Prior, prior_rows
 from lightemu.inference.conjugate.update import FEWEST_DF, Posterior, PriorRows, update
-from lightemu.inference.linalg import independent_columns, squared_norms, threads_for
-from lightemu.inference.process.matrix_t import MatrixT, Process
 from lightemu.inputs.basis import Basis
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import Terms
+from lightemu.numerics.linalg import independent_columns, squared_norms, threads_for
+from lightemu.predictive.conditional import Conditional, Process
 
 MOST_REGRESSORS = 5_000
 MOST_JOINT_OUTPUTS = 50  # beyond this, the draws of Σ would dwarf the rest of a trace
@@ -109,10 +109,10 @@ class Trend:
     def _rounding(self) -> np.ndarray:
         return np.sqrt(len(self.runs)) * rounding_error(self.runs)
 
-    def law(self, posterior: Posterior, process: Process | None = None) -> MatrixT:
+    def predictive(self, posterior: Posterior, process: Process | None = None) -> Conditional:
         residual_df = len(self.runs) - self.prior.flat_count
         flat_sigma = not self.prior.has_scale
-        return MatrixT(
+        return Conditional(
             self.basis, posterior, self.runs.centre, residual_df, flat_sigma, process, not self.joint
         )
 

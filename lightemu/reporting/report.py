@@ -25,7 +25,6 @@ from lightemu.analysis.validation.verdict import ACCURACY_LIMITS
 from lightemu.display import format_number
 from lightemu.errors import InputError, listing
 from lightemu.inputs.columns import Table, name_runs
-from lightemu.inputs.destinations import writable_path, write_atomically
 from lightemu.inputs.kinds import Categorical, Input
 from lightemu.models.fit import Fit, require_fit
 from lightemu.reporting.plots import effects
@@ -35,6 +34,7 @@ from lightemu.reporting.report_failures import failure_clusters
 from lightemu.sensitivity.effects import main_effects
 from lightemu.sensitivity.indices import sobol
 from lightemu.sensitivity.result import SobolIndices
+from lightemu.storage.destinations import writable_path, write_atomically
 
 PACKAGES = ("lightemu", "numpy", "scipy", "pandas", "numba", "pymc", "pytensor", "arviz", "matplotlib")
 NOTABLE_TOTAL = 0.05

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from lightemu.inference.laws.blend import Blend
-from lightemu.inference.laws.law import Law, trace_positions
-from lightemu.inference.laws.mixture import Mixture
-from lightemu.inference.laws.transforms import Transformed
+from lightemu.predictive.blend import Blend
+from lightemu.predictive.mixture import Mixture
+from lightemu.predictive.predictive import Predictive, trace_positions
+from lightemu.predictive.transforms import Transformed
 from lightemu.progress import progress_bar
 
 LENDERS = 32
@@ -28,7 +28,7 @@ class Borrowing(Mixture):
         return np.array([drawn[row] for row in range(draws)])
 
 
-def borrowing(law: Law) -> Law:
+def borrowing(law: Predictive) -> Predictive:
     """With each trace of kernels in it made to borrow. If it has none, this very law."""
     match law:
         case Mixture(is_trace=True):

@@ -10,18 +10,18 @@ import numpy as np
 import pandas as pd
 
 from lightemu.display import Figures, Heading, Part, Shown
+from lightemu.distributions.marginals import Marginals
 from lightemu.errors import InputError, require_count
-from lightemu.inference.laws.marginals import Marginals
-from lightemu.inference.laws.simulated import Empirical
-from lightemu.inference.linalg import threads_for
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.inputs.space import Space
 from lightemu.models.fit import Fit
 from lightemu.models.prediction import central
+from lightemu.numerics.linalg import threads_for
+from lightemu.predictive.functionals import Axis, Functionals
+from lightemu.predictive.simulated import Empirical
 from lightemu.sensitivity import simulation
 from lightemu.sensitivity.distributions import Inputs, positions_of, read_distribution
 from lightemu.sensitivity.draws import draw_count, require_room
-from lightemu.sensitivity.functionals import Axis, Functionals
 from lightemu.sensitivity.result import MOST_SHOWN_OUTPUTS
 from lightemu.sensitivity.surfaces import surface_of
 
@@ -158,7 +158,7 @@ def _effects(
     by_subset = [_cells(subset, grids) for subset in subsets]
     cells = np.vstack(by_subset)
     alone = [cells * (np.arange(len(names)) == at) for at in subsets[0]] if len(subsets[0]) > 1 else []
-    surface = surface_of(fit.law) if inputs.sample is None else None
+    surface = surface_of(fit.predictive) if inputs.sample is None else None
     with threads_for(0):
         if surface is None:
             law, errors = _simulated(fit, inputs, grids, cells, alone if kind == "interaction" else [], rng)
@@ -227,7 +227,7 @@ def _simulated(
     rng: np.random.Generator,
 ) -> tuple[Marginals, np.ndarray]:
     """Averages over the same points with inputs overwritten, less the effects of the cells in `mains`."""
-    law, outputs, draws = fit.law, len(fit.outputs), draw_count(fit, None, exact=False)
+    law, outputs, draws = fit.predictive, len(fit.outputs), draw_count(fit, None, exact=False)
     distinct, where = np.unique(np.vstack([0 * cells[:1], cells, *mains]), axis=0, return_inverse=True)
     fixed = np.column_stack([grid[places - 1] for grid, places in zip(grids, distinct.T, strict=True)])
 

@@ -11,11 +11,11 @@ from itertools import product
 
 import numpy as np
 
-from lightemu.inference.process.kernels import Kernel
 from lightemu.inputs.basis import Column
+from lightemu.kernels.stationary import Kernel
+from lightemu.predictive.functionals import Axis, Functionals
 from lightemu.progress import progress_bar
 from lightemu.sensitivity.distributions import Inputs, Margin
-from lightemu.sensitivity.functionals import Axis, Functionals
 from lightemu.sensitivity.leaf import Surface
 
 MOST_GUIDES = 32  # kernels that have a say in the choice of terms

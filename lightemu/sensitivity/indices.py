@@ -8,10 +8,10 @@ import numpy as np
 from scipy import sparse
 
 from lightemu.errors import InputError
-from lightemu.inference.linalg import threads_for
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.models.fit import Fit
+from lightemu.numerics.linalg import threads_for
 from lightemu.sensitivity.distributions import Inputs, positions_of, read_distribution
 from lightemu.sensitivity.draws import draw_count, require_room
 from lightemu.sensitivity.expansion import Expansion, Terms
@@ -46,13 +46,13 @@ def sobol(
         )
     named = _read_groups(fit.runs, groups)
     members = np.array([[name in group for name in fit.space] for group in named.values()])
-    surface, outputs = surface_of(fit.law), len(fit.outputs)
+    surface, outputs = surface_of(fit.predictive), len(fit.outputs)
     count = draw_count(fit, draws, exact=surface is not None)
     size = count * len(named) * (len(named) + 3) // 2 * outputs
     require_room(f"{count:,} draws of these indices", size, MOST_VALUES, "Take fewer draws, group the inputs")
     with threads_for(0):
         if surface is None:
-            replicates, drawn = simulated_variances(fit.law, inputs, members, outputs, count, rng)
+            replicates, drawn = simulated_variances(fit.predictive, inputs, members, outputs, count, rng)
             variances = replicates.mean(axis=0)
             shares = np.nan_to_num(_shares(variances, fit.runs))
             error = standard_error(replicates[:, 1:] - shares * replicates[:, :1])
@@ -88,7 +88,10 @@ def _shares(variances: np.ndarray, runs: Runs) -> np.ndarray:
 
 def _predictive_variance(fit: Fit, inputs: Inputs, rng: np.random.Generator) -> np.ndarray:
     x = inputs.points(SPREAD_POINTS, rng)[0]
-    sums = [(fit.law.marginals(x[rows]).sd ** 2).sum(axis=0) for rows in fit.law.point_blocks(len(x))]
+    sums = [
+        (fit.predictive.marginals(x[rows]).sd ** 2).sum(axis=0)
+        for rows in fit.predictive.point_blocks(len(x))
+    ]
     return np.sum(sums, axis=0) / len(x)
 
 

@@ -9,13 +9,13 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack
 
-from lightemu.inference.blocks import blocks
-from lightemu.inference.laws.marginals import Marginals, StudentT
-from lightemu.inference.linalg import squared_norms
-from lightemu.inference.process.matrix_t import Process
+from lightemu.distributions.marginals import Marginals, StudentT
 from lightemu.inference.process.quadratic import squared_lengths
 from lightemu.inputs.basis import Basis, Column
-from lightemu.sensitivity.functionals import Functionals
+from lightemu.numerics.blocks import blocks
+from lightemu.numerics.linalg import squared_norms
+from lightemu.predictive.conditional import Process
+from lightemu.predictive.functionals import Functionals
 
 JOINT_TERMS = 256  # those with the most prior variance are drawn jointly; the rest have only their variance
 MOST_DIRECTIONS = 8  # of the outputs' errors; the last holds what each output has beyond the others

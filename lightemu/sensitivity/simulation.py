@@ -5,8 +5,8 @@ from itertools import combinations
 
 import numpy as np
 
-from lightemu.inference.blocks import blocks
-from lightemu.inference.laws.law import AlongChains, Law
+from lightemu.numerics.blocks import blocks
+from lightemu.predictive.predictive import AlongChains, Predictive
 from lightemu.progress import progress_bar
 from lightemu.sensitivity.borrowing import borrowing
 from lightemu.sensitivity.distributions import Inputs
@@ -20,12 +20,12 @@ def affordable(values: int, width: int, fewest: int, most: int) -> int:
     return 2 ** int(np.log2(np.clip(values // width, fewest, most)))
 
 
-def drawn_points(law: Law, values: int, width: int, fewest: int, most: int) -> int:
+def drawn_points(law: Predictive, values: int, width: int, fewest: int, most: int) -> int:
     """Under a trace of kernels, many covariances between the points have to be factorised."""
     return affordable(values, width, fewest, most) if borrowing(law) is law else fewest
 
 
-def replicated(law: Law, estimate: Callable[[Law], np.ndarray]) -> np.ndarray:
+def replicated(law: Predictive, estimate: Callable[[Predictive], np.ndarray]) -> np.ndarray:
     """Each replicate may use its own part of a long trace. Their scatter then holds that error too."""
     starts = progress_bar("Integrating", range(REPLICATES))
     return np.array([estimate(law.thinned(start, REPLICATES)) for start in starts])
@@ -43,7 +43,7 @@ def plausible(replicates: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     )
 
 
-def simulate(law: Law, x: np.ndarray, draws: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+def simulate(law: Predictive, x: np.ndarray, draws: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
     """Joint draws, each points by outputs. Those of a sampled fit are evenly spaced along its chains."""
     places = (np.arange(draws) + 0.5) / draws
     batches = list(blocks(draws, len(x) * law.mean(x[:1]).size, DRAWN_VALUES))
@@ -52,7 +52,7 @@ def simulate(law: Law, x: np.ndarray, draws: int, rng: np.random.Generator) -> I
 
 
 def simulated_variances(
-    law: Law, inputs: Inputs, members: np.ndarray, outputs: int, draws: int, rng: np.random.Generator
+    law: Predictive, inputs: Inputs, members: np.ndarray, outputs: int, draws: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, Iterator[np.ndarray]]:
     """Replicates of the mean's variances, and posterior draws. `members` is groups by inputs.
 

@@ -7,16 +7,16 @@ from typing import Any, cast
 import numpy as np
 from scipy import sparse
 
-from lightemu.inference.laws.blend import Blend
-from lightemu.inference.laws.law import Law
-from lightemu.inference.laws.marginals import StudentT
-from lightemu.inference.laws.mixture import MOST_KEPT_VALUES, Mixture
-from lightemu.inference.laws.t_mixture import TMixture
-from lightemu.inference.process.kronecker_t import KroneckerT
-from lightemu.inference.process.matrix_t import MatrixT
-from lightemu.inference.process.superposition import Superposition
+from lightemu.distributions.marginals import StudentT
+from lightemu.distributions.t_mixture import TMixture
+from lightemu.predictive.blend import Blend
+from lightemu.predictive.conditional import Conditional
+from lightemu.predictive.functionals import Functionals
+from lightemu.predictive.kronecker import KroneckerConditional
+from lightemu.predictive.linear import Linear
+from lightemu.predictive.mixture import MOST_KEPT_VALUES, Mixture
+from lightemu.predictive.predictive import Predictive
 from lightemu.progress import progress_bar
-from lightemu.sensitivity.functionals import Functionals
 from lightemu.sensitivity.leaf import Deviation, Leaf, Surface
 
 
@@ -24,7 +24,7 @@ class _NoClosedFormError(Exception):
     pass
 
 
-def surface_of(law: Law) -> Surface | None:
+def surface_of(law: Predictive) -> Surface | None:
     """None if the law has to be simulated."""
     try:
         return _reduce(law)
@@ -32,17 +32,17 @@ def surface_of(law: Law) -> Surface | None:
         return None
 
 
-def _reduce(law: Law) -> Surface:
+def _reduce(law: Predictive) -> Surface:
     match law:
-        case MatrixT(basis=basis, posterior=posterior):
+        case Conditional(basis=basis, posterior=posterior):
             coefficients = _with_offset(posterior.mean, law.offset)
             root = np.diag(np.sqrt(posterior.scale_diagonal)) if law.independent else posterior.scale_root
             return Leaf(
                 basis, basis.columns, coefficients, law.process, posterior.row_root, root, posterior.df
             )
-        case KroneckerT() if not law.unseen_root.any():
+        case KroneckerConditional() if not law.unseen_root.any():
             return _kronecker_leaf(law)
-        case Superposition():
+        case Linear():
             rows = law.loadings.toarray() if sparse.issparse(law.loadings) else law.loadings
             parts = [Part(_reduce(part), row, row) for part, row in zip(law.parts, rows, strict=True)]
             if law.remainder:
@@ -62,7 +62,7 @@ def _with_offset(coefficients: np.ndarray, offset: np.ndarray) -> np.ndarray:
     return np.vstack([coefficients[0] + offset, coefficients[1:]])
 
 
-def _kronecker_leaf(law: KroneckerT) -> Leaf:
+def _kronecker_leaf(law: KroneckerConditional) -> Leaf:
     basis, posterior = law.basis, law.posterior
     columns = tuple(
         tuple(factor for factor in column if factor[0] < basis.input_count) for column in basis.whole.columns
@@ -137,8 +137,8 @@ class Choice(Surface):
     _last_mean: dict[Functionals, np.ndarray] = field(default_factory=dict, init=False)
 
     def _weighted(self) -> Iterator[tuple[float, Surface]]:
-        for number in progress_bar("Mixing", self.law.used):
-            yield self.law.weights[number], _reduce(self.law.component(number))
+        for number in progress_bar("Mixing", self.predictive.used):
+            yield self.predictive.weights[number], _reduce(self.predictive.component(number))
 
     def leaves(self) -> Iterator[Leaf]:
         return (leaf for _, surface in self._weighted() for leaf in surface.leaves())
@@ -154,22 +154,24 @@ class Choice(Surface):
         return self._last_mean[functionals]
 
     def marginals(self, functionals: Functionals) -> TMixture:
-        return self.law.mix(lambda law: cast(StudentT, _reduce(law).marginals(functionals)))
+        return self.predictive.mix(lambda law: cast(StudentT, _reduce(law).marginals(functionals)))
 
     def deviations(
         self, functionals: Functionals, count: int, rng: np.random.Generator
     ) -> Iterator[Deviation]:
-        mean, size = self.mean(functionals), len(self.law.weights)
-        ends = np.arange(1, size + 1) / size if self.law.is_trace else np.cumsum(self.law.weights)
+        mean, size = self.mean(functionals), len(self.predictive.weights)
+        ends = (
+            np.arange(1, size + 1) / size if self.predictive.is_trace else np.cumsum(self.predictive.weights)
+        )
         chosen = np.searchsorted(ends[:-1], (np.arange(count) + 0.5) / count)
         left = np.bincount(chosen)
         # Polynomials taken in turn would look like drift in a chain. Shuffling holds them all at once.
-        if not self.law.is_trace and len(ends) * mean.size <= MOST_KEPT_VALUES:
+        if not self.predictive.is_trace and len(ends) * mean.size <= MOST_KEPT_VALUES:
             rng.shuffle(chosen)
         started = {}
         for number in chosen:
             if number not in started:
-                surface = _reduce(self.law.component(number))
+                surface = _reduce(self.predictive.component(number))
                 stream = surface.deviations(functionals, left[number], rng)
                 started[number] = surface.mean(functionals) - mean, stream
             left[number] -= 1

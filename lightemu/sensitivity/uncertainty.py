@@ -10,11 +10,11 @@ import pandas as pd
 
 from lightemu.display import Figures, Heading, Part, Shown
 from lightemu.errors import InputError
-from lightemu.inference.laws.law import Law
-from lightemu.inference.linalg import threads_for
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.models.fit import Fit, output_positions
 from lightemu.models.prediction import central
+from lightemu.numerics.linalg import threads_for
+from lightemu.predictive.predictive import Predictive
 from lightemu.sensitivity import simulation
 from lightemu.sensitivity.distributions import Inputs, read_distribution
 from lightemu.sensitivity.draws import draw_count, draw_diagnostics
@@ -82,7 +82,7 @@ def uncertainty(
     """
     inputs, rng = read_distribution(fit, distribution), as_generator(seed)
     thresholds = _read_thresholds(fit.outputs, threshold)
-    surface = surface_of(fit.law) if inputs.sample is None else None
+    surface = surface_of(fit.predictive) if inputs.sample is None else None
     count, shape = draw_count(fit, draws, surface is not None), (len(QUANTITIES), len(fit.outputs))
     values, errors, drawn = np.zeros(shape), np.zeros(shape), np.zeros((count, *shape))
     with threads_for(0):
@@ -106,7 +106,7 @@ def uncertainty(
 def _simulated(
     fit: Fit, inputs: Inputs, thresholds: np.ndarray, count: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    def expected(law: Law) -> np.ndarray:
+    def expected(law: Predictive) -> np.ndarray:
         x, parts = inputs.points(POINTS, rng)[0], []
         for rows in law.point_blocks(len(x)):
             one = law.marginals(x[rows])
@@ -115,9 +115,9 @@ def _simulated(
         mean, variance, above = np.concatenate(parts, axis=1)
         return np.array([mean.mean(axis=0), mean.var(axis=0) + variance.mean(axis=0), above.mean(axis=0)])
 
-    replicates = simulation.replicated(fit.law, expected)
+    replicates = simulation.replicated(fit.predictive, expected)
     size = simulation.affordable(4 * simulation.DRAWN_VALUES, count * len(thresholds), 256, 2 * POINTS)
-    functions = simulation.simulate(fit.law, inputs.points(size, rng)[0], count, rng)
+    functions = simulation.simulate(fit.predictive, inputs.points(size, rng)[0], count, rng)
     drawn = np.array([[y.mean(axis=0), y.var(axis=0), (y > thresholds).mean(axis=0)] for y in functions])
     values = replicates.mean(axis=0)
     # The predictive variance also holds the doubt about the overall mean, which is no spread of the output.

@@ -8,8 +8,8 @@ from dataclasses import asdict
 import pandas as pd
 
 from lightemu.errors import InputError
-from lightemu.inputs.destinations import writable_path
 from lightemu.simulators.outcomes import Outcome
+from lightemu.storage.destinations import writable_path
 
 FORMAT = "lightemu checkpoint 1"
 

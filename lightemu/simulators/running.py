@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from lightemu.errors import InputError, listing, warn
-from lightemu.inference.parallel import as_finished
 from lightemu.inputs.columns import Table, as_frame, column_names, name_runs
+from lightemu.numerics.parallel import as_finished
 from lightemu.simulators.checkpoint import Checkpoint
 from lightemu.simulators.outcomes import Outcome, read_outcome
 from lightemu.simulators.results import settle, tabulate_outcomes

@@ -13,10 +13,10 @@ from lightemu.analysis.matching.observations import read_observations
 from lightemu.analysis.matching.walkers import fit_proposal
 from lightemu.errors import InputError, listing, require_count, warn
 from lightemu.inference.mcmc.convergence import FEWEST_DRAWS
-from lightemu.inference.parallel import run_tasks
 from lightemu.inputs.containers import as_record
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.models.fit import Fit
+from lightemu.numerics.parallel import run_tasks
 
 THINNINGS = (8, 16, 32, 64, 128)  # moves between draws, tried in turn until the chains converge
 

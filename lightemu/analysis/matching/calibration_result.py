@@ -133,7 +133,7 @@ class Calibration(Shown):
                 "Check the value and its units, or add runs there."
             )
         best = x[[self.log_likelihood.argmax()]]
-        misfit = next(target.observations.misfits(target.fit.law, best, target.emulator_variance))
+        misfit = next(target.observations.misfits(target.fit.predictive, best, target.emulator_variance))
         k, df = len(target.observations.outputs), 1 / misfit.heaviness[0]
         if special.fdtrc(k, df, misfit.joint[0] ** 2 / k / (1 - 2 / df)) < RAREST_MISFIT:
             worst = np.abs(misfit.scores[0]).argmax()

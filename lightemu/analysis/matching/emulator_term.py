@@ -14,10 +14,10 @@ from pytensor.link.numba.dispatch import numba_funcify
 
 from lightemu.analysis.matching.observations import Observations, read_observations
 from lightemu.errors import InputError, listing
-from lightemu.inference.laws.law import Law
 from lightemu.inputs.kinds import Categorical, Input
 from lightemu.inputs.space import Space
 from lightemu.models.fit import Fit, output_positions, require_fit
+from lightemu.predictive.predictive import Predictive
 
 # Of an input's range. A shorter step would magnify the rounding error of a nearly singular kernel.
 STEP = 1e-3
@@ -88,14 +88,16 @@ class EmulatorTerm:
 
     def log_density(self, observations: Observations, emulator_variance: bool) -> Any:
         observations.require_some_variance(emulator_variance)
-        function = partial(observations.log_likelihood, self.fit.law, emulator_variance=emulator_variance)
+        function = partial(
+            observations.log_likelihood, self.fit.predictive, emulator_variance=emulator_variance
+        )
         return self._apply(function)[..., 0]
 
     @cached_property
     def _moments(self) -> Any:
         k = len(self.outputs)
         flat = self._apply(
-            partial(_stacked_moments, self.fit.law, output_positions(self.fit.outputs, self.outputs))
+            partial(_stacked_moments, self.fit.predictive, output_positions(self.fit.outputs, self.outputs))
         )
         return flat.reshape((k + 1, k) if flat.ndim == 1 else (-1, k + 1, k))
 
@@ -104,7 +106,7 @@ class EmulatorTerm:
         return values[0] if self.x.ndim == 1 else values
 
 
-def _stacked_moments(law: Law, outputs: np.ndarray, x: np.ndarray) -> np.ndarray:
+def _stacked_moments(law: Predictive, outputs: np.ndarray, x: np.ndarray) -> np.ndarray:
     moments = law.moments(x, outputs)
     return np.concatenate([moments.mean[:, None], moments.covariance()], axis=1)
 

@@ -18,10 +18,10 @@ from lightemu.analysis.matching.walkers import (
     walk,
 )
 from lightemu.errors import InputError
-from lightemu.inference.linalg import threads_for
 from lightemu.inference.mcmc.jumps import Jumps
 from lightemu.inputs.seeds import Seed
 from lightemu.models.fit import Fit
+from lightemu.numerics.linalg import threads_for
 
 PRIOR_DRAWS = 1000
 WARM_UP_THINNING = 6
@@ -59,7 +59,9 @@ class InputPosterior:
         values[:, 0] = sum(prior.log_density(column) for prior, column in pairs)
         if (possible := np.isfinite(values[:, 0])).any():
             x = self.encoded(positions[possible])
-            values[possible, 1] = self.observations.log_likelihood(self.fit.law, x, self.emulator_variance)
+            values[possible, 1] = self.observations.log_likelihood(
+                self.fit.predictive, x, self.emulator_variance
+            )
         return values
 
     def approach(self, seed: int) -> Cloud:

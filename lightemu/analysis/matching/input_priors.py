@@ -9,9 +9,9 @@ import numpy as np
 from scipy import special
 
 from lightemu.errors import InputError
-from lightemu.inference.user_priors import require_fixed_parameters
 from lightemu.inputs.distributions import Quantile, level_weights, quantile_function
 from lightemu.inputs.kinds import Categorical, Continuous, Input
+from lightemu.inputs.user_priors import require_fixed_parameters
 
 FARTHEST_SCORE = 8  # beyond it, a normal's upper tail rounds to a chance of 1
 SCORES = np.linspace(-FARTHEST_SCORE, FARTHEST_SCORE, 4001)

@@ -10,12 +10,12 @@ import pandas as pd
 from scipy import special
 
 from lightemu.errors import InputError, listing, warn
-from lightemu.inference.blocks import blocks
-from lightemu.inference.laws.law import Law
-from lightemu.inference.laws.moments import Moments
 from lightemu.inputs.columns import as_array
 from lightemu.inputs.containers import as_record, has_names, tabulate
 from lightemu.models.fit import Fit, output_positions, require_fit
+from lightemu.numerics.blocks import blocks
+from lightemu.predictive.moments import Moments
+from lightemu.predictive.predictive import Predictive
 
 ROUNDING = 1e-9  # of a correlation. It keeps outputs that are exact sums of others from being singular.
 RESOLUTION = 1e-7  # of an output's sd over the runs: the least error that a comparison allows for
@@ -37,7 +37,7 @@ class Observations:
         return self.error + self.discrepancy + np.diag(self.resolution**2)
 
     def misfits(
-        self, law: Law, x: np.ndarray, emulator_variance: bool = True, jointly: bool = True
+        self, law: Predictive, x: np.ndarray, emulator_variance: bool = True, jointly: bool = True
     ) -> Iterator["Misfit"]:
         """At encoded points, block by block. Blocks may be larger if not all are judged `jointly`."""
         k = len(self.values)
@@ -48,7 +48,7 @@ class Observations:
                 moments = Moments(moments.mean, np.zeros_like(moments.variance), np.inf)
             yield Misfit(self, moments)
 
-    def log_likelihood(self, law: Law, x: np.ndarray, emulator_variance: bool) -> np.ndarray:
+    def log_likelihood(self, law: Predictive, x: np.ndarray, emulator_variance: bool) -> np.ndarray:
         return np.concatenate([part.log_density for part in self.misfits(law, x, emulator_variance)])
 
     def require_some_variance(self, emulator_variance: bool) -> None:

@@ -4,28 +4,28 @@ from dataclasses import replace
 
 import numpy as np
 
-from lightemu.inference.laws.blend import Blend
-from lightemu.inference.laws.law import Law
-from lightemu.inference.laws.mixture import Mixture
-from lightemu.inference.process.matrix_t import MatrixT, Process
-from lightemu.inference.process.superposition import Superposition
+from lightemu.predictive.blend import Blend
+from lightemu.predictive.conditional import Conditional, Process
+from lightemu.predictive.linear import Linear
+from lightemu.predictive.mixture import Mixture
+from lightemu.predictive.predictive import Predictive
 
 FEWEST_RUNS = 200  # below this, the variance costs little more than the mean
 KEPT_SHARE = 1 / 6
 
 
-def overstated[L: Law](law: L) -> L:
+def overstated[L: Predictive](law: L) -> L:
     """A law whose `moments` have the same mean and no less variance, or this one if none is cheaper.
 
     The variance that the runs remove, |L⁻¹t|², is a sum of squares, and its first terms need only the first
     runs. The rest are dropped. A transformed law is left alone, since its mean depends on its variance.
     """
     match law:
-        case MatrixT(process=Process() as process) if len(process.points) > FEWEST_RUNS:
+        case Conditional(process=Process() as process) if len(process.points) > FEWEST_RUNS:
             kept = int(KEPT_SHARE * len(process.points))
             corner = np.asfortranarray(process.inverse_factor[:kept, :kept])
             return replace(law, process=replace(process, inverse_factor=corner))
-        case Superposition() if (parts := tuple(map(overstated, law.parts))) != law.parts:
+        case Linear() if (parts := tuple(map(overstated, law.parts))) != law.parts:
             return replace(law, parts=parts)
         case Blend() if (members := tuple(map(overstated, law.members))) != law.members:
             return replace(law, members=members, spreads=members) if law.spreads is law.members else law

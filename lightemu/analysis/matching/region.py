@@ -11,11 +11,11 @@ from scipy import special
 from lightemu.analysis.matching.descent import FAMILIES, descend
 from lightemu.analysis.matching.walkers import WALKERS, Cloud, below, spread_out
 from lightemu.analysis.matching.waves import Wave
-from lightemu.inference.blocks import blocks
-from lightemu.inference.linalg import threads_for
-from lightemu.inference.parallel import run_tasks
 from lightemu.inputs.designs.gaps import farthest_first
 from lightemu.inputs.space import Space
+from lightemu.numerics.blocks import blocks
+from lightemu.numerics.linalg import threads_for
+from lightemu.numerics.parallel import run_tasks
 
 TASK_POINTS = 50_000
 MOST_KEPT = 20_000

@@ -10,11 +10,11 @@ from scipy import special
 from lightemu.analysis.matching.observations import Misfit, Observations
 from lightemu.analysis.matching.overstated import overstated
 from lightemu.errors import InputError, listing, warn
-from lightemu.inference.laws.law import Law
 from lightemu.inputs.kinds import Categorical, Continuous
 from lightemu.inputs.runs import SAME_POINT
 from lightemu.inputs.space import Space
 from lightemu.models.fit import Fit
+from lightemu.predictive.predictive import Predictive
 
 THREE_SIGMA = 3.0  # holds 95% of any unimodal law (Pukelsheim 1994), so no cut-off is set lower
 REFERENCE_POINTS = 500
@@ -57,7 +57,7 @@ class Wave:
             if value is not None and not (isinstance(value, Real) and value > 0):
                 raise InputError(f"{option} is {value!r}; give a number above 0, or None to have it chosen.")
         reference = fit.space.from_cube(np.random.default_rng(0).random((REFERENCE_POINTS, len(fit.space))))
-        misfits = observations.misfits(fit.law, reference, jointly=False)
+        misfits = observations.misfits(fit.predictive, reference, jointly=False)
         df = 1 / np.concatenate([part.heaviness for part in misfits]).mean()
 
         def distance(outputs: int, risk: float) -> float:
@@ -78,7 +78,7 @@ class Wave:
     def misfits(self, x: np.ndarray) -> Iterator[Misfit]:
         """At those of the points that the emulator can judge."""
         known, own = self._placed(x)
-        return self.observations.misfits(self.fit.law, own) if known.any() else iter(())
+        return self.observations.misfits(self.fit.predictive, own) if known.any() else iter(())
 
     def _placed(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which points the emulator can judge, and those in its own space. It needs runs at their levels.
@@ -113,7 +113,7 @@ class Wave:
         """Points by each output, then the joint. It is 0 where the emulator cannot judge."""
         result, (known, own) = np.zeros((len(x), len(self.cutoffs))), self._placed(x)
         if known.any():
-            misfits = self.observations.misfits(self.fit.law, own)
+            misfits = self.observations.misfits(self.fit.predictive, own)
             result[known] = np.vstack([np.column_stack([abs(part.scores), part.joint]) for part in misfits])
         return result
 
@@ -122,17 +122,17 @@ class Wave:
 
         Most points fail even with the variance overstated. Only the others need its exact value.
         """
-        loose = overstated(self.fit.law)
+        loose = overstated(self.fit.predictive)
         failed = self._fails(loose, x)
         passed, failures = ~failed.any(axis=1), failed.sum(axis=0)
-        if loose is not self.fit.law and len(x):
-            passed[passed] = ~self._fails(self.fit.law, x[passed]).any(axis=1)
+        if loose is not self.fit.predictive and len(x):
+            passed[passed] = ~self._fails(self.fit.predictive, x[passed]).any(axis=1)
             # The first points, which are as random as any, show how many failures the loose test missed.
-            missed = self._fails(self.fit.law, x[:RECOUNTED]) & ~failed[:RECOUNTED]
+            missed = self._fails(self.fit.predictive, x[:RECOUNTED]) & ~failed[:RECOUNTED]
             failures = np.minimum(failures + len(x) * missed.mean(axis=0), len(x))
         return passed, failures[:-1]
 
-    def _fails(self, law: Law, x: np.ndarray) -> np.ndarray:
+    def _fails(self, law: Predictive, x: np.ndarray) -> np.ndarray:
         failed, (known, own) = np.zeros((len(x), len(self.cutoffs)), dtype=bool), self._placed(x)
         if known.any():
             misfits = self.observations.misfits(law, own, jointly=False)

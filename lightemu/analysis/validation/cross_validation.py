@@ -11,8 +11,8 @@ from lightemu.analysis.validation.result import Validation
 from lightemu.analysis.validation.scores import Scores
 from lightemu.analysis.validation.scoring import score
 from lightemu.analysis.validation.verdict import judge
+from lightemu.distributions.marginals import Marginals
 from lightemu.errors import InputError
-from lightemu.inference.laws.marginals import Marginals
 from lightemu.inputs.columns import name_runs
 from lightemu.inputs.folds import assign_folds, can_hold_out
 from lightemu.inputs.seeds import Seed, as_generator
@@ -76,7 +76,7 @@ def _held_out_laws(
         if not len(rows):
             continue
         try:
-            law = fit.refit(runs.take(~held), rng).law
+            law = fit.refit(runs.take(~held), rng).predictive
         except InputError as error:
             raise InputError(
                 f"The emulator cannot be refitted without {name_runs(runs.take(held).labels, 5)}. "

@@ -11,15 +11,15 @@ from lightemu.analysis.validation.run_notes import remark_on_runs, seen_in_train
 from lightemu.analysis.validation.scores import LEVEL, Scores
 from lightemu.analysis.validation.scoring import score
 from lightemu.display import Figures, Heading, Part, Shown
+from lightemu.distributions.marginals import Marginals
 from lightemu.errors import InputError, naming
-from lightemu.inference.laws.law import Law
-from lightemu.inference.laws.marginals import Marginals
 from lightemu.inputs.columns import Table, as_frame, name_runs
 from lightemu.inputs.fields import Field, read_field
 from lightemu.inputs.folds import assign_folds, can_hold_out
 from lightemu.inputs.preparation import read_outcomes
 from lightemu.models.field.fit import FieldFit
 from lightemu.models.field.prediction import FieldPrediction
+from lightemu.predictive.predictive import Predictive
 from lightemu.progress import progress_bar
 
 MOST_SCORED_CELLS = 500_000
@@ -112,7 +112,7 @@ def _score_cells(
 ) -> FieldValidation:
     rng, available = np.random.default_rng(0), len(fit.grid.cells)
     per_run = min(available, -(-MOST_SCORED_CELLS // max(runs, 1)))
-    parts: list[tuple[Law, np.ndarray]] = []
+    parts: list[tuple[Predictive, np.ndarray]] = []
     observed: list[np.ndarray] = []
     labels: list[Any] = []
     missed, total = 0.0, 0.0
@@ -141,7 +141,7 @@ def _score_cells(
     return FieldValidation(title, scores, tuple(notes))
 
 
-def _laws(parts: list[tuple[Law, np.ndarray]]) -> Iterator[tuple[slice, Marginals]]:
+def _laws(parts: list[tuple[Predictive, np.ndarray]]) -> Iterator[tuple[slice, Marginals]]:
     start = 0
     for law, rows in progress_bar("Scoring", parts):
         for block in law.point_blocks(len(rows)):

@@ -10,9 +10,9 @@ import numpy as np
 from scipy import special
 from scipy.linalg import solve_triangular
 
-from lightemu.inference.laws.law import JointT, Law
-from lightemu.inference.linalg import independent_columns, pivoted_cholesky, squared_norms, triangular_factor
 from lightemu.inputs.runs import first_at_same_point
+from lightemu.numerics.linalg import independent_columns, pivoted_cholesky, squared_norms, triangular_factor
+from lightemu.predictive.predictive import JointT, Predictive
 
 MOST_RUNS = 1_000
 COLLINEAR = 1e-5  # as a share of an output's residuals
@@ -47,7 +47,7 @@ class JointTest:
 
 
 def joint_test(
-    law: Law, x: np.ndarray, y: np.ndarray, names: tuple[str, ...], usable: np.ndarray
+    law: Predictive, x: np.ndarray, y: np.ndarray, names: tuple[str, ...], usable: np.ndarray
 ) -> JointTest | str:
     """The test of runs (x, y) on the outputs marked `usable`, or the reason that there is none."""
     if not len(x):

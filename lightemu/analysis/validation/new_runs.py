@@ -34,7 +34,7 @@ def validate(fit: Fit | FieldFit, X_test: Table, Y_test: Table) -> Validation | 
     scores = score(runs, labels, y, prediction.marginals())
     seen = seen_in_training(runs.x, prediction.x)
     notes = remark_on_runs(inputs.index[failed], prediction.extrapolated, seen)
-    outcome = joint_test(fit.law, prediction.x[~seen], y[~seen], fit.outputs, scores.uncertain)
+    outcome = joint_test(fit.predictive, prediction.x[~seen], y[~seen], fit.outputs, scores.uncertain)
     joint, reason = (None, outcome) if isinstance(outcome, str) else (outcome, None)
     mostly_seen = bool(seen.mean() > 0.5)
     # The verdict is about new inputs, so training runs get no say in it.

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from lightemu.analysis.validation.scores import LEVEL, TABLES, Scores
-from lightemu.inference.laws.blend import BlendedT
-from lightemu.inference.laws.discrete import Discrete, require_counts
-from lightemu.inference.laws.marginals import Marginals
-from lightemu.inference.laws.t_mixture import TMixture
-from lightemu.inference.laws.transforms import TransformedMarginals
+from lightemu.distributions.discrete import Discrete, require_counts
+from lightemu.distributions.marginals import Marginals
+from lightemu.distributions.t_mixture import TMixture
 from lightemu.inputs.runs import Runs
+from lightemu.predictive.blend import BlendedT
+from lightemu.predictive.transforms import TransformedMarginals
 
 type Block = tuple[slice | np.ndarray, Marginals]  # some rows, and the law of their values
 

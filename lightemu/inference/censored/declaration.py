@@ -8,7 +8,6 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import Apply, Op
 
-from lightemu.inference.blocks import blocks
 from lightemu.inference.censored.regression import MOST_KEPT_VALUES, ROW_BLOCK_VALUES, Design
 from lightemu.inference.conjugate.declaration import (
     declare_sds,
@@ -17,6 +16,7 @@ from lightemu.inference.conjugate.declaration import (
     starting_value,
 )
 from lightemu.inference.conjugate.update import PriorRows
+from lightemu.numerics.blocks import blocks
 
 
 class DesignProduct(Op):

@@ -15,8 +15,8 @@ from lightemu.inference.censored.laplace import censored_proposal
 from lightemu.inference.censored.regression import CensoredRegression, log_mass
 from lightemu.inference.censored.space import CensoredSpace
 from lightemu.inference.conjugate.update import PriorRows
-from lightemu.inference.linalg import cholesky_in_place, log_determinant, solve_lower
 from lightemu.inference.mcmc.laplace import Peak
+from lightemu.numerics.linalg import cholesky_in_place, log_determinant, solve_lower
 
 MANY_PER_PARAMETER = 20  # uncensored values, from which Laplace's method needs no correction
 CORRECTION_DF = 8.0  # tails long enough to cover the other values of g

@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from lightemu.compiled import compiled, compiled_sum, uninterrupted
 from lightemu.inference.censored.regression import CensoredRegression, grow_triangle, to_theta
 from lightemu.inference.conjugate.update import Posterior
-from lightemu.inference.linalg import invert_triangle
+from lightemu.numerics.compiled import compiled, compiled_sum, uninterrupted
+from lightemu.numerics.linalg import invert_triangle
 
 
 @compiled

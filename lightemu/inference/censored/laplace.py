@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from lightemu.compiled import compiled
-from lightemu.inference.blocks import blocks
 from lightemu.inference.censored.regression import CERTAIN, CensoredRegression
-from lightemu.inference.elementary import bounded_exp, tail_factor
 from lightemu.inference.mcmc.laplace import CHEAP_VALUES, FEWEST_PER_PARAMETER, LaplaceSampler, Peak, Proposal
+from lightemu.numerics.blocks import blocks
+from lightemu.numerics.compiled import compiled
+from lightemu.numerics.elementary import bounded_exp, tail_factor
 
 LOWEST_LARGE_ACCEPTANCE = 0.05  # a gradient of a large problem costs as much as a hundred proposals
 BLOCK_VALUES = 250_000

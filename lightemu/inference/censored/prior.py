@@ -13,7 +13,7 @@ from lightemu.errors import InputError, listing
 from lightemu.inference.censored.regression import CensoredData, CensoredRegression, grow_triangle
 from lightemu.inference.conjugate.priors import ALIASED
 from lightemu.inference.conjugate.update import FEWEST_DF, PriorRows
-from lightemu.inference.linalg import squared_norms
+from lightemu.numerics.linalg import squared_norms
 
 LEAST_NOISE = 1e-5  # as a share of the output's range
 PRIOR_RANGES = 2.5  # the prior sd along a direction that only censored values inform

@@ -15,11 +15,11 @@ from functools import cached_property, partial
 import numpy as np
 from scipy import linalg, special
 
-from lightemu.inference.blocks import blocks
 from lightemu.inference.censored.limits import censored_side
 from lightemu.inference.conjugate.update import PriorRows
-from lightemu.inference.linalg import log_determinant, triangular_factor
 from lightemu.inference.mcmc.laplace import Peak, find_peak
+from lightemu.numerics.blocks import blocks
+from lightemu.numerics.linalg import log_determinant, triangular_factor
 
 type Design = Callable[[np.ndarray], np.ndarray]
 

@@ -12,13 +12,13 @@ from typing import Protocol
 
 import numpy as np
 
-from lightemu.compiled import uninterrupted
 from lightemu.inference.censored.evidence import Evidence
 from lightemu.inference.censored.gibbs import draw_positive
-from lightemu.inference.linalg import solve_lower, threads_for
 from lightemu.inference.search.mc3 import MOST_DRAWS
 from lightemu.inference.search.model_posterior import Draws, ModelPosterior, run_search_chains
 from lightemu.inference.search.model_space import MOVABLE, Walk, can_toggle, log_model_prior, toggle
+from lightemu.numerics.compiled import uninterrupted
+from lightemu.numerics.linalg import solve_lower, threads_for
 from lightemu.progress import progress_bar
 
 MOST_SCREENED = 5.0  # nats; a bound lets the chain reach models that the rough score misjudges

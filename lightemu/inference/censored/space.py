@@ -12,10 +12,10 @@ import numpy as np
 
 from lightemu.inference.censored.prior import noise_floor
 from lightemu.inference.censored.regression import CensoredData
-from lightemu.inference.linalg import squared_norms, triangular_factor
 from lightemu.inference.search.g_priors import NODES_PER_UNIT, g_prior
 from lightemu.inference.search.model_space import ModelSpace
 from lightemu.inference.search.projection import NEARLY_ALIASED, condensed
+from lightemu.numerics.linalg import squared_norms, triangular_factor
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,9 +10,9 @@ import xarray as xr
 from pymc.distributions.transforms import CholeskyCovTransform
 from scipy import special
 
-from lightemu.inference.blocks import blocks
 from lightemu.inference.conjugate.update import Posterior, PriorRows
-from lightemu.inference.linalg import invert_triangles, squared_norms
+from lightemu.numerics.blocks import blocks
+from lightemu.numerics.linalg import invert_triangles, squared_norms
 
 
 def run_coordinate(labels: Sequence[Any]) -> np.ndarray:

@@ -9,8 +9,8 @@ import numpy as np
 
 from lightemu.errors import InputError, listing, require_choice
 from lightemu.inference.conjugate.update import Posterior, PriorRows, update
-from lightemu.inference.linalg import invert_triangle, squared_norms
 from lightemu.inputs.columns import as_array
+from lightemu.numerics.linalg import invert_triangle, squared_norms
 
 NAMED_PRIORS = ("weak", "jeffreys", "paper")
 ALIASED = 1e-8  # as a share of a column's length

@@ -11,7 +11,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 from scipy.special import multigammaln
 
-from lightemu.inference.linalg import (
+from lightemu.numerics.linalg import (
     invert_triangle,
     invert_triangles,
     log_determinant,

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lightemu.inference.blocks import blocks
 from lightemu.inference.mcmc.chain_statistics import chain_statistics
+from lightemu.numerics.blocks import blocks
 
 LARGEST_R_HAT = 1.01
 FEWEST_EFFECTIVE = 400

@@ -15,8 +15,8 @@ import numpy as np
 from scipy import linalg, special
 
 from lightemu.errors import InputError
-from lightemu.inference.linalg import invert_triangle, log_determinant
 from lightemu.inference.mcmc.hmc import State, Tuner, transition
+from lightemu.numerics.linalg import invert_triangle, log_determinant
 from lightemu.progress import progress_bar
 
 type Expansion = tuple[float, np.ndarray, np.ndarray]  # value, gradient, and a positive definite curvature

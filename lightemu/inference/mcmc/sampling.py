@@ -16,9 +16,9 @@ import xarray as xr
 from pymc.backends.ndarray import NDArray
 
 from lightemu.errors import InputError
-from lightemu.inference.linalg import threads_for
 from lightemu.inference.mcmc.convergence import FEWEST_DRAWS, assess
-from lightemu.inference.parallel import run_tasks
+from lightemu.numerics.linalg import threads_for
+from lightemu.numerics.parallel import run_tasks
 from lightemu.progress import progress_bar
 
 MOST_TRACE_VALUES = 500_000_000

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from lightemu.inference.linalg import threads_for
 from lightemu.inference.mcmc.hmc import LogDensity
 from lightemu.inference.mcmc.sampling import run_chains
 from lightemu.inference.process.ascent import ascend
 from lightemu.inference.process.evidence import KernelEvidence, theta_draws, warp_part
 from lightemu.inference.process.mode import curvature, first_curvature, off_plateaus
-from lightemu.inference.process.r_prior import LogPrior
 from lightemu.inference.process.step import KernelStep
+from lightemu.kernels.user_prior import LogPrior
+from lightemu.numerics.linalg import threads_for
 
 WARM_UP = 200
 FEWEST_GUIDED_RUNS = 50  # with fewer, gradients are cheap and the posterior is often too rough for a guide

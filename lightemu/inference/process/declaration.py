@@ -9,8 +9,8 @@ import pytensor.tensor as pt
 from pytensor.graph import Apply, Op
 
 from lightemu.inference.process.evidence import KernelEvidence
-from lightemu.inference.process.r_prior import r_distribution, r_transform
-from lightemu.inference.process.warping import WARP_SD
+from lightemu.kernels.user_prior import r_distribution, r_transform
+from lightemu.kernels.warping import WARP_SD
 
 
 class EvidenceOp(Op):

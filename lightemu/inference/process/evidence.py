@@ -8,7 +8,8 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from lightemu.inference.conjugate.update import Posterior, PriorRows, evidence_df, log_evidence, update
-from lightemu.inference.linalg import (
+from lightemu.kernels.stationary import Kernel, KernelForm, Points
+from lightemu.numerics.linalg import (
     cholesky_in_place,
     independent_columns,
     invert_triangle,
@@ -16,7 +17,6 @@ from lightemu.inference.linalg import (
     solve_lower,
     squared_norms,
 )
-from lightemu.inference.process.kernels import Kernel, KernelForm, Points
 
 # Rounding in the Cholesky factor grows with the number of runs, so the jitter that hides it does too.
 # Saved fits are rebuilt with it, so changing it changes the file format.

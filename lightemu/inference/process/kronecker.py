@@ -12,7 +12,10 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from lightemu.inference.conjugate.update import Posterior, PriorRows, evidence_df, log_evidence, update
-from lightemu.inference.linalg import (
+from lightemu.inference.process.evidence import JITTER_PER_RUN
+from lightemu.inputs.basis import Basis
+from lightemu.kernels.stationary import Kernel, KernelForm, Points
+from lightemu.numerics.linalg import (
     cholesky_in_place,
     independent_columns,
     log_determinant,
@@ -20,9 +23,6 @@ from lightemu.inference.linalg import (
     squared_norms,
     triangular_factor,
 )
-from lightemu.inference.process.evidence import JITTER_PER_RUN
-from lightemu.inference.process.kernels import Kernel, KernelForm, Points
-from lightemu.inputs.basis import Basis
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lightemu.inference.linalg import threads_for
 from lightemu.inference.process.ascent import Summit, ascend
 from lightemu.inference.process.evidence import JITTER_PER_RUN, KernelEvidence, warp_part
-from lightemu.inference.process.r_prior import LogPrior
-from lightemu.inference.process.warping import LARGEST_WARP
+from lightemu.kernels.user_prior import LogPrior
+from lightemu.kernels.warping import LARGEST_WARP
+from lightemu.numerics.linalg import threads_for
 from lightemu.progress import progress_bar
 
 LOG_R_RANGE = (-25.0, 10.0)

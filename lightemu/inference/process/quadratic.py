@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.linalg import blas
 
-from lightemu.compiled import compiled
-from lightemu.inference.linalg import squared_norms
+from lightemu.numerics.compiled import compiled
+from lightemu.numerics.linalg import squared_norms
 
 type Four = tuple[float, float, float, float]
 

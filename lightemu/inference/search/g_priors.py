@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightemu.compiled import compiled_in_place
 from lightemu.errors import InputError, require_choice
+from lightemu.numerics.compiled import compiled_in_place
 
 NAMED_G = ("hyper-g/n", "n", "hyper-g", "empirical-bayes", "paper")
 FIXED, INTEGRATED, MAXIMISED = range(3)

@@ -11,7 +11,6 @@ from functools import partial
 
 import numpy as np
 
-from lightemu.compiled import compiled_in_place
 from lightemu.inference.search.g_priors import GPrior
 from lightemu.inference.search.model_posterior import Draws, ModelPosterior, run_search_chains
 from lightemu.inference.search.model_space import (
@@ -30,6 +29,7 @@ from lightemu.inference.search.projection import (
     resize,
     score,
 )
+from lightemu.numerics.compiled import compiled_in_place
 from lightemu.progress import progress_bar
 
 MOST_DRAWS = 1000

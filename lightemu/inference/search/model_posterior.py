@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lightemu.inference.mcmc.convergence import MOST_ENTRIES, Convergence, diagnose
-from lightemu.inference.parallel import run_tasks
+from lightemu.numerics.parallel import run_tasks
 
 LONGEST = 8  # how many times longer than planned a poor chain may run
 BATCHES = 8  # of each chain, for Monte Carlo errors

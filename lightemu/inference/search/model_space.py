@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
-from lightemu.compiled import compiled_in_place
 from lightemu.inputs.basis import Basis
 from lightemu.inputs.terms import Term, without
+from lightemu.numerics.compiled import compiled_in_place
 
 MODEL_PRIORS = ("uniform", "beta-binomial")
 MOST_COUNTED_TERMS = 20  # below the highest order; counting goes through their subsets

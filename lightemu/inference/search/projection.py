@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import eigh
 
-from lightemu.compiled import compiled_in_place, compiled_in_place_sum
-from lightemu.inference.linalg import invert_triangle, squared_norms, triangular_factor
 from lightemu.inference.search.g_priors import GPrior, g_prior, log_bayes_factor
 from lightemu.inference.search.model_space import ModelSpace
 from lightemu.inputs.runs import Runs
+from lightemu.numerics.compiled import compiled_in_place, compiled_in_place_sum
+from lightemu.numerics.linalg import invert_triangle, squared_norms, triangular_factor
 
 NEARLY_ALIASED = 1e-6  # as a share of a column's length; stricter than a fit, so every model can be fitted
 COLLINEAR = 1e-6  # a direction of the outputs with less than this share of the first one's spread

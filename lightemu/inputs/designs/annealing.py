@@ -11,7 +11,7 @@ constant, so an emulator cannot tell curvature from the intercept. Moves may not
 
 import numpy as np
 
-from lightemu.compiled import compiled, compiled_sum
+from lightemu.numerics.compiled import compiled, compiled_sum
 
 CRITERIA = ("maximin", "maxpro")
 MOST_RUNS = 2000  # the search holds matrices of runs by runs

@@ -16,7 +16,7 @@ from typing import Any
 import pandas as pd
 
 from lightemu.errors import InputError, listing
-from lightemu.inputs.destinations import as_path
+from lightemu.storage.destinations import as_path
 
 STANDARD_INPUT = "-"
 PARQUET_SUFFIXES = (".parquet", ".pq")

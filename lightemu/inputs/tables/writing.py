@@ -11,7 +11,7 @@ import numpy as np
 import orjson
 import pandas as pd
 
-from lightemu.inputs.destinations import write_atomically
+from lightemu.storage.destinations import write_atomically
 
 CELLS_AT_ONCE = 100_000
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")

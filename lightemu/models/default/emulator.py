@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lightemu.errors import InputError
-from lightemu.inference.laws.stacking import balanced_weights, calibrate_width
+from lightemu.inference.stacking import balanced_weights, calibrate_width
 from lightemu.inputs.columns import Table
 from lightemu.inputs.folds import can_hold_out
 from lightemu.inputs.kinds import extremes
@@ -125,7 +125,7 @@ def _predict_held_out(
         refits = Members(runs.take(~held), members.rng, earlier, is_fold=True).fit(names)
         rows.append(np.flatnonzero(held & unscored))  # the slices of a grid cross
         unscored &= ~held
-        laws.append({name: refit.law.marginals(runs.x[rows[-1]]) for name, refit in refits.items()})
+        laws.append({name: refit.predictive.marginals(runs.x[rows[-1]]) for name, refit in refits.items()})
     kept = [name for name in names if all(name in fold for fold in laws)]
     means = np.array([np.vstack([fold[name].mean for fold in laws]) for name in kept])
     sds = np.array([np.vstack([fold[name].sd for fold in laws]) for name in kept])
@@ -142,7 +142,7 @@ def _within_held_out_errors(whole: "DefaultFit", rng: np.random.Generator) -> "D
     lower, upper = extremes(runs.x)
     between = rng.uniform(lower, upper, shape)
     x = np.where(runs.space.level_counts, runs.x[rng.integers(len(runs), size=len(between))], between)
-    variance = (whole.law.marginals(x).sd ** 2).mean(axis=0)
+    variance = (whole.predictive.marginals(x).sd ** 2).mean(axis=0)
     bound = ((whole.held_mean - runs.y[whole.held_rows]) ** 2).mean(axis=0)
     excess = np.divide(variance, bound, out=np.ones_like(bound), where=bound > 0)
     return replace(whole, factors=whole.factors / np.sqrt(np.maximum(excess, 1)))

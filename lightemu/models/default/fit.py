@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from lightemu.inference.laws.blend import Blend
-from lightemu.inference.laws.marginals import Marginals, StudentT
+from lightemu.distributions.marginals import Marginals, StudentT
 from lightemu.inference.mcmc.convergence import Convergence
 from lightemu.inputs.kinds import extremes
 from lightemu.models.default.members import (
@@ -15,6 +14,7 @@ from lightemu.models.default.members import (
 )
 from lightemu.models.fit import Fit
 from lightemu.models.trend import EXACT
+from lightemu.predictive.blend import Blend
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -95,9 +95,9 @@ class DefaultFit(Fit):
     def _led_by(self, lead: Fit) -> "DefaultFit":
         return replace(self, members=self.members | {self.lead: lead}, trace=lead.trace)
 
-    def _law(self) -> Blend:
+    def _predictive(self) -> Blend:
         used = np.flatnonzero(self.weights + self.shares)
-        laws = tuple(self.members[self.names[number]].law for number in used)
+        laws = tuple(self.members[self.names[number]].predictive for number in used)
         box = extremes(self.runs.x)
         return Blend(laws, self.weights[used], laws, self.shares[used], self.factors, self.df, box)
 

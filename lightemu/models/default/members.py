@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from lightemu.errors import InputError
-from lightemu.inference.parallel import run_tasks
 from lightemu.inference.process.ascent import Summit
 from lightemu.inference.process.mode import off_plateaus, refine
-from lightemu.inference.process.r_prior import LogPrior
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import term_names
+from lightemu.kernels.user_prior import LogPrior
 from lightemu.models.fit import Fit
 from lightemu.models.process.combinations import Combinations
 from lightemu.models.process.gaussian_process import GaussianProcess
@@ -24,6 +23,7 @@ from lightemu.models.process.principal_components import (
 )
 from lightemu.models.process.shared_kernel import SharedKernel
 from lightemu.models.search.averaged import AveragedPolynomial
+from lightemu.numerics.parallel import run_tasks
 
 FIRST = "GP, Matérn 5/2, warped"
 POLYNOMIAL = "averaged polynomial"

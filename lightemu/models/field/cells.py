@@ -14,7 +14,7 @@ from lightemu.inputs.fields import FieldRuns
 from lightemu.inputs.kinds import Continuous
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.space import Space
-from lightemu.inputs.stored import Stored
+from lightemu.storage.stored import Stored
 
 PATCHES_ALONG = 24
 MOST_PATCHES = 4096

@@ -9,8 +9,6 @@ from typing import cast
 import numpy as np
 
 from lightemu.errors import DataWarning, InputError, naming
-from lightemu.inference.censored.field_law import field_law
-from lightemu.inference.censored.law import CensoredLaw
 from lightemu.inputs.fields import FieldRuns
 from lightemu.inputs.folds import assign_folds, can_hold_out
 from lightemu.inputs.runs import Runs
@@ -20,6 +18,8 @@ from lightemu.models.field.envelope import find_envelope
 from lightemu.models.field.settings import FieldSettings
 from lightemu.models.field.terms import first_terms, grow, working_values
 from lightemu.models.tobit.emulator import Tobit, TobitFit
+from lightemu.predictive.ceiling import field_law
+from lightemu.predictive.censored import CensoredLaw
 from lightemu.progress import progress_bar
 
 SAMPLED_CELLS = 30_000
@@ -82,7 +82,12 @@ def choose(
                     fit = _search_terms(tobit(1, transform), len(each.axes), train, test, rng)
                 else:
                     fit = tobit(emulator.terms, transform).fit_runs(train, rng)
-            crps = field_law(cast(CensoredLaw, fit.law), envelope).marginals(judged.x).crps(judged.y).mean()
+            crps = (
+                field_law(cast(CensoredLaw, fit.predictive), envelope)
+                .marginals(judged.x)
+                .crps(judged.y)
+                .mean()
+            )
             trials.append(Trial(each, fit.emulator, float(crps)))
     best = min(trials, key=lambda trial: np.nan_to_num(trial.crps, nan=np.inf))
     return best.layout, best.tobit
@@ -105,7 +110,9 @@ def _search_terms(
                 break
             raise InputError(f"The simplest field emulator cannot be fitted to them. {error}") from None
         fits.append(fit)
-        scores.append(fit.law.marginals(test.x).logpdf(test.y).sum() / max(1, (test.y > limits.lower).sum()))
+        scores.append(
+            fit.predictive.marginals(test.x).logpdf(test.y).sum() / max(1, (test.y > limits.lower).sum())
+        )
         if scores[-1] > scores[best] + NEGLIGIBLE_GAIN:
             best = len(fits) - 1
         slope, weight = working_values(_residuals(fit, train) / fit.estimates[0, -1], censored)

@@ -9,13 +9,13 @@ from lightemu.inputs.columns import Table
 from lightemu.inputs.fields import Field, FieldRuns, prepare_field
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.inputs.space import Space
-from lightemu.inputs.stored import Stored
 from lightemu.inputs.terms import term_names
 from lightemu.models.field.cells import lay_out
 from lightemu.models.field.choice import choose, widening
 from lightemu.models.field.envelope import find_envelope
 from lightemu.models.field.fit import FieldFit, without_table
 from lightemu.models.field.settings import FieldSettings
+from lightemu.storage.stored import Stored
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from scipy import ndimage
 
 from lightemu.inputs.basis import Basis
 from lightemu.inputs.fields import FieldRuns
-from lightemu.inputs.stored import Stored
 from lightemu.models.field.cells import CellLayout
+from lightemu.storage.stored import Stored
 
 # "Nearby" widens until it takes in this many runs, so that their largest value means something.
 WITNESSES = 30

@@ -11,16 +11,12 @@ import numpy as np
 import pandas as pd
 
 from lightemu.errors import InputError, listing
-from lightemu.inference.censored.field_law import field_law
-from lightemu.inference.censored.law import CensoredLaw
-from lightemu.inference.laws.law import Law
 from lightemu.inference.mcmc.convergence import Convergence
 from lightemu.inputs.columns import Table, as_frame, find_column, name_runs
 from lightemu.inputs.fields import FieldRuns, Grid, read_numbers
 from lightemu.inputs.preparation import BEYOND_BOUNDS
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.inputs.space import Space
-from lightemu.inputs.stored import Stored
 from lightemu.models.field.cells import CellLayout
 from lightemu.models.field.envelope import Envelope
 from lightemu.models.field.law import GridLaw
@@ -28,6 +24,10 @@ from lightemu.models.field.locations import AtLocations, read_locations
 from lightemu.models.field.prediction import FieldPrediction, draw_scenarios
 from lightemu.models.fit import Fit
 from lightemu.models.storage import save
+from lightemu.predictive.ceiling import field_law
+from lightemu.predictive.censored import CensoredLaw
+from lightemu.predictive.predictive import Predictive
+from lightemu.storage.stored import Stored
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -73,7 +73,7 @@ class FieldFit(Stored):
 
     @cached_property
     def grid_law(self) -> GridLaw:
-        law = field_law(cast(CensoredLaw, self.cells.law), self.envelope, self.widening)
+        law = field_law(cast(CensoredLaw, self.cells.predictive), self.envelope, self.widening)
         return GridLaw(self.data, self.layout, law, self.limit)
 
     @property
@@ -199,7 +199,7 @@ class LocationsFit(Fit):
     def plug_in(self, estimate: str = "mode") -> Fit:
         return replace(self, field=self.field.plug_in(estimate), trace=None)
 
-    def _law(self) -> Law:
+    def _predictive(self) -> Predictive:
         return AtLocations(self.field.grid_law, self.locations, self.on_grid)
 
     def _declare(self) -> "pm.Model":

@@ -4,18 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lightemu.inference.laws.law import Law
-from lightemu.inference.laws.placed import Placed
+from lightemu.distributions.placed import Placed
 from lightemu.inputs.coordinates import Named
 from lightemu.inputs.fields import FieldRuns, Grid, locate
 from lightemu.models.field.cells import CellLayout
+from lightemu.predictive.predictive import Predictive
 
 
 @dataclass(frozen=True, eq=False)
 class GridLaw:
     data: FieldRuns
     layout: CellLayout
-    law: Law  # of one cell
+    law: Predictive  # of one cell
     limit: float  # values up to this count as zero
 
     @property

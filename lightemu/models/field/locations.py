@@ -7,22 +7,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lightemu.distributions.placed import Placed
 from lightemu.errors import InputError, listing
-from lightemu.inference.laws.law import Law
-from lightemu.inference.laws.placed import Placed
-from lightemu.inference.laws.simulated import SimulatedSum
 from lightemu.inputs.columns import Table, as_frame
 from lightemu.inputs.coordinates import Named
 from lightemu.inputs.fields import read_numbers
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.space import Space
 from lightemu.models.field.law import GridLaw
+from lightemu.predictive.predictive import Predictive
+from lightemu.predictive.simulated import SimulatedSum
 
 FEWEST_DIGITS, MOST_DIGITS = 4, 10  # of a coordinate in a location's name
 
 
 @dataclass(frozen=True, eq=False)
-class AtLocations(Law):
+class AtLocations(Predictive):
     """Joint draws share the coefficients, but have independent errors at each location."""
 
     field: GridLaw
@@ -58,7 +58,7 @@ class AtLocations(Law):
         drawn[:, inside] = self.field.law.sample(rows, draws, rng)[:, :, 0]
         return drawn
 
-    def combine(self, weights: np.ndarray) -> Law:
+    def combine(self, weights: np.ndarray) -> Predictive:
         return SimulatedSum(self, weights)
 
 

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from lightemu.distributions.placed import EqualMixture
 from lightemu.errors import InputError, listing, require_count, require_probability
-from lightemu.inference.blocks import blocks
-from lightemu.inference.laws.placed import EqualMixture
 from lightemu.inputs.fields import RUN
 from lightemu.models.field.law import GridLaw
 from lightemu.models.prediction import MOST_DRAWN_VALUES, central
+from lightemu.numerics.blocks import blocks
 from lightemu.progress import progress_bar
 
 if TYPE_CHECKING:

@@ -12,23 +12,23 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
+from lightemu.distributions.marginals import Marginals
 from lightemu.errors import InputError, require_choice, warn
 from lightemu.inference.conjugate.priors import Prior, check_prior, prior_rows
 from lightemu.inference.conjugate.update import FEWEST_DF
-from lightemu.inference.laws.law import Law
-from lightemu.inference.laws.marginals import Marginals
-from lightemu.inference.laws.mixture import Mixture
 from lightemu.inference.mcmc.thinning import balanced_draws
 from lightemu.inference.process.evidence import theta_draws
-from lightemu.inference.process.kernels import FAMILIES
-from lightemu.inference.process.levels import check_level_form
-from lightemu.inference.process.r_prior import check_r_prior
 from lightemu.inputs.columns import Table
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import Terms, check_terms
+from lightemu.kernels.levels import check_level_form
+from lightemu.kernels.stationary import FAMILIES
+from lightemu.kernels.user_prior import check_r_prior
 from lightemu.models.emulator import Emulator, Plan
 from lightemu.models.fit import Fit
 from lightemu.models.prediction import Prediction
+from lightemu.predictive.mixture import Mixture
+from lightemu.predictive.predictive import Predictive
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -150,10 +150,10 @@ class Problem(ABC):
     def log_evidence(self, theta: np.ndarray) -> float: ...
 
     @abstractmethod
-    def law(self, theta: np.ndarray) -> Law:
+    def predictive(self, theta: np.ndarray) -> Predictive:
         """The predictive law given θ. Its marginals are Student's t."""
 
-    def leave_one_out(self, law: Law) -> Marginals | None:
+    def leave_one_out(self, law: Predictive) -> Marginals | None:
         """Each run predicted from the others under a law from `law`, if there is a closed form."""
         return None
 
@@ -250,17 +250,19 @@ class KernelFit(Fit):
             )
         return super().predict(X)
 
-    def _law(self) -> Law:
+    def _predictive(self) -> Predictive:
         problem = self.problem
         if self.trace is None:
-            return problem.law(self.theta)
+            return problem.predictive(self.theta)
         # With few runs the sd depends on the posterior's far tails, which balancing does not keep.
         draws = self.theta_draws.reshape(-1, *self.theta.shape)
         chosen, weights = _representatives(draws, balance=not self._has_few_runs)
-        return Mixture(lambda number: problem.law(chosen[number]), weights, problem.law_size, is_trace=True)
+        return Mixture(
+            lambda number: problem.predictive(chosen[number]), weights, problem.law_size, is_trace=True
+        )
 
     def leave_one_out(self) -> Marginals | None:
-        law = self.law
+        law = self.predictive
         if not isinstance(law, Mixture):
             return self.problem.leave_one_out(law)
         closed_form = self.problem.leave_one_out(law.component(0)) is not None

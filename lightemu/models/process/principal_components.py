@@ -8,13 +8,13 @@ import pandas as pd
 
 from lightemu.errors import InputError, require_choice, require_count
 from lightemu.inference.conjugate.update import Posterior
-from lightemu.inference.linalg import squared_norms, threads_for, triangular_factor
-from lightemu.inference.process.matrix_t import MatrixT
 from lightemu.inputs.runs import Runs
 from lightemu.models.process.kernel_fit import KernelEmulator, KernelFit
 from lightemu.models.process.separate_kernels import SeparateKernels, find_modes, scalar_problem
 from lightemu.models.process.shared_kernel import SharedKernel
 from lightemu.models.trend import EXACT, Trend
+from lightemu.numerics.linalg import squared_norms, threads_for, triangular_factor
+from lightemu.predictive.conditional import Conditional
 
 MOST_CHOSEN = 48
 BATCH = 4  # components fitted at a time; fixed, so that the number of workers cannot change the choice
@@ -146,7 +146,7 @@ class Components:
         remainder = self._remainder(count, parts[0].trend)
         return SeparateKernels(self.emulator, runs, "component", parts, runs.centre, loadings, remainder)
 
-    def _remainder(self, count: int, trend: Trend) -> MatrixT | None:
+    def _remainder(self, count: int, trend: Trend) -> Conditional | None:
         """Noise with mean zero and the covariance of the truncation errors."""
         errors = self.truncation_errors(count)
         if (np.sqrt(squared_norms(errors) / len(errors)) <= EXACT * self.runs.spread).all():
@@ -156,7 +156,7 @@ class Components:
         posterior = Posterior(
             mean=np.zeros((regressors, outputs)), row_root=trend.regression.row_root, scale_root=root, df=df
         )
-        return MatrixT(trend.basis, posterior, np.zeros(outputs), df, flat_sigma=True)
+        return Conditional(trend.basis, posterior, np.zeros(outputs), df, flat_sigma=True)
 
     def truncation_errors(self, count: int) -> np.ndarray:
         """Runs by outputs: what `count` components miss of each run when they are found without it.
@@ -191,6 +191,6 @@ def _directions(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _unexplained_share(part: SharedKernel, theta: np.ndarray) -> float:
     runs = part.runs
-    errors = runs.y - replace(part).law(theta).leave_out(runs.x, runs.y, runs.groups).mean
+    errors = runs.y - replace(part).predictive(theta).leave_out(runs.x, runs.y, runs.groups).mean
     # A run that the others cannot predict keeps its whole score as its error.
     return float((np.where(np.isnan(errors), runs.y, errors) ** 2).mean())

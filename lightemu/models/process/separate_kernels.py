@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from lightemu.distributions.marginals import Marginals
 from lightemu.inference.conjugate.priors import ConjugatePrior, Prior
-from lightemu.inference.laws.marginals import Marginals
-from lightemu.inference.parallel import run_tasks
-from lightemu.inference.process.matrix_t import MatrixT
-from lightemu.inference.process.r_prior import r_distribution
-from lightemu.inference.process.superposition import Superposition
-from lightemu.inference.process.warping import WARP_SD
 from lightemu.inputs.runs import Runs
+from lightemu.kernels.user_prior import r_distribution
+from lightemu.kernels.warping import WARP_SD
 from lightemu.models.process.combinations import Combinations
 from lightemu.models.process.kernel_fit import KernelEmulator, Problem
 from lightemu.models.process.shared_kernel import SharedKernel
 from lightemu.models.trend import Trend
+from lightemu.numerics.parallel import run_tasks
+from lightemu.predictive.conditional import Conditional
+from lightemu.predictive.linear import Linear
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -39,13 +39,13 @@ def find_modes(parts: Sequence[SharedKernel]) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class SeparateKernels(Problem):
-    """Independent scalar problems, and how the outputs are put together from them (see `Superposition`)."""
+    """Independent scalar problems, and how the outputs are put together from them (see `Linear`)."""
 
     kind: str  # what a part is: "output" or "component"
     parts: tuple[SharedKernel, ...]
     offset: np.ndarray
     loadings: Any
-    remainder: MatrixT | None = None
+    remainder: Conditional | None = None
 
     @classmethod
     def for_outputs(cls, emulator: KernelEmulator, runs: Runs) -> "SeparateKernels":
@@ -102,9 +102,9 @@ class SeparateKernels(Problem):
     def log_evidence(self, theta: np.ndarray) -> float:
         return sum(self.parts[number].log_evidence(theta[number]) for number in self._informative)
 
-    def law(self, theta: np.ndarray) -> Superposition:
-        laws = tuple(part.law(row) for part, row in zip(self.parts, theta, strict=True))
-        return Superposition(self.offset, laws, self.loadings, self.remainder)
+    def predictive(self, theta: np.ndarray) -> Linear:
+        laws = tuple(part.predictive(row) for part, row in zip(self.parts, theta, strict=True))
+        return Linear(self.offset, laws, self.loadings, self.remainder)
 
     def leave_one_out(self, law: Any) -> Marginals | None:
         return law.leave_out(self.runs.x, np.hstack([part.runs.y for part in self.parts]), self.runs.groups)

@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lightemu.distributions.marginals import Marginals
 from lightemu.errors import InputError, listing
-from lightemu.inference.laws.marginals import Marginals
-from lightemu.inference.linalg import threads_for
 from lightemu.inference.process.ascent import Summit
 from lightemu.inference.process.evidence import Evidence
-from lightemu.inference.process.kernels import KernelForm
-from lightemu.inference.process.levels import level_correlation
-from lightemu.inference.process.matrix_t import MatrixT, Process
 from lightemu.inference.process.mode import find_mode, refine, starting_points
-from lightemu.inference.process.r_prior import LogPrior
 from lightemu.inputs.columns import name_runs
 from lightemu.inputs.kinds import Categorical
+from lightemu.kernels.levels import level_correlation
+from lightemu.kernels.stationary import KernelForm
+from lightemu.kernels.user_prior import LogPrior
 from lightemu.models.process.kernel_fit import KernelEmulator, Problem
 from lightemu.models.trend import MOST_JOINT_OUTPUTS, Trend
+from lightemu.numerics.linalg import threads_for
+from lightemu.predictive.conditional import Conditional, Process
 from lightemu.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -142,10 +142,10 @@ class SharedKernel(Problem):
     def log_evidence(self, theta: np.ndarray) -> float:
         return self._evidence().value(theta)
 
-    def law(self, theta: np.ndarray) -> MatrixT:
+    def predictive(self, theta: np.ndarray) -> Conditional:
         with threads_for(len(self.runs)):
             whitened = self.all_outputs.whiten(theta)
-            return self.trend.law(whitened.posterior, Process.given(whitened, self.all_outputs.points))
+            return self.trend.predictive(whitened.posterior, Process.given(whitened, self.all_outputs.points))
 
     def leave_one_out(self, law: Any) -> Marginals | None:
         return law.leave_out(self.runs.x, self.runs.y, self.runs.groups)

@@ -6,17 +6,11 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from lightemu.distributions.marginals import Marginals
 from lightemu.errors import InputError
 from lightemu.inference.conjugate.update import FEWEST_DF
-from lightemu.inference.laws.law import Law
-from lightemu.inference.laws.marginals import Marginals
-from lightemu.inference.laws.mixture import Mixture
-from lightemu.inference.linalg import threads_for
-from lightemu.inference.process.kernels import KernelForm
 from lightemu.inference.process.kronecker import KroneckerEvidence, KroneckerForm, Solution, SplitBasis
-from lightemu.inference.process.kronecker_t import KroneckerT, Targets
 from lightemu.inference.process.mode import find_mode, starting_points
-from lightemu.inference.process.r_prior import LogPrior
 from lightemu.inputs.basis import Basis
 from lightemu.inputs.columns import Table
 from lightemu.inputs.kinds import Continuous
@@ -24,10 +18,16 @@ from lightemu.inputs.runs import Runs
 from lightemu.inputs.space import Space
 from lightemu.inputs.terms import Terms, resolve_terms
 from lightemu.inputs.times import SAME_TIME, check_times, name_times, output_times
+from lightemu.kernels.stationary import KernelForm
+from lightemu.kernels.user_prior import LogPrior
 from lightemu.models.prediction import Prediction
 from lightemu.models.process.kernel_fit import KernelEmulator, KernelFit, Problem
 from lightemu.models.process.shared_kernel import SharedKernel
 from lightemu.models.trend import Trend
+from lightemu.numerics.linalg import threads_for
+from lightemu.predictive.kronecker import KroneckerConditional, Targets
+from lightemu.predictive.mixture import Mixture
+from lightemu.predictive.predictive import Predictive
 from lightemu.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -185,11 +185,11 @@ class TimeInput(Problem):
     def _own_targets(self) -> Targets:
         return self.targets(self.times)
 
-    def law_at(self, solved: Solution, targets: Targets) -> KroneckerT:
+    def law_at(self, solved: Solution, targets: Targets) -> KroneckerConditional:
         with threads_for(max(self.evidence.outputs.shape)):
-            return KroneckerT.given(self.evidence, solved, self.trend.runs.centre[0], targets)
+            return KroneckerConditional.given(self.evidence, solved, self.trend.runs.centre[0], targets)
 
-    def law(self, theta: np.ndarray) -> KroneckerT:
+    def predictive(self, theta: np.ndarray) -> KroneckerConditional:
         with threads_for(max(self.evidence.outputs.shape)):
             return self.law_at(self.evidence.solve(theta), self._own_targets)
 
@@ -245,10 +245,10 @@ class TimeInputFit(KernelFit):
         problem, wanted = cast(TimeInput, self.problem), _few_enough(np.array(check_times(times)))
         targets, own = problem.targets(wanted), super().predict(X)
 
-        def moved(law: Law) -> Law:
-            return problem.law_at(cast(KroneckerT, law).solution, targets)
+        def moved(law: Predictive) -> Predictive:
+            return problem.law_at(cast(KroneckerConditional, law).solution, targets)
 
-        def moved_mixture(mixture: Mixture) -> Law:
+        def moved_mixture(mixture: Mixture) -> Predictive:
             size = problem.law_size + len(wanted) * (len(wanted) + len(problem.times) + len(self.runs))
             return replace(
                 mixture, build=lambda number: moved(mixture.component(number)), component_size=size
@@ -259,5 +259,5 @@ class TimeInputFit(KernelFit):
         outside = (outputs < 0) & ((wanted < problem.times.min()) | (wanted > problem.times.max()))
         extrapolated = own.extrapolated | bool(outside.any())
         extrapolated.attrs = own.extrapolated.attrs
-        law = moved_mixture(own.law) if isinstance(own.law, Mixture) else moved(own.law)
-        return replace(own, law=law, outputs=names, extrapolated=extrapolated)
+        law = moved_mixture(own.predictive) if isinstance(own.predictive, Mixture) else moved(own.predictive)
+        return replace(own, predictive=law, outputs=names, extrapolated=extrapolated)

@@ -6,12 +6,9 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from lightemu.distributions.marginals import Marginals
 from lightemu.errors import InputError, require_count
 from lightemu.inference.conjugate.update import FEWEST_DF, Posterior, PriorRows, update
-from lightemu.inference.laws.marginals import Marginals
-from lightemu.inference.laws.mixture import Mixture
-from lightemu.inference.linalg import threads_for
-from lightemu.inference.process.matrix_t import MatrixT
 from lightemu.inference.search.model_posterior import ModelPosterior
 from lightemu.inference.search.model_space import ModelSpace
 from lightemu.inference.search.projection import condensed
@@ -25,6 +22,9 @@ from lightemu.models.search.candidates import SearchSettings
 from lightemu.models.search.regression import search_regression
 from lightemu.models.search.result import MOST_COMPONENTS
 from lightemu.models.trend import rounding_error
+from lightemu.numerics.linalg import threads_for
+from lightemu.predictive.conditional import Conditional
+from lightemu.predictive.mixture import Mixture
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -103,16 +103,16 @@ class AveragedPolynomialFit(AverageFit):
         with threads_for(min(both.shape)):
             return np.hsplit(condensed(both), [len(self.basis)])
 
-    def component(self, number: int) -> MatrixT:
+    def component(self, number: int) -> Conditional:
         design, outputs = self._condensed
         design = design[:, self._held[number]]
         df = len(self.runs) - design.shape[1]
         with threads_for(design.shape[1]):
             posterior = update(design, outputs, PriorRows.flat(design.shape[1], outputs.shape[1]))
         basis = self._models.basis_of(self.included[number])
-        return MatrixT(basis, replace(posterior, df=df), self.runs.centre, df, flat_sigma=True)
+        return Conditional(basis, replace(posterior, df=df), self.runs.centre, df, flat_sigma=True)
 
-    def _law(self) -> Mixture:
+    def _predictive(self) -> Mixture:
         columns, outputs = int(self._held.sum(axis=1).max()), len(self.outputs)
         size = columns * (columns + outputs) + outputs * min(outputs, len(self.runs))
         return Mixture(self.component, self.weights, size)
@@ -120,15 +120,15 @@ class AveragedPolynomialFit(AverageFit):
     def leave_one_out(self) -> Marginals:
         """The weights stay as all the runs set them, which flatters. Folds search again."""
         runs = self.runs
-        return cast(Mixture, self.law).mix(
-            lambda law: cast(MatrixT, law).leave_out(runs.x, runs.y, runs.groups)
+        return cast(Mixture, self.predictive).mix(
+            lambda law: cast(Conditional, law).leave_out(runs.x, runs.y, runs.groups)
         )
 
     @cached_property
     def _declared(self) -> tuple[np.ndarray, list[Posterior]]:
         """The outputs that no polynomial fits exactly, and each one's posterior in the user's units."""
-        runs, law = self.runs, cast(Mixture, self.law)
-        posteriors = [cast(MatrixT, law.component(n)).user_posterior() for n in range(len(self.weights))]
+        runs, law = self.runs, cast(Mixture, self.predictive)
+        posteriors = [cast(Conditional, law.component(n)).user_posterior() for n in range(len(self.weights))]
         least = np.sqrt(np.min([each.scale_diagonal for each in posteriors], axis=0) / len(runs))
         outputs = np.flatnonzero(least > rounding_error(runs))
         if not len(outputs):

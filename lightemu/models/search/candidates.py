@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from lightemu.errors import InputError, listing, require_choice, require_count
-from lightemu.inference.linalg import independent_columns, squared_norms
 from lightemu.inference.search.g_priors import check_g
 from lightemu.inference.search.model_space import MODEL_PRIORS, ModelSpace, with_parents
 from lightemu.inference.search.projection import MOST_DIRECTIONS, NEARLY_ALIASED
@@ -14,6 +13,7 @@ from lightemu.inputs.basis import Basis
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import Term, Terms, check_terms, term_names
 from lightemu.models.trend import MOST_REGRESSORS
+from lightemu.numerics.linalg import independent_columns, squared_norms
 
 DEFAULT_MODEL_PRIOR = "beta-binomial"
 MOST_ENUMERATED = 2**24

@@ -8,7 +8,6 @@ import numpy as np
 
 from lightemu.errors import InputError, warn
 from lightemu.inference.conjugate.update import FEWEST_DF
-from lightemu.inference.linalg import threads_for
 from lightemu.inference.search.enumeration import enumerate_models
 from lightemu.inference.search.mc3 import run_mc3, start_at
 from lightemu.inference.search.model_posterior import ModelPosterior, judge_search
@@ -17,6 +16,7 @@ from lightemu.inference.search.projection import Regression, output_directions, 
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import Terms, term_names
 from lightemu.models.search.candidates import SearchSettings, aliased_terms, candidate_models
+from lightemu.numerics.linalg import threads_for
 from lightemu.progress import progress_bar
 
 DEFAULT_DIRECTIONS = 8

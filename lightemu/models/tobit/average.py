@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lightemu.errors import InputError, require_count, warn
-from lightemu.inference.censored.law import MOST_COMPONENTS as LAW_DRAWS
-from lightemu.inference.censored.law import CensoredLaw
 from lightemu.inference.search.model_posterior import ModelPosterior
 from lightemu.inference.search.model_space import ModelSpace
 from lightemu.inputs.runs import Runs
@@ -19,6 +17,8 @@ from lightemu.models.search.result import MOST_COMPONENTS
 from lightemu.models.tobit.emulator import Tobit
 from lightemu.models.tobit.problem import TobitPolynomials
 from lightemu.models.tobit.search import search_tobit
+from lightemu.predictive.censored import MOST_COMPONENTS as LAW_DRAWS
+from lightemu.predictive.censored import CensoredLaw
 from lightemu.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -81,11 +81,11 @@ class AveragedTobitFit(AverageFit):
     def plug_in(self, estimate: str = "mode") -> Fit:
         raise InputError("An average has no one set of coefficients to fix. Use search.best().plug_in().")
 
-    def _law(self) -> CensoredLaw:
+    def _predictive(self) -> CensoredLaw:
         whole = self.polynomials.whole
         if self.trace is not None:
             return whole.traced_law(self.trace)
-        return whole.law(self.draws[..., :-1].mT, self.draws[..., -1])
+        return whole.predictive(self.draws[..., :-1].mT, self.draws[..., -1])
 
     def _declare(self) -> "pm.Model":
         from lightemu.models.tobit.average_sampling import declare_average

@@ -2,7 +2,7 @@
 
 To fit `Runs` that are already prepared, of any size, call `Tobit(...).fit_prepared(runs, rng)`. That gives
 the mode, and its `.sample(draws, chains, rng)` the full posterior. Neither holds the whole design, nor reads
-`runs.labels` when the design is large. `fit.law.marginals(x)` then predicts at encoded points.
+`runs.labels` when the design is large. `fit.predictive.marginals(x)` then predicts at encoded points.
 """
 
 import time
@@ -15,12 +15,10 @@ import numpy as np
 import pandas as pd
 
 from lightemu.errors import InputError, listing, require_choice, warn
-from lightemu.inference.censored.law import CensoredLaw
 from lightemu.inference.censored.limits import Limits
 from lightemu.inference.censored.prior import require_limits
 from lightemu.inference.conjugate.priors import Prior, check_prior
 from lightemu.inference.conjugate.update import FEWEST_DF
-from lightemu.inference.laws.transforms import TRANSFORMS
 from lightemu.inputs.basis import Basis
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import Terms, check_terms, term_names
@@ -28,6 +26,8 @@ from lightemu.models.emulator import Plan, SampledEmulator
 from lightemu.models.fit import Fit
 from lightemu.models.tobit.problem import Mode, TobitProblem
 from lightemu.models.trend import mode_table
+from lightemu.predictive.censored import CensoredLaw
+from lightemu.predictive.transforms import TRANSFORMS
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -190,12 +190,12 @@ class TobitFit(Fit):
         estimate, *sizes = self.plugged_from
         return (fit.sample(sizes[0], sizes[1], rng) if sizes else fit).plug_in(estimate)
 
-    def _law(self) -> CensoredLaw:
+    def _predictive(self) -> CensoredLaw:
         if self.trace is not None:
             return self.problem.traced_law(self.trace)
         point = (self.estimates if self.plugged is None else self.plugged).T[None]
         roots = np.linalg.qr(self.roots[:, :-1].mT, mode="r").mT
-        return self.problem.law(point[:, :-1], point[:, -1], roots, self.plugged is not None)
+        return self.problem.predictive(point[:, :-1], point[:, -1], roots, self.plugged is not None)
 
     def _declare(self) -> "pm.Model":
         from lightemu.models.tobit.sampling import declare

@@ -8,7 +8,6 @@ import numpy as np
 
 from lightemu.errors import InputError, listing, naming
 from lightemu.inference.censored.laplace import censored_sampler
-from lightemu.inference.censored.law import CensoredLaw
 from lightemu.inference.censored.limits import Limits
 from lightemu.inference.censored.prior import only_censored_inform, require_proper, weak_prior
 from lightemu.inference.censored.regression import CensoredData, CensoredRegression, to_theta
@@ -18,6 +17,7 @@ from lightemu.inference.mcmc.laplace import LaplaceSampler
 from lightemu.inputs.basis import Basis
 from lightemu.inputs.runs import Runs
 from lightemu.models.trend import require_few_regressors
+from lightemu.predictive.censored import CensoredLaw
 
 
 class Mode(NamedTuple):
@@ -99,7 +99,7 @@ class TobitProblem:
         """(G, shift), such that G·β + shift are the coefficients in the user's units."""
         return self.basis.to_user_units, np.outer(np.eye(len(self.basis))[0], self.runs.centre)
 
-    def law(
+    def predictive(
         self,
         coefficients: np.ndarray,
         sigmas: np.ndarray,
@@ -115,7 +115,7 @@ class TobitProblem:
 
     def traced_law(self, trace: Any) -> CensoredLaw:
         coefficients, sigmas = (np.concatenate(trace["posterior"][name].values) for name in ("B", "sigma"))
-        return self.law(np.linalg.inv(self.basis.to_user_units) @ coefficients, sigmas)
+        return self.predictive(np.linalg.inv(self.basis.to_user_units) @ coefficients, sigmas)
 
     def modes(self) -> Mode:
         """For each output, the mode of (β, σ) with the centre added back, and the root of its covariance."""

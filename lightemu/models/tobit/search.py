@@ -10,7 +10,6 @@ from lightemu.inference.censored.evidence import Evidence
 from lightemu.inference.censored.search import JointMoves, MarginalMoves, run_censored_search
 from lightemu.inference.censored.space import CensoredSpace
 from lightemu.inference.conjugate.update import FEWEST_DF
-from lightemu.inference.linalg import threads_for
 from lightemu.inference.search.enumeration import enumerate_models, weigh_models
 from lightemu.inference.search.mc3 import start_at
 from lightemu.inference.search.model_posterior import ModelPosterior
@@ -21,6 +20,7 @@ from lightemu.inputs.runs import Runs
 from lightemu.models.search.candidates import SearchSettings, candidate_models
 from lightemu.models.search.regression import checked_search
 from lightemu.models.tobit.emulator import Tobit
+from lightemu.numerics.linalg import threads_for
 from lightemu.progress import progress_bar
 
 SMALL_SPACE = 2**11

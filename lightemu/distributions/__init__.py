@@ -1,0 +1,1 @@
+"""The distribution of each predicted value on its own."""

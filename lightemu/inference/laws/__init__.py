@@ -1,1 +1,0 @@
-"""Predictive laws, and the ways to mix, blend and transform them."""

@@ -1,0 +1,157 @@
+"""Compiled loops over pairs of points, for product kernels.
+
+Coordinates come as inputs by points and already scaled, so a pair's distance u is one subtraction.
+Each factor of the product is polynomial(u)·exp(−exponent(u)), so a pair needs one exponential.
+Categorical inputs add an entry of their table to the exponent.
+"""
+
+import numpy as np
+
+from lightemu.numerics.compiled import compiled, compiled_in_place, compiled_in_place_sum
+from lightemu.numerics.elementary import decay
+
+MATERN52, MATERN32, GAUSSIAN, POWER = range(4)
+# Beyond this the correlation is taken as zero, well before subnormal numbers slow BLAS down.
+LARGEST_EXPONENT = 200.0
+
+
+@compiled
+def _matern52(u: float) -> float:
+    return 1.0 + u * (1.0 + u * (1 / 3))
+
+
+@compiled_in_place
+def _correlate_row(
+    family: int,
+    power: float,
+    point: np.ndarray,
+    point_codes: np.ndarray,
+    others: np.ndarray,
+    other_codes: np.ndarray,
+    tables: np.ndarray,
+    start: int,
+    row: np.ndarray,
+    exponent: np.ndarray,
+) -> None:
+    """Fill `row` with the correlations of one point to the others from `start` on."""
+    count = len(row)
+    for j in range(count):
+        row[j] = 1.0
+        exponent[j] = 0.0
+    # The default kernel takes four inputs a pass, since storing costs more than the arithmetic.
+    fused = len(point) - len(point) % 4 if family == MATERN52 else 0
+    for axis in range(0, fused, 4):
+        a, b, c, d = point[axis], point[axis + 1], point[axis + 2], point[axis + 3]
+        xa, xb = others[axis, start:], others[axis + 1, start:]
+        xc, xd = others[axis + 2, start:], others[axis + 3, start:]
+        for j in range(count):
+            ua, ub, uc, ud = abs(xa[j] - a), abs(xb[j] - b), abs(xc[j] - c), abs(xd[j] - d)
+            exponent[j] += (ua + ub) + (uc + ud)
+            row[j] *= (_matern52(ua) * _matern52(ub)) * (_matern52(uc) * _matern52(ud))
+    for axis in range(fused, len(point)):
+        here, there = point[axis], others[axis, start:]
+        if family == MATERN52:
+            for j in range(count):
+                u = abs(there[j] - here)
+                exponent[j] += u
+                row[j] *= _matern52(u)
+        elif family == MATERN32:
+            for j in range(count):
+                u = abs(there[j] - here)
+                exponent[j] += u
+                row[j] *= 1.0 + u
+        elif family == GAUSSIAN:
+            for j in range(count):
+                exponent[j] += (there[j] - here) ** 2
+        else:
+            for j in range(count):
+                exponent[j] += abs(there[j] - here) ** power
+    for factor in range(len(point_codes)):
+        table, codes = tables[factor, point_codes[factor]], other_codes[factor, start:]
+        for j in range(count):
+            exponent[j] += table[codes[j]]
+    for j in range(count):
+        value = row[j] * decay(min(exponent[j], LARGEST_EXPONENT))
+        row[j] = value if exponent[j] < LARGEST_EXPONENT else 0.0
+
+
+@compiled_in_place
+def correlate(
+    family: int,
+    power: float,
+    points: np.ndarray,
+    point_codes: np.ndarray,
+    others: np.ndarray,
+    other_codes: np.ndarray,
+    tables: np.ndarray,
+    upper_only: bool,
+    out: np.ndarray,
+    scratch: np.ndarray,
+) -> None:
+    """Fill `out`, points by others."""
+    for i in range(len(out)):
+        start = i if upper_only else 0
+        _correlate_row(
+            family,
+            power,
+            points[:, i],
+            point_codes[:, i],
+            others,
+            other_codes,
+            tables,
+            start,
+            out[i, start:],
+            scratch,
+        )
+
+
+@compiled_in_place
+def _slope(family: int, power: float, gap: float) -> float:
+    """Of −log c, in the gap between two coordinates."""
+    u = abs(gap)
+    if family == MATERN52:
+        return gap * (1.0 + u) / (3.0 + u * (3.0 + u))
+    if family == MATERN32:
+        return gap / (1.0 + u)
+    if family == GAUSSIAN:
+        return 2.0 * gap
+    return power * u**power / gap if gap else 0.0
+
+
+@compiled_in_place_sum
+def _add_pulls(family: int, power: float, place: np.ndarray, weights: np.ndarray, pulls: np.ndarray) -> None:
+    """Between the first point and each of the rest, along one input."""
+    total, here, there, others = 0.0, place[0], place[1:], pulls[1:]
+    for j in range(len(weights)):
+        pull = weights[j] * _slope(family, power, there[j] - here)
+        total, others[j] = total + pull, others[j] - pull
+    pulls[0] += total
+
+
+@compiled_in_place
+def add_slopes(
+    family: int,
+    power: float,
+    points: np.ndarray,
+    codes: np.ndarray,
+    tables: np.ndarray,
+    weights: np.ndarray,
+    by_coordinate: np.ndarray,
+    by_entry: np.ndarray,
+    scratch: np.ndarray,
+) -> None:
+    """The gradient of ∑ weights[i, j]·c(i, j) over i < j, in each coordinate and in each table entry."""
+    count = len(weights)
+    for i in range(count - 1):
+        row, row_weights = scratch[0, : count - i - 1], weights[i, i + 1 :]
+        _correlate_row(
+            family, power, points[:, i], codes[:, i], points, codes, tables, i + 1, row, scratch[1]
+        )
+        for j in range(len(row)):
+            row[j] *= row_weights[j]
+        for axis in range(len(points)):
+            _add_pulls(family, power, points[axis, i:], row, by_coordinate[axis, i:])
+        for factor in range(len(codes)):
+            entries, other_codes = by_entry[factor, codes[factor, i]], codes[factor, i + 1 :]
+            for j in range(len(row)):
+                entries[other_codes[j]] -= row[j]

@@ -1,0 +1,1 @@
+"""Linear algebra, compiled loops, blocks and parallel tasks."""

@@ -1,0 +1,1 @@
+"""Joint predictive distributions, as a few kinds of node."""

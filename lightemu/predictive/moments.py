@@ -1,0 +1,60 @@
+"""How some outputs go together at each point."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lightemu.numerics.blocks import blocks
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """The covariances between outputs are held in parts, and only multiplied out on request.
+
+    At a point they are stretch·(∑ weight·root′root + ∑ loading′loading)·stretch, off the diagonal.
+    """
+
+    mean: np.ndarray  # points by outputs
+    variance: np.ndarray
+    df: float  # of the Student's t whose tails are as heavy; infinite for a normal
+    patterns: Sequence[tuple[np.ndarray, np.ndarray]] = ()  # a weight for each point, and one root for all
+    loadings: Sequence[np.ndarray] = ()  # each is points by any number by outputs
+    stretch: np.ndarray | None = None  # points by outputs
+
+    @classmethod
+    def of_sum(cls, mean: np.ndarray, parts: Sequence["Moments"], shares: Iterable[float]) -> "Moments":
+        """With the covariance ∑ sharesᵢ·Cov(partsᵢ), and the heaviest tails among the parts."""
+        variance, patterns, loadings = np.zeros_like(mean), [], []
+        for part, share in zip(parts, shares, strict=True):
+            assert part.stretch is None, "parts are added up before they are stretched"
+            variance += share * part.variance
+            patterns += [(share * weight, root) for weight, root in part.patterns]
+            loadings += [np.sqrt(share) * loading for loading in part.loadings]
+        return cls(mean, variance, min(part.df for part in parts), patterns, loadings)
+
+    def with_variance(self, variance: np.ndarray) -> "Moments":
+        """The correlations stay as they are."""
+        ratio = np.sqrt(variance / np.where(self.variance > 0, self.variance, np.inf))
+        return replace(self, variance=variance, stretch=ratio * (1 if self.stretch is None else self.stretch))
+
+    def take(self, rows: np.ndarray) -> "Moments":
+        patterns = [(weight[rows], root) for weight, root in self.patterns]
+        loadings = [loading[rows] for loading in self.loadings]
+        stretch = None if self.stretch is None else self.stretch[rows]
+        return Moments(self.mean[rows], self.variance[rows], self.df, patterns, loadings, stretch)
+
+    def covariance(self) -> np.ndarray:
+        """A new array of points by outputs by outputs."""
+        count, k = self.mean.shape
+        loadings = np.concatenate([np.empty((count, 0, k)), *self.loadings], axis=1)
+        total = loadings.mT.copy() @ loadings  # The copy avoids numpy's slower symmetric product.
+        for some in blocks(len(self.patterns), k * k) if self.patterns else ():
+            weights, roots = zip(*self.patterns[some], strict=True)
+            matrices = np.array([(root.T @ root).ravel() for root in roots])
+            total += (np.transpose(weights) @ matrices).reshape(total.shape)
+        if self.stretch is not None:
+            total *= self.stretch[:, :, None]
+            total *= self.stretch[:, None]
+        total[:, range(k), range(k)] = self.variance
+        return total

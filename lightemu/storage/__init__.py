@@ -1,0 +1,1 @@
+"""Writing files safely, and the file format of a fit."""
