@@ -24,9 +24,9 @@ _HOMES = {
     "Fit": "models.fit",
     "Prediction": "models.prediction",
     "Lightweight": "models.lightweight",
-    "GaussianProcess": "models.process.gaussian_process",
-    "TimeInputGP": "models.process.time_input",
-    "PrincipalComponentGP": "models.process.principal_components",
+    "GaussianProcess": "models.gaussian_process",
+    "TimeInputGP": "models.time_input",
+    "PrincipalComponentGP": "models.principal_components",
     "DefaultEmulator": "models.default.emulator",
     "Tobit": "models.tobit.emulator",
     "GeneralizedLinear": "models.generalized_linear",
@@ -38,7 +38,7 @@ _HOMES = {
     "Coordinates": "inputs.coordinates",
     "WindPolar": "inputs.coordinates",
     "select_terms": "models.selection",
-    "load": "models.storage",
+    "load": "models.loading",
     "main_effects": "sensitivity.effects",
     "joint_effect": "sensitivity.effects",
     "interaction": "sensitivity.effects",
@@ -61,8 +61,8 @@ __all__ = sorted(set(_HOMES) - {"SklearnRegressor"})  # which needs scikit-learn
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("lightemu")
-    if name == "simulators":
-        return import_module("lightemu.simulators")
+    if name in ("kernels", "simulators"):
+        return import_module(f"lightemu.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'lightemu' has no attribute {name!r}")
     return getattr(import_module(f"lightemu.{_HOMES[name]}"), name)

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 from textbook import SPACE, problem
 
 import lightemu as le
-from lightemu.models.storage import FORMAT_VERSION
+from lightemu.storage.netcdf import FORMAT_VERSION
 
 FOLDER = Path(__file__).parent / "formats"
 X, Y = problem(24, noise=0.05)
@@ -192,16 +192,18 @@ def recorded(path, suffix):
 @pytest.mark.parametrize(
     "path", sorted(FOLDER.glob("*/*.nc")), ids=lambda path: f"{path.parent.name}-{path.stem}"
 )
-def test_a_saved_emulator_predicts_as_it_did(path):
-    fit = le.load(path)
-    assert_allclose(moments(fit), recorded(path, ".json"), rtol=1e-5, atol=1e-8)
-    found = answers(fit)
-    for name, expected in recorded(path, ".answers.json").items():
-        assert_allclose(found[name], expected, rtol=1e-5, atol=1e-8, err_msg=name)
+def test_a_saved_emulator_predicts_as_it_did(path, tmp_path):
+    """And again once it is saved in the current format."""
+    le.load(path).save(tmp_path / "again.nc")
+    for fit in map(le.load, (path, tmp_path / "again.nc")):
+        assert_allclose(moments(fit), recorded(path, ".json"), rtol=1e-5, atol=1e-8)
+        found = answers(fit)
+        for name, expected in recorded(path, ".answers.json").items():
+            assert_allclose(found[name], expected, rtol=1e-5, atol=1e-8, err_msg=name)
 
 
-def test_the_current_format_has_a_file_for_each_emulator():
-    assert {path.stem for path in (FOLDER / str(FORMAT_VERSION)).glob("*.nc")} == set(FITS)
+def test_the_released_format_has_a_file_for_each_emulator():
+    assert {path.stem for path in (FOLDER / "1").glob("*.nc")} == set(FITS)
 
 
 def record(path, suffix, values):

@@ -50,6 +50,11 @@ class Marginals(ABC):
         return y
 
     @property
+    def variance_between(self) -> np.ndarray | float:
+        """The part of the variance that comes from the disagreement of a mixture's components."""
+        return 0.0
+
+    @property
     def latent_mean(self) -> np.ndarray:
         """The mean before any censoring, on the scale that the censoring is modelled on."""
         return self.mean
@@ -62,6 +67,7 @@ class StudentT(Marginals):
     location: np.ndarray
     scale: np.ndarray
     df: float | np.ndarray  # above 2; an array broadcasts against the others
+    variance_between: np.ndarray | float = 0.0  # of any mixtures that it stands in for
 
     @property
     def mean(self) -> np.ndarray:

@@ -63,7 +63,7 @@ class Coordinates(Stored, ABC):
 
 
 @dataclass(frozen=True)
-class PlainGrid(Coordinates):
+class PlainGrid(Coordinates, tag="plain-grid"):
     """The grid's own coordinates."""
 
     def from_grid(self, position: Named, run: Named) -> Named:
@@ -71,7 +71,7 @@ class PlainGrid(Coordinates):
 
 
 @dataclass(frozen=True)
-class WindPolar(Coordinates):
+class WindPolar(Coordinates, tag="wind-polar"):
     """`distance` from the release, and `angle` anticlockwise from straight downwind, in radians.
 
     `release` is (east, north), and each of those and `wind` is the name of an input, or a number. `wind` is

@@ -30,7 +30,7 @@ UNDERFLOW = 1e-100  # the far tail of a plume can be too small to compute with
 
 
 @dataclass(frozen=True, eq=False)
-class Grid(Stored):
+class Grid(Stored, tag="grid"):
     name: str  # of the quantity on it
     axes: dict[str, np.ndarray]
     cells: np.ndarray  # the flat positions that hold values; the others are masked
@@ -151,7 +151,7 @@ def read_numbers(frame: pd.DataFrame, names: Sequence[str]) -> dict[str, np.ndar
 
 
 @dataclass(frozen=True, eq=False)
-class FieldRuns(Stored):
+class FieldRuns(Stored, tag="field-runs"):
     runs: Runs  # its outputs are the cells
     grid: Grid
     coordinates: Coordinates

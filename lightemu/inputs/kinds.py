@@ -12,6 +12,7 @@ import pandas as pd
 from lightemu.errors import InputError, listing
 from lightemu.inputs.columns import as_matrix, fold, name_runs, require_single_values
 from lightemu.inputs.tables.units import split_quantity
+from lightemu.storage.stored import Stored
 
 type Level = str | int | float | bool
 
@@ -20,7 +21,7 @@ LARGEST_SINGLE = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
-class Continuous:
+class Continuous(Stored, tag="continuous"):
     """A real input between two bounds. With `log=True` the emulator works with its logarithm.
 
     A `two_valued` input is a switch coded as numbers. It is fitted like any other, but designs and analyses
@@ -72,7 +73,7 @@ class Continuous:
 
 
 @dataclass(frozen=True)
-class Categorical:
+class Categorical(Stored, tag="categorical"):
     """An input that takes one of some levels. The first is the baseline of polynomial terms."""
 
     levels: tuple[Level, ...]

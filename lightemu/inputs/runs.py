@@ -15,6 +15,7 @@ from lightemu.inputs.columns import (
 from lightemu.inputs.kinds import Categorical, Level, extremes, is_constant
 from lightemu.inputs.space import Space
 from lightemu.inputs.terms import Term, Terms, resolve_terms
+from lightemu.storage.stored import Stored
 
 SAME_POINT = 1e-9  # as a share of each input's range
 ON_THE_EDGE = 1e-6  # likewise; wide enough for a bound that was kept in single precision
@@ -23,7 +24,7 @@ OUTPUT_RANGES = (1e-120, 1e120)  # beyond these, sums of squares overflow or van
 
 
 @dataclass(frozen=True, eq=False)
-class Runs:
+class Runs(Stored, tag="runs"):
     """The runs that succeeded, encoded, with a record of what was left out."""
 
     space: Space  # the inputs that vary, with the levels that occur

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,9 +26,10 @@ from lightemu.inputs.recognition import (
     refuse_summary_rows,
     warn_of_dates,
 )
+from lightemu.storage.stored import Stored
 
 
-class Space(Mapping[str, Input]):
+class Space(Mapping[str, Input], Stored, tag="space"):
     """The inputs of a simulator, by name and in order."""
 
     def __init__(self, inputs: Mapping[str, Input]) -> None:
@@ -50,6 +52,9 @@ class Space(Mapping[str, Input]):
 
     def __len__(self) -> int:
         return len(self._inputs)
+
+    def stored(self) -> dict[str, Any]:
+        return {"inputs": self._inputs}
 
     def __repr__(self) -> str:
         return f"Space({self._inputs!r})"

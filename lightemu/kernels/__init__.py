@@ -1,1 +1,17 @@
-"""Correlation between runs."""
+"""How alike the outputs of two runs are expected to be. Kernels are joined by `+` and `*`."""
+
+from lightemu.kernels.kernel import Kernel, Separable
+from lightemu.kernels.parameters import HalfCauchy, Normal, Parameter, rates
+from lightemu.kernels.stationary import Additive, Product, Radial
+
+__all__ = [
+    "Additive",
+    "HalfCauchy",
+    "Kernel",
+    "Normal",
+    "Parameter",
+    "Product",
+    "Radial",
+    "Separable",
+    "rates",
+]

@@ -28,7 +28,7 @@ class LevelCorrelation:
     def exponents(self, r: np.ndarray) -> np.ndarray:
         return np.einsum("j,jab->ab", r, self.patterns)
 
-    def slopes(self, r: np.ndarray) -> np.ndarray:
+    def derivatives(self, r: np.ndarray) -> np.ndarray:
         """The derivative of `exponents` in each log r."""
         return r[:, None, None] * self.patterns
 
@@ -39,8 +39,8 @@ class Ordinal(LevelCorrelation):
     def exponents(self, r: np.ndarray) -> np.ndarray:
         return super().exponents(np.sqrt(r)) ** 2
 
-    def slopes(self, r: np.ndarray) -> np.ndarray:
-        return super().exponents(np.sqrt(r)) * super().slopes(np.sqrt(r))
+    def derivatives(self, r: np.ndarray) -> np.ndarray:
+        return super().exponents(np.sqrt(r)) * super().derivatives(np.sqrt(r))
 
 
 def exchangeable(count: int) -> LevelCorrelation:

@@ -1,4 +1,4 @@
-"""Compiled loops over pairs of points, for product kernels.
+"""Compiled loops over pairs of points, for product and radial kernels.
 
 Coordinates come as inputs by points and already scaled, so a pair's distance u is one subtraction.
 Each factor of the product is polynomial(u)·exp(−exponent(u)), so a pair needs one exponential.
@@ -106,7 +106,7 @@ def correlate(
 
 
 @compiled_in_place
-def _slope(family: int, power: float, gap: float) -> float:
+def _derivative(family: int, power: float, gap: float) -> float:
     """Of −log c, in the gap between two coordinates."""
     u = abs(gap)
     if family == MATERN52:
@@ -119,17 +119,19 @@ def _slope(family: int, power: float, gap: float) -> float:
 
 
 @compiled_in_place_sum
-def _add_pulls(family: int, power: float, place: np.ndarray, weights: np.ndarray, pulls: np.ndarray) -> None:
+def _add_along_axis(
+    family: int, power: float, place: np.ndarray, weights: np.ndarray, gradients: np.ndarray
+) -> None:
     """Between the first point and each of the rest, along one input."""
-    total, here, there, others = 0.0, place[0], place[1:], pulls[1:]
+    total, here, there, others = 0.0, place[0], place[1:], gradients[1:]
     for j in range(len(weights)):
-        pull = weights[j] * _slope(family, power, there[j] - here)
-        total, others[j] = total + pull, others[j] - pull
-    pulls[0] += total
+        term = weights[j] * _derivative(family, power, there[j] - here)
+        total, others[j] = total + term, others[j] - term
+    gradients[0] += total
 
 
 @compiled_in_place
-def add_slopes(
+def add_gradients(
     family: int,
     power: float,
     points: np.ndarray,
@@ -150,8 +152,72 @@ def add_slopes(
         for j in range(len(row)):
             row[j] *= row_weights[j]
         for axis in range(len(points)):
-            _add_pulls(family, power, points[axis, i:], row, by_coordinate[axis, i:])
+            _add_along_axis(family, power, points[axis, i:], row, by_coordinate[axis, i:])
         for factor in range(len(codes)):
             entries, other_codes = by_entry[factor, codes[factor, i]], codes[factor, i + 1 :]
             for j in range(len(row)):
                 entries[other_codes[j]] -= row[j]
+
+
+@compiled_in_place
+def _distances(points: np.ndarray, i: int, others: np.ndarray, start: int, row: np.ndarray) -> None:
+    """From point i to the others from `start` on."""
+    for j in range(len(row)):
+        row[j] = 0.0
+    for axis in range(len(points)):
+        here, there = points[axis, i], others[axis, start:]
+        for j in range(len(row)):
+            row[j] += (there[j] - here) ** 2
+    for j in range(len(row)):
+        row[j] = np.sqrt(row[j])
+
+
+@compiled_in_place
+def _fall(family: int, power: float, row: np.ndarray, differentiated: bool) -> None:
+    """Turns each distance u into its correlation c, or into −c′/u."""
+    if family == MATERN52:
+        for j in range(len(row)):
+            u = min(row[j], LARGEST_EXPONENT)
+            row[j] = decay(u) * ((1.0 + u) / 3 if differentiated else _matern52(u))
+    elif family == MATERN32:
+        for j in range(len(row)):
+            u = min(row[j], LARGEST_EXPONENT)
+            row[j] = decay(u) * (1.0 if differentiated else 1.0 + u)
+    elif family == GAUSSIAN:
+        for j in range(len(row)):
+            row[j] = decay(min(row[j] ** 2, LARGEST_EXPONENT)) * (2.0 if differentiated else 1.0)
+    else:
+        for j in range(len(row)):
+            exponent = min(row[j] ** power, LARGEST_EXPONENT)
+            row[j] = decay(exponent) * (power * exponent / (row[j] ** 2 + 1e-300) if differentiated else 1.0)
+
+
+@compiled_in_place
+def correlate_radially(
+    family: int, power: float, points: np.ndarray, others: np.ndarray, out: np.ndarray
+) -> None:
+    """Fill `out`, points by others."""
+    for i in range(len(out)):
+        _distances(points, i, others, 0, out[i])
+        _fall(family, power, out[i], False)
+
+
+@compiled_in_place
+def add_radial_gradients(
+    family: int,
+    power: float,
+    points: np.ndarray,
+    weights: np.ndarray,
+    by_coordinate: np.ndarray,
+    scratch: np.ndarray,
+) -> None:
+    """The gradient of ∑ weights[i, j]·c(i, j) over i < j, in each coordinate."""
+    count = len(weights)
+    for i in range(count - 1):
+        row, row_weights = scratch[: count - i - 1], weights[i, i + 1 :]
+        _distances(points, i, points, i + 1, row)
+        _fall(family, power, row, True)
+        for j in range(len(row)):
+            row[j] *= row_weights[j] / 2  # The Gaussian's derivative supplies twice the gap.
+        for axis in range(len(points)):
+            _add_along_axis(GAUSSIAN, 2.0, points[axis, i:], row, by_coordinate[axis, i:])

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from lightemu.distributions.transforms import TRANSFORMS
 from lightemu.errors import InputError, listing, require_choice, require_count
 from lightemu.inference.conjugate.update import FEWEST_DF
 from lightemu.inputs.basis import Basis
@@ -17,8 +18,8 @@ from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.inputs.space import Space
 from lightemu.inputs.terms import Terms, resolve_terms
 from lightemu.models.fit import Fit
-from lightemu.models.transformed import TransformedFit
-from lightemu.predictive.transforms import TRANSFORMS
+from lightemu.predictive.predictive import Predictive
+from lightemu.predictive.transforms import Transformed
 from lightemu.storage.stored import Stored
 
 
@@ -34,7 +35,7 @@ class Plan(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Emulator(Stored, ABC):
+class Emulator[F: Fit](Stored, ABC):
     """An immutable specification.
 
     `transform` is "log", "log1p" or "sqrt". The outputs are modelled on that scale, predicted on their own.
@@ -45,7 +46,7 @@ class Emulator(Stored, ABC):
     # What leaving out a run in closed form does not undo, as in "The kernel was fitted".
     learnt_once: ClassVar[str | None] = None
 
-    def fit(self, X: Table, Y: Table, *, space: Space | None = None, seed: Seed = None) -> Fit:
+    def fit(self, X: Table, Y: Table, *, space: Space | None = None, seed: Seed = None) -> F:
         """Fit to runs with inputs X and outputs Y. Without `space`, it is read off X."""
         return self.fit_prepared(self.prepare(X, Y, space), as_generator(seed))
 
@@ -57,7 +58,7 @@ class Emulator(Stored, ABC):
         """Values at which outputs are known to pile up, and which are therefore no failure codes."""
         return ()
 
-    def fit_prepared(self, runs: Runs, rng: np.random.Generator) -> Fit:
+    def fit_prepared(self, runs: Runs, rng: np.random.Generator) -> F:
         start = time.perf_counter()
         latent = replace(self, transform=None) if self.transform else self
         return self.wrap(runs, latent.fit_runs(self.modelled(runs), rng)).timed(start)
@@ -78,12 +79,16 @@ class Emulator(Stored, ABC):
             )
         return replace(runs, y=y)
 
-    def wrap(self, runs: Runs, latent: Fit) -> Fit:
+    def wrap(self, runs: Runs, latent: F) -> F:
         """A fit to `modelled(runs)` as a fit to `runs`."""
         if self.transform is None:
             return latent
         kept = runs if len(latent.runs) == len(runs) else runs.take(self.modelled(runs).originals)
-        return TransformedFit(self, kept, latent, trace=latent.trace, seconds=latent.seconds)
+        return replace(latent, emulator=self, runs=kept).remember(modelled=latent.runs)
+
+    def observed(self, latent: Predictive) -> Predictive:
+        """The outputs' distribution, from that on the scale which is modelled."""
+        return latent if self.transform is None else Transformed(latent, TRANSFORMS[self.transform])
 
     def remedies(self, inaccurate: bool) -> list[str]:
         """Changes to try when validation finds a fit too sure or, if `inaccurate`, too far off."""
@@ -94,12 +99,12 @@ class Emulator(Stored, ABC):
         return plan.coefficients("linear") + FEWEST_DF, plan.coefficients("linear")
 
     @abstractmethod
-    def fit_runs(self, runs: Runs, rng: np.random.Generator) -> Fit:
+    def fit_runs(self, runs: Runs, rng: np.random.Generator) -> F:
         """Fit to runs that are already checked and transformed."""
 
 
 @dataclass(frozen=True)
-class SampledEmulator(Emulator):
+class SampledEmulator[F: Fit](Emulator[F]):
     """One with no closed form, so that fitting samples unless it is told not to."""
 
     def fit(
@@ -111,7 +116,7 @@ class SampledEmulator(Emulator):
         seed: Seed = None,
         draws: int = 1000,
         chains: int = 4,
-    ) -> Fit:
+    ) -> F:
         """Sample the posterior. With `draws=0`, find only its mode and standard errors."""
         require_count("draws", draws, least=0)
         require_count("chains", chains)

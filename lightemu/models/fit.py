@@ -6,21 +6,23 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
 from lightemu.distributions.marginals import Marginals
+from lightemu.distributions.transforms import TRANSFORMS
 from lightemu.errors import InputError, listing, require_choice, require_count, warn
 from lightemu.inference.mcmc.convergence import Convergence, assess
+from lightemu.inference.pointwise import log_likelihood_by_run
 from lightemu.inputs.columns import Table, name_runs
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.inputs.space import Space
 from lightemu.models.prediction import Prediction, central
-from lightemu.models.storage import save
 from lightemu.predictive.predictive import Predictive
+from lightemu.storage.netcdf import save
 from lightemu.storage.stored import Stored
 
 if TYPE_CHECKING:
@@ -50,8 +52,13 @@ class Fit(Stored, ABC):
         return self.runs.failed_labels
 
     @cached_property
+    def modelled(self) -> Runs:
+        """The runs, with their outputs on the scale that is modelled."""
+        return self.emulator.modelled(self.runs)
+
+    @cached_property
     def predictive(self) -> Predictive:
-        return self._predictive()
+        return self.emulator.observed(self._latent())
 
     @cached_property
     def model(self) -> "pm.Model":
@@ -59,10 +66,15 @@ class Fit(Stored, ABC):
         return self._declare()
 
     def __getstate__(self) -> dict[str, Any]:
-        """A PyMC model or a mixture cannot be pickled, and both are quickly made again."""
-        return {name: value for name, value in vars(self).items() if name not in ("model", "predictive")}
+        """What is derived may not pickle, as a PyMC model does not, and is quickly made again."""
+        return self.stored()
 
-    def timed(self, start: float) -> "Fit":
+    def remember(self, **derived: Any) -> Self:
+        """Hands a fit that was just made the cached properties that fitting has already worked out."""
+        vars(self).update(derived)
+        return self
+
+    def timed(self, start: float) -> Self:
         """Adds the time since `start` to a fit that was just made. A copy would lose what it has cached."""
         object.__setattr__(self, "seconds", self.seconds + time.perf_counter() - start)
         return self
@@ -71,7 +83,7 @@ class Fit(Stored, ABC):
         x, extrapolated = self.runs.encode(X)
         return Prediction(self.predictive, x, self.outputs, extrapolated, self.runs.units)
 
-    def sample(self, draws: int = 1000, chains: int = 4, seed: Seed = None) -> "Fit":
+    def sample(self, draws: int = 1000, chains: int = 4, seed: Seed = None) -> Self:
         """The fully Bayesian fit, with its posterior draws in `trace`.
 
         Chains that have not converged run longer and are thinned to `draws`. If that is not enough, it warns.
@@ -82,8 +94,7 @@ class Fit(Stored, ABC):
             raise InputError("Every output is constant, so there is no posterior to sample.")
         start = time.perf_counter()
         fit = self._sample(draws, chains, as_generator(seed)).timed(start)
-        if (by_run := fit.log_likelihood()) is not None:
-            fit.trace["log_likelihood"] = by_run
+        fit.record_log_likelihood()
         # Only chains that were run longer can have fallen short.
         thinning = fit.trace["posterior"].attrs.get("thinning", 1)
         if thinning > 1 and not fit.convergence.ok:
@@ -93,9 +104,22 @@ class Fit(Stored, ABC):
             )
         return fit
 
-    def log_likelihood(self, side: np.ndarray | None = None) -> Any:
-        """Of each run under each draw, unless sampling gives it. `side` marks censored values."""
+    @property
+    def _user_design(self) -> np.ndarray | None:
+        """H for the coefficients in the trace, if the runs are independent given those."""
         return None
+
+    def record_log_likelihood(self) -> None:
+        """Of each run under each draw, for the outputs as given. A square root gives zero a chance."""
+        if (design := self._user_design) is None:
+            return
+        side, jacobian = None, np.zeros(len(design))
+        if transform := TRANSFORMS.get(self.emulator.transform):
+            y = transform.inverse(self.trace["observed_data"]["Y"].values)
+            side = -(y <= transform.lowest).astype(int)
+            with np.errstate(divide="ignore"):
+                jacobian = np.where(side, 0, transform.log_slope(y)).sum(axis=1)
+        self.trace["log_likelihood"] = log_likelihood_by_run(self.trace, design, side) + jacobian
 
     @cached_property
     def convergence(self) -> Convergence:
@@ -106,7 +130,7 @@ class Fit(Stored, ABC):
             )
         return assess(self.trace)
 
-    def plug_in(self, estimate: str = "mode") -> "Fit":
+    def plug_in(self, estimate: str = "mode") -> Self:
         """The fit with its kernel fixed at the posterior "mode", "median" or "mean"; B and Σ stay uncertain.
 
         The mean of r need not exist, so "mean" is the geometric mean, exp(E log r).
@@ -134,7 +158,7 @@ class Fit(Stored, ABC):
 
     def leave_one_out(self) -> Marginals | None:
         """Each run predicted from the others with the kernel held fixed, if there is a closed form."""
-        return None
+        return self.predictive.leave_out(self.runs.x, self.runs.y, self.runs.groups)
 
     def held_out(self) -> tuple[np.ndarray, Marginals] | None:
         """Runs that fitting itself predicted from the others, and those predictions."""
@@ -153,13 +177,14 @@ class Fit(Stored, ABC):
         save(self, path)
 
     @abstractmethod
-    def _predictive(self) -> Predictive: ...
+    def _latent(self) -> Predictive:
+        """The predictive distribution on the scale that is modelled."""
 
     @abstractmethod
     def _declare(self) -> "pm.Model": ...
 
     @abstractmethod
-    def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> "Fit": ...
+    def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> Self: ...
 
     @abstractmethod
     def _describe(self) -> list[str]:
@@ -173,6 +198,8 @@ class Fit(Stored, ABC):
             f"{listing(runs.outputs, 6)}",
             *details,
         ]
+        if self.emulator.transform in TRANSFORMS:
+            lines.append(f"Fitted to the {self.emulator.transform} of the outputs")
         if runs.failed_labels:
             lines.append(f"Left out as failed: {name_runs(runs.failed_labels)}")
         if runs.constants:

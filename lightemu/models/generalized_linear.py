@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -222,8 +222,10 @@ class CountLaw(Predictive):
         betas, sizes = (each[self._mixed][start::stride] for each in (self.betas, self.sizes))
         return replace(self, betas=betas, sizes=sizes) if len(betas) else self
 
-    def sample(self, x: Array, draws: int, rng: np.random.Generator) -> Array:
-        chosen = trace_positions(len(self.betas), draws, rng)
+    def sample(
+        self, x: Array, draws: int, rng: np.random.Generator, places: np.ndarray | None = None
+    ) -> Array:
+        chosen = trace_positions(len(self.betas), draws, rng, places)
         drawn = np.empty((draws, len(x), self.sizes.shape[1]))
         for rows in blocks(len(x), max(len(self.basis), draws * drawn.shape[2])):
             eta = np.minimum(self.basis.design(x[rows]) @ self.betas[chosen], LARGEST_ETA)
@@ -239,7 +241,7 @@ class CountLaw(Predictive):
 
 
 @dataclass(frozen=True)
-class GeneralizedLinear(SampledEmulator):
+class GeneralizedLinear(SampledEmulator["GeneralizedLinearFit"], tag="generalized-linear"):
     """For counts, and with family="binomial" for successes out of `trials`. Outputs are independent.
 
     `trials` is a whole number, or a mapping from output names to those.
@@ -305,7 +307,7 @@ class GeneralizedLinear(SampledEmulator):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GeneralizedLinearFit(Fit):
+class GeneralizedLinearFit(Fit, tag="generalized-linear-fit"):
     emulator: GeneralizedLinear
     modes: Array  # θ for each output
     roots: Array  # for each output, root·root′ is the covariance of the normal around its mode
@@ -332,7 +334,7 @@ class GeneralizedLinearFit(Fit):
         shift = np.einsum("kij,kj->ki", self.roots @ self.roots.mT, pull)
         return np.maximum(sd / shared.prior_sd, np.abs(shift) / sd) > LOOSE
 
-    def plug_in(self, estimate: str = "mode") -> Fit:
+    def plug_in(self, estimate: str = "mode") -> Self:
         """The fit without its draws."""
         require_choice("The estimate", estimate, ("mode",))
         return super().plug_in(estimate)
@@ -344,7 +346,7 @@ class GeneralizedLinearFit(Fit):
         beta = thetas[:, : len(self.basis)]
         return {"beta": beta} | ({} if beta.shape == thetas.shape else {"alpha": np.exp(thetas[:, -1])})
 
-    def _predictive(self) -> CountLaw:
+    def _latent(self) -> CountLaw:
         if self.trace is None:
             drawn = self._scattered(NORMAL_DRAWS, np.random.default_rng(0))
         else:
@@ -373,7 +375,7 @@ class GeneralizedLinearFit(Fit):
                 pm.NegativeBinomial("Y", mu=pm.math.exp(eta), alpha=alpha, **observed)
         return model
 
-    def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> Fit:
+    def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> Self:
         from lightemu.inference.mcmc.laplace_step import LaplaceStep
         from lightemu.inference.mcmc.sampling import require_room, run_chains
 

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lightemu.distributions.marginals import Marginals
 from lightemu.inference.conjugate.priors import Prior, check_prior, prior_rows
 from lightemu.inference.conjugate.update import log_evidence
 from lightemu.inputs.runs import Runs
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Lightweight(Emulator):
+class Lightweight(Emulator["LightweightFit"], tag="lightweight"):
     """`terms` is "linear", "quadratic", "cubic", a degree, or names such as ["a", "b", "a:b", "a^2"].
 
     `prior` is "weak", "jeffreys", "paper" or a `ConjugatePrior`.
@@ -48,12 +47,12 @@ class Lightweight(Emulator):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LightweightFit(Fit):
+class LightweightFit(Fit, tag="lightweight-fit"):
     emulator: Lightweight
 
     @cached_property
     def trend(self) -> Trend:
-        return Trend.checked(self.runs, self.emulator.terms, self.emulator.prior)
+        return Trend.checked(self.modelled, self.emulator.terms, self.emulator.prior)
 
     @property
     def terms(self) -> tuple[str, ...]:
@@ -69,11 +68,8 @@ class LightweightFit(Fit):
             trend.prior.for_outputs(outputs), trend.regression.for_outputs(outputs), joint=True
         )
 
-    def _predictive(self) -> Conditional:
-        return self.trend.predictive(self.trend.regression)
-
-    def leave_one_out(self) -> Marginals:
-        return self._predictive().leave_out(self.runs.x, self.runs.y, self.runs.groups)
+    def _latent(self) -> Conditional:
+        return self.trend.conditional(self.trend.regression)
 
     @cached_property
     def _declared_outputs(self) -> np.ndarray:
@@ -96,9 +92,9 @@ class LightweightFit(Fit):
         outputs = self._declared_outputs
         return declare_regression(
             self._user_design,
-            self.runs.y[:, outputs],
+            self.modelled.y[:, outputs],
             self.trend.user_prior.for_outputs(outputs),
-            self._predictive().user_posterior().for_outputs(outputs),
+            self._latent().user_posterior().for_outputs(outputs),
             joint=self._declares_full_covariance,
             terms=self.trend.basis.names,
             outputs=[self.outputs[output] for output in outputs],
@@ -111,16 +107,11 @@ class LightweightFit(Fit):
 
         outputs = self._declared_outputs
         require_room(draws * chains, len(self.trend.basis) * len(outputs) + len(self.runs))
-        model, posterior = self.model, self._predictive().user_posterior().for_outputs(outputs)
+        model, posterior = self.model, self._latent().user_posterior().for_outputs(outputs)
         spread = model["Sigma" if self._declares_full_covariance else "sigma"]
         step = ConjugateStep([model["B"], spread], posterior, model=model)
         trace = draw_exactly(model, step, draws, chains, rng)
         return replace(self, trace=trace)
-
-    def log_likelihood(self, side: np.ndarray | None = None) -> Any:
-        from lightemu.inference.conjugate.declaration import log_likelihood_by_run
-
-        return log_likelihood_by_run(self.trace, self._user_design, side)
 
     def _describe(self) -> list[str]:
         return [f"Lightweight emulator with {len(self.trend.basis)} coefficient(s) for each output"]

@@ -47,7 +47,7 @@ class Prediction(Shown):
 
     @property
     def mean(self) -> pd.DataFrame:
-        return (self._mean_alone if self.predictive.sd_is_dear else self._moments[0]).copy(deep=False)
+        return (self._mean_alone if self.predictive.mean_is_cheaper else self._moments[0]).copy(deep=False)
 
     @property
     def sd(self) -> pd.DataFrame:

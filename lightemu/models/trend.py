@@ -9,11 +9,12 @@ import pandas as pd
 from lightemu.errors import InputError, listing
 from lightemu.inference.conjugate.priors import ALIASED, Prior, prior_rows
 from lightemu.inference.conjugate.update import FEWEST_DF, Posterior, PriorRows, update
+from lightemu.inference.process.evidence import Solution
 from lightemu.inputs.basis import Basis
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import Terms
 from lightemu.numerics.linalg import independent_columns, squared_norms, threads_for
-from lightemu.predictive.conditional import Conditional, Process
+from lightemu.predictive.conditional import Conditional
 
 MOST_REGRESSORS = 5_000
 MOST_JOINT_OUTPUTS = 50  # beyond this, the draws of Σ would dwarf the rest of a trace
@@ -109,11 +110,17 @@ class Trend:
     def _rounding(self) -> np.ndarray:
         return np.sqrt(len(self.runs)) * rounding_error(self.runs)
 
-    def predictive(self, posterior: Posterior, process: Process | None = None) -> Conditional:
+    def conditional(self, posterior: Posterior, solution: Solution | None = None) -> Conditional:
+        """With the runs as a kernel's `solution` has them, or else independent."""
         residual_df = len(self.runs) - self.prior.flat_count
-        flat_sigma = not self.prior.has_scale
-        return Conditional(
-            self.basis, posterior, self.runs.centre, residual_df, flat_sigma, process, not self.joint
+        return Conditional.given(
+            self.basis,
+            posterior,
+            self.runs.centre,
+            residual_df,
+            solution,
+            not self.prior.has_scale,
+            not self.joint,
         )
 
     def _prior_of_order(self, order: int) -> PriorRows:

@@ -1,4 +1,4 @@
-"""A weighted average of predictive laws, with a spread that held-out errors have set."""
+"""A weighted average of predictive distributions, with a spread that held-out errors have set."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -6,99 +6,122 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lightemu.distributions.marginals import StudentT
+from lightemu.predictive.functionals import Functionals
 from lightemu.predictive.moments import Moments
-from lightemu.predictive.predictive import Predictive, weighted_mean
-
-# Held-out runs say little about points beyond them, where errors outgrow the members' own variances.
-# There the sd is multiplied by 1 + WIDENING·(distance outside the runs, in ranges).
-WIDENING = 6.0
+from lightemu.predictive.predictive import At, Change, Deviation, Ingredients, LinearInRuns, weighted_mean
 
 
 @dataclass(frozen=True, eq=False)
-class BlendedT(StudentT):
-    variance_between: np.ndarray  # the part that comes from the components of mixtures among the members
+class Blend(LinearInRuns):
+    """Y = ∑ weightsᵢ·E[membersᵢ] + factors·∑ √sharesᵢ·(membersᵢ − E[membersᵢ]), as a t with `df`.
 
-
-@dataclass(frozen=True, eq=False)
-class Blend(Predictive):
-    """Y = ∑ weightsᵢ·E[membersᵢ] + factors·∑ √sharesᵢ·(spreadsᵢ − E[spreadsᵢ]), as a t with `df`.
-
-    The spreads are independent of each other. They are the members themselves until outputs are combined.
+    The members' errors are independent. Outside the `box`, the sd is multiplied by
+    1 + widening·(the distance from it, in ranges).
     """
 
-    members: tuple[Predictive, ...]
+    members: tuple[LinearInRuns, ...]
     weights: np.ndarray
-    spreads: tuple[Predictive, ...]
     shares: np.ndarray
     factors: np.ndarray  # one for each output
     df: float
     box: np.ndarray  # the least and the greatest value of each encoded input in the runs
+    widening: float
+
+    @property
+    def children(self) -> tuple[LinearInRuns, ...]:
+        return self.members
+
+    def map(self, change: Change) -> "Blend":
+        return replace(self, members=tuple(map(change, self.members)))
 
     @property
     def width(self) -> int:
-        return max(law.width for law in self.members) + 4 * len(self.factors)
-
-    @property
-    def sd_is_dear(self) -> bool:
-        return any(law.sd_is_dear for law in self.members)
+        return max(member.width for member in self.members) + 4 * len(self.factors)
 
     def point_blocks(self, count: int) -> Iterator[slice]:
-        return max(self.members, key=lambda law: law.width).point_blocks(count)
+        return max(self.members, key=lambda member: member.width).point_blocks(count)
 
-    def _widths(self, x: np.ndarray) -> np.ndarray:
+    @property
+    def _erring(self) -> list[tuple[float, LinearInRuns]]:
+        return [(share, member) for share, member in zip(self.shares, self.members, strict=True) if share]
+
+    def _widths(self, x: At) -> np.ndarray:
+        if isinstance(x, Functionals):
+            return self.factors
         lower, upper = self.box
         outside = np.linalg.norm(
             (x - np.clip(x, lower, upper)) / np.where(upper > lower, upper - lower, 1), axis=1
         )
-        return np.outer(1 + WIDENING * outside, self.factors)
+        return np.outer(1 + self.widening * outside, self.factors)
 
-    def marginals(self, x: np.ndarray) -> StudentT:
+    def marginals(self, x: At) -> StudentT:
         means, (variance, between) = [], np.zeros((2, len(x), len(self.factors)))
-        for member, spread, share in zip(self.members, self.spreads, self.shares, strict=True):
+        for member, share in zip(self.members, self.shares, strict=True):
             if share:
-                own = spread.marginals(x)
+                own = member.marginals(x)
                 variance += share * own.sd**2
-                between += share * getattr(own, "variance_between", 0.0)
-            means.append(own.mean if share and spread is member else member.mean(x))
+                between += share * own.variance_between
+            means.append(own.mean if share else member.mean(x))
         widths = self._widths(x)
         scale = widths * np.sqrt(variance * (1 - 2 / self.df))
-        return BlendedT(weighted_mean(iter(means), self.weights), scale, self.df, widths**2 * between)
+        return StudentT(weighted_mean(iter(means), self.weights), scale, self.df, widths**2 * between)
 
-    def mean(self, x: np.ndarray) -> np.ndarray:
-        return weighted_mean((member.mean(x) for member in self.members), self.weights)
+    def mean(self, x: At) -> np.ndarray:
+        used = np.flatnonzero(self.weights)
+        return weighted_mean((self.members[number].mean(x) for number in used), self.weights[used])
 
     def moments(self, x: np.ndarray, outputs: np.ndarray) -> Moments:
-        found = {law: law.moments(x, outputs) for law in dict.fromkeys((*self.members, *self.spreads))}
-        mean = weighted_mean((found[law].mean for law in self.members), self.weights)
-        total = Moments.of_sum(mean, [found[law] for law in self.spreads], self.shares)
+        found = [member.moments(x, outputs) for member in self.members]
+        total = Moments.of_sum(weighted_mean((each.mean for each in found), self.weights), found, self.shares)
         return replace(total, df=self.df).with_variance(total.variance * self._widths(x)[:, outputs] ** 2)
 
-    def sample(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
+    def _tail_scales(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        """A common scale with mean square 1 gives the heavier tails and leaves the covariance as it is."""
+        return np.sqrt((self.df - 2) / rng.chisquare(self.df, shape))
+
+    def sample(
+        self, x: np.ndarray, draws: int, rng: np.random.Generator, places: np.ndarray | None = None
+    ) -> np.ndarray:
         result = np.zeros((draws, len(x), len(self.factors)))
-        for spread, share in zip(self.spreads, self.shares, strict=True):
-            if share:
-                drawn = spread.sample(x, draws, rng)
-                drawn -= spread.mean(x)
-                drawn *= np.sqrt(share)
-                result += drawn
-        # A common scale with mean square 1 gives the heavier tails and leaves the covariance as it is.
+        for share, member in self._erring:
+            drawn = member.sample(x, draws, rng, places)
+            drawn -= member.mean(x)
+            drawn *= np.sqrt(share)
+            result += drawn
         result *= self._widths(x)
-        result *= np.sqrt((self.df - 2) / rng.chisquare(self.df, (draws, 1, 1)))
+        result *= self._tail_scales((draws, 1, 1), rng)
         result += self.mean(x)
         return result
 
     def covariance(self, x: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        total = np.zeros((len(x), len(x)))
-        for spread, share in zip(self.spreads, self.shares, strict=True):
-            if share:
-                total += spread.covariance(x, share * weights * self.factors**2, rng)
+        total = sum(
+            member.covariance(x, share * weights * self.factors**2, rng) for share, member in self._erring
+        )
         widening = self._widths(x)[:, 0] / self.factors[0]
         return total * np.outer(widening, widening)
 
     def combine(self, weights: np.ndarray) -> "Blend":
+        """The factors apply to the errors alone, so each member is combined once for each role."""
+        means = self.map(lambda member: member.combine(weights)).members
+        errors = self.map(lambda member: member.combine(self.factors[:, None] * weights)).members
         return replace(
             self,
-            members=tuple(law.combine(weights) for law in self.members),
-            spreads=tuple(law.combine(self.factors[:, None] * weights) for law in self.spreads),
+            members=means + errors,
+            weights=np.r_[self.weights, 0 * self.weights],
+            shares=np.r_[0 * self.shares, self.shares],
             factors=np.ones(weights.shape[1]),
         )
+
+    def ingredients(self) -> Iterator[Ingredients]:
+        return (each for member in self.members for each in member.ingredients())
+
+    def noise(self) -> np.ndarray:
+        return self.factors**2 * sum(share * member.noise() for share, member in self._erring)
+
+    def deviations(
+        self, functionals: Functionals, count: int, rng: np.random.Generator
+    ) -> Iterator[Deviation]:
+        spreads = np.outer(np.sqrt(self.shares[self.shares > 0]), self.factors)
+        streams = [member.deviations(functionals, count, rng) for _, member in self._erring]
+        for drawn, scale in zip(zip(*streams, strict=True), self._tail_scales((count,), rng), strict=True):
+            yield Deviation.of_sum(drawn, list(scale * spreads))

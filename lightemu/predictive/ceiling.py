@@ -52,9 +52,11 @@ class UnderCeiling(Predictive):
         law = self.free.marginals(x)
         return replace(law, location=law.location - self._excess(x, law)[..., None])
 
-    def sample(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
+    def sample(
+        self, x: np.ndarray, draws: int, rng: np.random.Generator, places: np.ndarray | None = None
+    ) -> np.ndarray:
         limits, excess = self.free.limits, self._excess(x, self.free.marginals(x))
-        return limits.observe(limits.forward(self.free.sample(x, draws, rng)) - excess)
+        return limits.observe(limits.forward(self.free.sample(x, draws, rng, places)) - excess)
 
     def combine(self, weights: np.ndarray) -> Predictive:
         return SimulatedSum(self, weights)

@@ -79,8 +79,10 @@ class CensoredLaw(Predictive):
         """Regressors by every output's components."""
         return self._components[0].transpose(1, 2, 0).reshape(len(self.basis), -1)
 
-    def sample(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
-        chosen = trace_positions(len(self.sigma_draws), draws, rng)
+    def sample(
+        self, x: np.ndarray, draws: int, rng: np.random.Generator, places: np.ndarray | None = None
+    ) -> np.ndarray:
+        chosen = trace_positions(len(self.sigma_draws), draws, rng, places)
         coefficients, sigmas = self.coefficient_draws[chosen], self.sigma_draws[chosen, None]
         if self.roots is not None and not self.plugged_in:
             coefficients += np.einsum("kij,djk->dik", self.roots, rng.standard_normal(coefficients.shape))

@@ -1,18 +1,20 @@
-"""Linear functionals that are products over the inputs, applied to regressors and to product kernels.
+"""Linear functionals that are products over the inputs, applied to regressors and to sums of products.
 
 Effects and the coefficients of an orthonormal expansion are both of this kind.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
 from lightemu.inputs.basis import Basis, Column
+from lightemu.kernels.kernel import Summand
 from lightemu.numerics.blocks import blocks
 from lightemu.numerics.compiled import compiled_in_place
-from lightemu.predictive.conditional import Process
 
 SMALLEST_MEAN = 1e-100  # of a correlation, so that it can divide
 CACHED_VALUES = 50_000  # few enough to stay in the processor's cache
@@ -29,7 +31,7 @@ class Axis:
 @dataclass(frozen=True, eq=False)
 class Functionals:
     axes: tuple[Axis, ...]
-    index: np.ndarray  # summands by functionals by inputs: the row of each axis
+    index: np.ndarray  # products by functionals by inputs: each axis's row. A functional adds up its products
     _columns: dict[tuple[Column, bytes], np.ndarray] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
@@ -37,8 +39,13 @@ class Functionals:
 
     @cached_property
     def orders(self) -> np.ndarray:
-        """How many inputs each summand does not average over."""
+        """How many inputs each product does not average over."""
         return np.count_nonzero(self.index, axis=2)
+
+    @property
+    def of_one(self) -> np.ndarray:
+        """At the function that is 1 everywhere."""
+        return (self.orders == 0).sum(axis=0)
 
     @cached_property
     def _places(self) -> np.ndarray:
@@ -63,52 +70,57 @@ class Functionals:
             values *= (axis.rows @ np.prod(factors, axis=0))[self.index[:, :, position]]
         return values.sum(axis=0)
 
-    def of_correlations(self, process: Process) -> Iterator[np.ndarray]:
-        """T′: functionals by runs, a block of rows at a time."""
-        runs = process.kernel.form.encoded(process.points)
-        tables = [
-            axis.rows @ process.kernel.along(position, axis.nodes, runs[:, position])
-            for position, axis in enumerate(self.axes)
-        ]
-        # Most inputs are averaged over in any one functional, so start from the mean and swap a few factors.
-        means = np.maximum([table[0] for table in tables], SMALLEST_MEAN)
-        ratios = np.vstack([table / mean for table, mean in zip(tables, means, strict=True)])
-        overall = means.prod(axis=0)
+    def of_correlations(self, summands: list[Summand], runs: np.ndarray) -> Iterator[np.ndarray]:
+        """T′ under a kernel with these summands: functionals by runs, a block of rows at a time."""
+        prepared = []
+        for summand in summands:
+            tables = [
+                axis.rows @ summand.along(at, axis.nodes, runs[:, at]) for at, axis in enumerate(self.axes)
+            ]
+            # A functional averages over most inputs, so start from the mean and swap a few factors.
+            means = np.maximum([table[0] for table in tables], SMALLEST_MEAN)
+            ratios = np.vstack([table / mean for table, mean in zip(tables, means, strict=True)])
+            prepared.append((summand.weight * means.prod(axis=0), ratios))
         for block in blocks(len(self), len(runs), CACHED_VALUES):
             values = np.zeros((block.stop - block.start, len(runs)))
-            _add_products(overall, ratios, self._places, block.start, np.empty(len(runs)), values)
+            for overall, ratios in prepared:
+                _add_products(overall, ratios, self._places, block.start, np.empty(len(runs)), values)
             yield values
 
-    def prior_tables(self, process: Process) -> list[np.ndarray]:
-        """For each input, the prior covariance between the rows of its axis."""
-        return [
-            axis.rows @ process.kernel.along(position, axis.nodes, axis.nodes) @ axis.rows.T
-            for position, axis in enumerate(self.axes)
+    def prior(self, summands: list[Summand]) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        """A₀ under that kernel, as a function of two arrays of functionals' numbers, which broadcast."""
+        tables = [
+            [
+                axis.rows @ summand.along(at, axis.nodes, axis.nodes) @ axis.rows.T
+                for at, axis in enumerate(self.axes)
+            ]
+            for summand in summands
         ]
 
-    def prior(self, tables: list[np.ndarray], some: np.ndarray, others: np.ndarray) -> np.ndarray:
-        """A₀ between the functionals numbered `some` and `others`, which broadcast together."""
-        total = np.zeros(np.broadcast_shapes(some.shape, others.shape))
-        for left in self.index:
-            for right in self.index:
-                product = np.ones_like(total)
-                for position, table in enumerate(tables):
-                    product *= table.take(left[some, position] * len(table) + right[others, position])
-                total += product
-        return total
+        def between(some: np.ndarray, others: np.ndarray) -> np.ndarray:
+            total = np.zeros(np.broadcast_shapes(some.shape, others.shape))
+            for left, right in product(self.index, repeat=2):
+                places = [
+                    left[some, at] * len(axis.rows) + right[others, at] for at, axis in enumerate(self.axes)
+                ]
+                for summand, own in zip(summands, tables, strict=True):
+                    total += math.prod(map(np.take, own, places), start=summand.weight)
+            return total
+
+        return between
 
 
 @compiled_in_place
 def _add_products(
     overall: np.ndarray, ratios: np.ndarray, places: np.ndarray, first: int, work: np.ndarray, out: np.ndarray
 ) -> None:
-    """For the functionals from `first` on, each summand is `overall` times the ratios at its places."""
+    """For the functionals from `first` on, each product is `overall` times the ratios at its places."""
     for row in range(len(out)):
-        for summand in range(len(places)):
+        for part in range(len(places)):
             for run in range(len(work)):
                 work[run] = overall[run]
             for position in range(places.shape[2]):
-                place = places[summand, first + row, position]
+                place = places[part, first + row, position]
                 if place > 0:
                     for run in range(len(work)):
                         work[run] *= ratios[place, run]

@@ -1,6 +1,6 @@
-"""Outputs as an offset, plus independent scalar laws times their loadings, plus a remainder."""
+"""Outputs as an offset, plus independent scalar processes times their loadings, plus a remainder."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any
@@ -10,12 +10,13 @@ import numpy as np
 from lightemu.distributions.marginals import StudentT
 from lightemu.numerics.blocks import blocks
 from lightemu.predictive.conditional import Conditional
+from lightemu.predictive.functionals import Functionals
 from lightemu.predictive.moments import Moments
-from lightemu.predictive.predictive import Predictive
+from lightemu.predictive.predictive import At, Change, Deviation, Ingredients, LinearInRuns, of_constant
 
 
 @dataclass(frozen=True, eq=False)
-class Linear(Predictive):
+class Linear(LinearInRuns):
     """Y(x) = offset + ∑ⱼ partⱼ(x)·loadingsⱼ + remainder(x), with all terms independent.
 
     An output made of one term is exactly Student's t. A sum of several is given the t with its exact
@@ -26,20 +27,26 @@ class Linear(Predictive):
     parts: tuple[Conditional, ...]  # one output each, with the same regressors
     loadings: Any  # parts by outputs; a scipy sparse array where each part is an output of its own
     remainder: Conditional | None = None  # over all the outputs, with mean zero
+    scores: np.ndarray | None = None  # runs by parts: what each was fitted to
 
     @property
     def width(self) -> int:
         return 2 * max(len(self.offset), len(self.parts))
 
     @property
-    def sd_is_dear(self) -> bool:
-        return self.parts[0].sd_is_dear
+    def children(self) -> tuple[Conditional, ...]:
+        return (*self.parts, *filter(None, [self.remainder]))
 
-    def marginals(self, x: np.ndarray) -> StudentT:
-        return self._at_points([part.marginals(x) for part in self.parts], x)
+    def map(self, change: Change) -> "Linear":
+        return replace(
+            self, parts=tuple(map(change, self.parts)), remainder=self.remainder and change(self.remainder)
+        )
 
-    def mean(self, x: np.ndarray) -> np.ndarray:
-        return np.hstack([part.mean(x) for part in self.parts]) @ self.loadings + self.offset
+    def marginals(self, x: At) -> StudentT:
+        return self._at([part.marginals(x) for part in self.parts], x)
+
+    def mean(self, x: At) -> np.ndarray:
+        return np.hstack([part.mean(x) for part in self.parts]) @ self.loadings + of_constant(x, self.offset)
 
     def moments(self, x: np.ndarray, outputs: np.ndarray) -> Moments:
         loadings = self.loadings[:, outputs] @ np.eye(len(outputs))  # dense, even if they are stored sparse
@@ -59,21 +66,24 @@ class Linear(Predictive):
             return Moments.of_sum(mean, [total, self.remainder.moments(x, outputs)], [1, 1])
         return total
 
-    def leave_out(self, x: np.ndarray, values: np.ndarray, groups: np.ndarray) -> StudentT:
-        """Each run predicted without its group, given `values` of runs by parts. The loadings stay fixed."""
-        left_out = [part.leave_out(x, values[:, [j]], groups) for j, part in enumerate(self.parts)]
-        return self._at_points(left_out, x)
+    def leave_out(self, x: np.ndarray, y: np.ndarray, groups: np.ndarray) -> StudentT | None:
+        """The loadings stay fixed."""
+        if self.scores is None:
+            return None
+        return self._at(
+            [part.leave_out(x, self.scores[:, [j]], groups) for j, part in enumerate(self.parts)], x
+        )
 
     def coefficients(self) -> tuple[tuple[str, ...], StudentT]:
         found = [part.coefficients() for part in self.parts]
         remainder = self.remainder.coefficients()[1] if self.remainder else None
-        total = self._add([law for _, law in found], remainder)
+        total = self._add([each for _, each in found], remainder)
         total.location[0] += self.offset
         return found[0][0], total
 
-    def _at_points(self, parts: Sequence[StudentT], x: np.ndarray) -> StudentT:
+    def _at(self, parts: Sequence[StudentT], x: At) -> StudentT:
         total = self._add(parts, self.remainder.marginals(x) if self.remainder else None)
-        return replace(total, location=total.location + self.offset)
+        return replace(total, location=total.location + of_constant(x, self.offset))
 
     @cached_property
     def _squared_loadings(self) -> Any:
@@ -88,7 +98,9 @@ class Linear(Predictive):
             df = np.minimum(df, remainder.df)
         return StudentT(mean, np.sqrt(variance * ((df - 2) / df)), df)
 
-    def sample(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
+    def sample(
+        self, x: np.ndarray, draws: int, rng: np.random.Generator, places: np.ndarray | None = None
+    ) -> np.ndarray:
         shape = (draws, len(x), len(self.offset))
         result = self.remainder.sample(x, draws, rng) if self.remainder else np.zeros(shape)
         rows = result.reshape(-1, shape[2])
@@ -109,4 +121,22 @@ class Linear(Predictive):
 
     def combine(self, weights: np.ndarray) -> "Linear":
         remainder = self.remainder.combine(weights) if self.remainder else None
-        return Linear(self.offset @ weights, self.parts, self.loadings @ weights, remainder)
+        return replace(
+            self, offset=self.offset @ weights, loadings=self.loadings @ weights, remainder=remainder
+        )
+
+    def ingredients(self) -> Iterator[Ingredients]:
+        return (each for child in self.children for each in child.ingredients())
+
+    def noise(self) -> np.ndarray:
+        own = np.concatenate([part.noise() for part in self.parts]) @ self._squared_loadings
+        return own + self.remainder.noise() if self.remainder else own
+
+    def deviations(
+        self, functionals: Functionals, count: int, rng: np.random.Generator
+    ) -> Iterator[Deviation]:
+        spreads = [*(np.eye(len(self.parts)) @ self.loadings), 1.0]  # dense, even if they are stored sparse
+        for drawn in zip(
+            *(child.deviations(functionals, count, rng) for child in self.children), strict=True
+        ):
+            yield Deviation.of_sum(drawn, spreads[: len(drawn)])

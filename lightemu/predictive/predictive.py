@@ -1,44 +1,72 @@
-"""What every emulator provides once it is fitted: a predictive law over encoded points."""
+"""What every emulator provides once it is fitted: a joint distribution of its outputs at any points.
+
+It is a tree of a few kinds of node. A `Conditional` is a leaf, and the others are made of children.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lightemu.distributions.marginals import Marginals
 from lightemu.errors import InputError
+from lightemu.inference.process.solver import Conditioned
+from lightemu.inputs.basis import Column
 from lightemu.numerics.blocks import BLOCK_VALUES, blocks
+from lightemu.predictive.functionals import Functionals
 from lightemu.predictive.moments import Moments
+
+type At = np.ndarray | Functionals  # encoded points or, for a `LinearInRuns`, functionals
+type Change = Callable[[Any], Any]  # from a node to another of its kind
 
 COVARIANCE_DRAWS = 4000  # over all outputs together
 FEWEST_DRAWS = 100
 
 
-class AlongChains(np.random.Generator):
-    """A generator under which joint draws follow a trace in order, so that R-hat can judge them.
-
-    `places` says how far through the chains, laid end to end, each draw lies. It reaches a law that
-    holds a trace through any others that are wrapped around it.
-    """
-
-    def __init__(self, rng: np.random.Generator, places: np.ndarray) -> None:
-        super().__init__(rng.bit_generator)
-        self.places = places
-
-
-def trace_positions(length: int, draws: int, rng: np.random.Generator) -> np.ndarray:
+def trace_positions(
+    length: int, draws: int, rng: np.random.Generator, places: np.ndarray | None
+) -> np.ndarray:
     """Which of a trace's states each joint draw uses."""
-    return (
-        (rng.places * length).astype(int)
-        if isinstance(rng, AlongChains)
-        else rng.integers(length, size=draws)
-    )
+    return rng.integers(length, size=draws) if places is None else (places * length).astype(int)
+
+
+def of_constant(at: At, constant: np.ndarray) -> np.ndarray:
+    """What a function that is constant in the inputs gives. At points, it broadcasts."""
+    return np.outer(at.of_one, constant) if isinstance(at, Functionals) else constant
+
+
+@dataclass(frozen=True, eq=False)
+class Deviation:
+    """One draw of some functionals less their mean: shift + paths′·loadings, functionals by outputs."""
+
+    paths: np.ndarray
+    loadings: np.ndarray
+    shift: np.ndarray | None = None
+
+    @classmethod
+    def of_sum(cls, parts: Sequence["Deviation"], spreads: Sequence[Any]) -> "Deviation":
+        """Each part is multiplied by its spread: one number, or one for each output."""
+        pairs = list(zip(parts, spreads, strict=True))
+        shifts = [part.shift * spread for part, spread in pairs if part.shift is not None]
+        return cls(
+            np.concatenate([part.paths for part in parts]),
+            np.concatenate([part.loadings * spread for part, spread in pairs]),
+            sum(shifts[1:], shifts[0]) if shifts else None,
+        )
+
+
+class Ingredients(NamedTuple):
+    """What a leaf's functions are made of."""
+
+    columns: tuple[Column, ...]
+    process: Conditioned | None
 
 
 @dataclass(frozen=True, eq=False)
 class JointT:
-    """A matrix-t law: Σ ~ IW(Ŝ, δ̂), then Y ~ MN(mean, C, Σ)."""
+    """A matrix-t distribution: Σ ~ IW(Ŝ, δ̂), then Y ~ MN(mean, C, Σ)."""
 
     mean: np.ndarray  # points by outputs
     row_covariance: np.ndarray  # C
@@ -55,46 +83,82 @@ def weighted_mean(means: Iterator[np.ndarray], weights: np.ndarray) -> np.ndarra
 
 
 class Predictive(ABC):
-    """Points `x` are encoded. Outputs are in the user's units."""
+    """Points `x` are encoded."""
 
     @property
     @abstractmethod
     def width(self) -> int:
         """How many values `marginals` holds for each point, which decides whether they can be kept."""
 
+    @abstractmethod
+    def marginals(self, x: np.ndarray) -> Marginals: ...
+
+    @abstractmethod
+    def sample(
+        self, x: np.ndarray, draws: int, rng: np.random.Generator, places: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Joint draws: draws by points by outputs.
+
+        With `places`, they follow any trace in order, so that R-hat can judge them. Each says how far through
+        the chains, laid end to end, its draw lies.
+        """
+
+    @abstractmethod
+    def combine(self, weights: np.ndarray) -> "Predictive":
+        """The distribution of Y·weights, for weights of outputs by combinations."""
+
+    @property
+    def children(self) -> tuple["Predictive", ...]:
+        """The nodes that it is made of. The components of a mixture are alike, so one stands for them."""
+        return ()
+
+    def map(self, change: Change) -> "Predictive":
+        """With each child changed."""
+        return self
+
+    def _mapped(self, change: Change) -> "Predictive":
+        """This very node, if no child changes."""
+        return self if all(change(child) is child for child in self.children) else self.map(change)
+
+    def thinned(self, start: int, stride: int) -> "Predictive":
+        """A cheaper one whose mean is right on average over each `start` below `stride`, or else this one."""
+        return self._mapped(lambda child: child.thinned(start, stride))
+
+    def overstated(self) -> "Predictive":
+        """A cheaper one whose `moments` have the same mean and no less variance, or else this one."""
+        return self._mapped(lambda child: child.overstated())
+
+    @property
+    def mixes_kernels(self) -> bool:
+        """Whether joint draws must factorise a covariance for many draws of a kernel."""
+        return any(child.mixes_kernels for child in self.children)
+
+    @property
+    def mean_is_cheaper(self) -> bool:
+        """Whether `mean` costs only a small part of what `marginals` does."""
+        return False
+
     def point_blocks(self, count: int) -> Iterator[slice]:
         """The points to give `marginals` at a time."""
         # The floor on the width gives a progress bar something to count.
         return blocks(count, max(self.width, 50))
 
-    @abstractmethod
-    def marginals(self, x: np.ndarray) -> Marginals: ...
-
-    @abstractmethod
-    def sample(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
-        """Joint draws: draws by points by outputs."""
-
-    @abstractmethod
-    def combine(self, weights: np.ndarray) -> "Predictive":
-        """The law of Y·weights, for weights of outputs by combinations."""
-
     def mean(self, x: np.ndarray) -> np.ndarray:
         """Points by outputs, at any number of points."""
         return np.concatenate([self.marginals(x[rows]).mean for rows in self.point_blocks(len(x))])
 
-    @property
-    def sd_is_dear(self) -> bool:
-        """Whether `mean` costs only a small part of what `marginals` does."""
-        return False
+    def leave_out(self, x: np.ndarray, y: np.ndarray, groups: np.ndarray) -> Marginals | None:
+        """Given its own runs: each predicted without its group, if there is a closed form."""
+        return None
 
-    def thinned(self, start: int, stride: int) -> "Predictive":
-        """A cheaper law whose mean is right on average over each `start` below `stride`, or else this one."""
-        return self
+    def as_linear(self) -> "LinearInRuns | None":
+        """This node, if integrals of its functions over the inputs have closed forms."""
+        return None
 
     def moments(self, x: np.ndarray, outputs: np.ndarray) -> Moments:
-        """For the outputs at those positions. A law whose outputs are correlated must override this."""
-        law = self.marginals(x)
-        return Moments(law.mean[:, outputs], law.sd[:, outputs] ** 2, np.inf)
+        """For the outputs at those positions. A node whose outputs are correlated must override this."""
+        each = self.marginals(x)
+        return Moments(each.mean[:, outputs], each.sd[:, outputs] ** 2, np.inf)
 
     def covariance(self, x: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Points by points: ∑ⱼ weightsⱼ·Cov(Yⱼ(x), Yⱼ(x′)). From joint draws, where there is no formula."""
@@ -107,7 +171,7 @@ class Predictive(ABC):
         return total
 
     def joint(self, x: np.ndarray) -> JointT | None:
-        """The law over points and outputs together, if it is one matrix-t."""
+        """The distribution over points and outputs together, if it is one matrix-t."""
         return None
 
     def coefficients(self) -> tuple[tuple[str, ...], Marginals]:
@@ -115,3 +179,36 @@ class Predictive(ABC):
         raise InputError(
             "This emulator has no single set of coefficients. Fit a Lightweight emulator for them."
         )
+
+
+class LinearInRuns(Predictive):
+    """A node that can be linear in the runs' outputs, given its kernels. It then has linear functionals.
+
+    `mean` and `marginals` take them in place of points, and leave out the nugget or residual there.
+    """
+
+    @abstractmethod
+    def mean(self, x: At) -> np.ndarray: ...
+
+    @abstractmethod
+    def marginals(self, x: At) -> Marginals: ...
+
+    @abstractmethod
+    def deviations(
+        self, functionals: Functionals, count: int, rng: np.random.Generator
+    ) -> Iterator[Deviation]: ...
+
+    @abstractmethod
+    def ingredients(self) -> Iterator[Ingredients]:
+        """Of every leaf."""
+
+    @abstractmethod
+    def noise(self) -> np.ndarray:
+        """The expected variance of the nugget or residual, for each output."""
+
+    @property
+    def mean_is_cheaper(self) -> bool:
+        return any(child.mean_is_cheaper for child in self.children)
+
+    def as_linear(self) -> "LinearInRuns | None":
+        return self if all(child.as_linear() for child in self.children) else None

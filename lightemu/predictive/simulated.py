@@ -69,8 +69,10 @@ class SimulatedSum(Predictive):
         )
         return Empirical(draws, self.parts.marginals(x).mean @ self.weights)
 
-    def sample(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
-        return self.parts.sample(x, draws, rng) @ self.weights
+    def sample(
+        self, x: np.ndarray, draws: int, rng: np.random.Generator, places: np.ndarray | None = None
+    ) -> np.ndarray:
+        return self.parts.sample(x, draws, rng, places) @ self.weights
 
     def combine(self, weights: np.ndarray) -> "SimulatedSum":
         return replace(self, weights=self.weights @ weights)

@@ -23,7 +23,6 @@ from lightemu.sensitivity import simulation
 from lightemu.sensitivity.distributions import Inputs, positions_of, read_distribution
 from lightemu.sensitivity.draws import draw_count, require_room
 from lightemu.sensitivity.result import MOST_SHOWN_OUTPUTS
-from lightemu.sensitivity.surfaces import surface_of
 
 TAIL = 0.001  # a grid leaves out this much at either end of a distribution that is not the default
 MOST_POINTS, MOST_VALUES = 200, 20_000_000  # along one input; in all the grids, times the outputs
@@ -158,14 +157,14 @@ def _effects(
     by_subset = [_cells(subset, grids) for subset in subsets]
     cells = np.vstack(by_subset)
     alone = [cells * (np.arange(len(names)) == at) for at in subsets[0]] if len(subsets[0]) > 1 else []
-    surface = surface_of(fit.predictive) if inputs.sample is None else None
+    linear = fit.predictive.as_linear() if inputs.sample is None else None
     with threads_for(0):
-        if surface is None:
+        if linear is None:
             law, errors = _simulated(fit, inputs, grids, cells, alone if kind == "interaction" else [], rng)
         else:
             # Axes give values less their mean, whose product is the interaction.
             index = np.array([cells, *alone] if kind == "joint effect" else [cells])
-            law = surface.marginals(Functionals(_axes(inputs, grids), index))
+            law = linear.marginals(Functionals(_axes(inputs, grids), index))
             errors = np.zeros_like(law.mean)
     effects, start = [], 0
     for subset, own in zip(subsets, by_subset, strict=True):

@@ -12,13 +12,13 @@ from itertools import product
 import numpy as np
 
 from lightemu.inputs.basis import Column
-from lightemu.kernels.stationary import Kernel
+from lightemu.kernels.kernel import Summand
 from lightemu.predictive.functionals import Axis, Functionals
+from lightemu.predictive.predictive import LinearInRuns
 from lightemu.progress import progress_bar
 from lightemu.sensitivity.distributions import Inputs, Margin
-from lightemu.sensitivity.leaf import Surface
 
-MOST_GUIDES = 32  # kernels that have a say in the choice of terms
+MOST_GUIDES = 32  # products over the inputs that have a say in the choice of terms
 TEMPERING = 0.8  # below 1, since the runs may ask for more of a term than its prior expects
 NEGLIGIBLE = 1e-17  # of a kernel's variance along one input
 MEAN_TERMS, DRAW_TERMS = (4_000, 40_000), (700, 2_500)  # the fewest and the most
@@ -39,19 +39,20 @@ class Terms:
 
 
 class Expansion:
-    def __init__(self, surface: Surface, inputs: Inputs, outputs: int) -> None:
-        self.surface, self._outputs = surface, outputs
+    def __init__(self, linear: LinearInRuns, inputs: Inputs, outputs: int) -> None:
+        self.linear, self._outputs = linear, outputs
         kernels, columns, self._work = [], set[Column](), 1
-        for leaf in surface.leaves():
-            columns.update(leaf.columns)
-            if leaf.process:
-                kernels.append(leaf.process.kernel)
-                self._work += len(leaf.process.points)
-        kernels = kernels[:: 1 + len(kernels) // MOST_GUIDES]
+        for own, process in linear.ingredients():
+            columns.update(own)
+            if process:
+                kernels.append(process.kernel.summands(process.values) or [])
+                self._work += len(process) * len(kernels[-1])
+        guides = [each for kernel in kernels[:: 1 + sum(map(len, kernels)) // MOST_GUIDES] for each in kernel]
+        self._masses = np.array([guide.weight for guide in guides]) ** TEMPERING
         # For each input, how many functions after the constant a polynomial can reach.
         reaches = [_reach(column, inputs) for column in columns]
         degrees = np.max(reaches, axis=0)
-        found = [_axis(margin, at, degrees[at], kernels) for at, margin in enumerate(inputs.margins)]
+        found = [_axis(margin, at, degrees[at], guides) for at, margin in enumerate(inputs.margins)]
         self._axes, self._shares = zip(*found, strict=True)
         self._polynomial = np.array(
             [term for reach in set(reaches) for term in product(*(range(most + 1) for most in reach))]
@@ -66,8 +67,8 @@ class Expansion:
 
     def draws(self, terms: Terms, count: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
         """Posterior draws of the coefficients, each terms by outputs."""
-        mean = self.surface.mean(terms.functionals)
-        deviations = self.surface.deviations(terms.functionals, count, rng)
+        mean = self.linear.mean(terms.functionals)
+        deviations = self.linear.deviations(terms.functionals, count, rng)
         for deviation in progress_bar("Drawing functions", deviations, total=count):
             coefficients = deviation.paths.T @ deviation.loadings
             coefficients += mean
@@ -82,7 +83,7 @@ class Expansion:
             lengths = [min(main_terms, len(axis.rows)) for axis in self._axes]
             units = np.eye(len(lengths), dtype=int)
             mains = [np.outer(np.arange(length), unit) for length, unit in zip(lengths, units, strict=True)]
-            sampled, weights = _sample_terms(self._shares, size, rng)
+            sampled, weights = _sample_terms(self._shares, self._masses, size, rng)
             index = np.vstack([index, *mains, sampled])
         weights = np.r_[np.ones(len(index) - len(weights)), weights]
         rows = np.ascontiguousarray(index, dtype=">u2")  # so that bytes sort as the numbers do
@@ -98,27 +99,26 @@ def _reach(column: Column, inputs: Inputs) -> tuple[int, ...]:
     return tuple(reach)
 
 
-def _axis(margin: Margin, position: int, degree: int, kernels: list[Kernel]) -> tuple[Axis, np.ndarray]:
-    """Polynomials up to `degree`, then the kernels' eigenfunctions; and each kernel's share in each."""
+def _axis(margin: Margin, position: int, degree: int, guides: list[Summand]) -> tuple[Axis, np.ndarray]:
+    """Polynomials up to `degree`, then the kernels' eigenfunctions; and each guide's share in each."""
     nodes, root = margin.nodes, np.sqrt(margin.weights)
     powers = np.vander(nodes - margin.weights @ nodes, degree + 1, increasing=True)
     known, rest = np.hsplit(np.linalg.qr(root[:, None] * powers, mode="complete")[0], [degree + 1])
     known[:, 0] = root
-    if not kernels:
+    if not guides:
         return Axis(nodes, known.T * root), np.empty((0, degree + 1))
-    covariances = np.array(
-        [root[:, None] * kernel.along(position, nodes, nodes) * root for kernel in kernels]
-    )
-    functions = np.hstack([known, rest @ np.linalg.eigh(-rest.T @ covariances.mean(axis=0) @ rest)[1]])
+    covariances = np.array([root[:, None] * guide.along(position, nodes, nodes) * root for guide in guides])
+    average = np.average(covariances, axis=0, weights=[guide.weight for guide in guides])
+    functions = np.hstack([known, rest @ np.linalg.eigh(-rest.T @ average @ rest)[1]])
     shares = np.maximum((covariances @ functions * functions).sum(axis=1), NEGLIGIBLE) ** TEMPERING
     return Axis(nodes, functions.T * root), shares / shares.sum(axis=1, keepdims=True)
 
 
 def _sample_terms(
-    shares: tuple[np.ndarray, ...], size: int, rng: np.random.Generator
+    shares: tuple[np.ndarray, ...], masses: np.ndarray, size: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Grows terms one input at a time, and thins them to `size` with chances in proportion to their mass."""
-    index, weights, masses = np.empty((1, 0), dtype=np.int16), np.ones(1), np.ones((1, len(shares[0])))
+    index, weights, masses = np.empty((1, 0), dtype=np.int16), np.ones(1), masses[None]
     for share in shares:
         # Rows first, so that equal steps through the list spread over the parents.
         chances = _chances((share.T @ (masses.T * weights)).ravel(), size)

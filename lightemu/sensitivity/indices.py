@@ -17,7 +17,6 @@ from lightemu.sensitivity.draws import draw_count, require_room
 from lightemu.sensitivity.expansion import Expansion, Terms
 from lightemu.sensitivity.result import SobolIndices
 from lightemu.sensitivity.simulation import simulated_variances, standard_error
-from lightemu.sensitivity.surfaces import surface_of
 
 SPREAD_POINTS = 1024
 MOST_VALUES = 250_000_000  # draws times indices times outputs
@@ -46,18 +45,18 @@ def sobol(
         )
     named = _read_groups(fit.runs, groups)
     members = np.array([[name in group for name in fit.space] for group in named.values()])
-    surface, outputs = surface_of(fit.predictive), len(fit.outputs)
-    count = draw_count(fit, draws, exact=surface is not None)
+    linear, outputs = fit.predictive.as_linear(), len(fit.outputs)
+    count = draw_count(fit, draws, exact=linear is not None)
     size = count * len(named) * (len(named) + 3) // 2 * outputs
     require_room(f"{count:,} draws of these indices", size, MOST_VALUES, "Take fewer draws, group the inputs")
     with threads_for(0):
-        if surface is None:
+        if linear is None:
             replicates, drawn = simulated_variances(fit.predictive, inputs, members, outputs, count, rng)
             variances = replicates.mean(axis=0)
             shares = np.nan_to_num(_shares(variances, fit.runs))
             error = standard_error(replicates[:, 1:] - shares * replicates[:, :1])
         else:
-            variances, error, drawn = _expanded(Expansion(surface, inputs, outputs), members, count, rng)
+            variances, error, drawn = _expanded(Expansion(linear, inputs, outputs), members, count, rng)
         share_draws = np.empty((count, len(error), outputs), dtype=np.float32)
         variance_draws = np.empty((count, outputs))
         for number, one in enumerate(drawn):
@@ -67,7 +66,7 @@ def sobol(
         fit,
         named,
         inputs.description,
-        surface is not None,
+        linear is not None,
         _shares(variances, fit.runs),
         error / _defined(variances[0], fit.runs),
         share_draws,
@@ -100,7 +99,7 @@ def _expanded(
 ) -> tuple[np.ndarray, np.ndarray, Iterator[np.ndarray]]:
     """The mean's variances, the standard error that sampled terms leave in their shares, and draws."""
     fine, coarse = expansion.for_mean(rng), expansion.for_draws(rng)
-    squares, sums = expansion.surface.mean(fine.functionals) ** 2, _sums(fine, members)
+    squares, sums = expansion.linear.mean(fine.functionals) ** 2, _sums(fine, members)
     squares[0] = 0
     variances = sums @ squares
     unit = np.where(variances[0] > 0, variances[0], 1)

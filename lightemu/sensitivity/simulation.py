@@ -6,9 +6,8 @@ from itertools import combinations
 import numpy as np
 
 from lightemu.numerics.blocks import blocks
-from lightemu.predictive.predictive import AlongChains, Predictive
+from lightemu.predictive.predictive import Predictive
 from lightemu.progress import progress_bar
-from lightemu.sensitivity.borrowing import borrowing
 from lightemu.sensitivity.distributions import Inputs
 
 REPLICATES = 8  # independent sets of points, whose scatter gives the error
@@ -22,7 +21,7 @@ def affordable(values: int, width: int, fewest: int, most: int) -> int:
 
 def drawn_points(law: Predictive, values: int, width: int, fewest: int, most: int) -> int:
     """Under a trace of kernels, many covariances between the points have to be factorised."""
-    return affordable(values, width, fewest, most) if borrowing(law) is law else fewest
+    return fewest if law.mixes_kernels else affordable(values, width, fewest, most)
 
 
 def replicated(law: Predictive, estimate: Callable[[Predictive], np.ndarray]) -> np.ndarray:
@@ -48,7 +47,7 @@ def simulate(law: Predictive, x: np.ndarray, draws: int, rng: np.random.Generato
     places = (np.arange(draws) + 0.5) / draws
     batches = list(blocks(draws, len(x) * law.mean(x[:1]).size, DRAWN_VALUES))
     for batch in progress_bar("Simulating", batches):
-        yield from borrowing(law).sample(x, batch.stop - batch.start, AlongChains(rng, places[batch]))
+        yield from law.sample(x, batch.stop - batch.start, rng, places[batch])
 
 
 def simulated_variances(

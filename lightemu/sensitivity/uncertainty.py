@@ -19,7 +19,6 @@ from lightemu.sensitivity import simulation
 from lightemu.sensitivity.distributions import Inputs, read_distribution
 from lightemu.sensitivity.draws import draw_count, draw_diagnostics
 from lightemu.sensitivity.expansion import Expansion
-from lightemu.sensitivity.surfaces import surface_of
 
 QUANTITIES = ("mean", "variance", "exceedance")
 POINTS = 2048
@@ -82,25 +81,25 @@ def uncertainty(
     """
     inputs, rng = read_distribution(fit, distribution), as_generator(seed)
     thresholds = _read_thresholds(fit.outputs, threshold)
-    surface = surface_of(fit.predictive) if inputs.sample is None else None
-    count, shape = draw_count(fit, draws, surface is not None), (len(QUANTITIES), len(fit.outputs))
+    linear = fit.predictive.as_linear() if inputs.sample is None else None
+    count, shape = draw_count(fit, draws, linear is not None), (len(QUANTITIES), len(fit.outputs))
     values, errors, drawn = np.zeros(shape), np.zeros(shape), np.zeros((count, *shape))
     with threads_for(0):
-        if surface is None or threshold is not None:
+        if linear is None or threshold is not None:
             values, errors, drawn = _simulated(fit, inputs, thresholds, count, rng)
-        if surface is not None:
-            expansion, noise = Expansion(surface, inputs, len(fit.outputs)), surface.noise()
+        if linear is not None:
+            expansion, noise = Expansion(linear, inputs, len(fit.outputs)), linear.noise()
             terms = expansion.for_draws(rng)
             for number, coefficients in enumerate(expansion.draws(terms, count, rng)):
                 drawn[number, :2] = coefficients[0], terms.weights @ coefficients**2 + noise
-            law = surface.marginals(terms.functionals)
+            law = linear.marginals(terms.functionals)
             squares = law.mean**2 + law.sd**2
             values[:2] = law.mean[0], terms.weights @ squares + noise
             doubts = np.sqrt(terms.weights * np.maximum(terms.weights - 1, 0))[:, None] * squares
             errors[0], errors[1] = 0, np.hypot.reduce(doubts, axis=0)
     for array in (values, errors, drawn):
         array[..., 2, np.isnan(thresholds)] = np.nan
-    return Uncertainty(fit, inputs.description, surface is not None, thresholds, values, errors, drawn)
+    return Uncertainty(fit, inputs.description, linear is not None, thresholds, values, errors, drawn)
 
 
 def _simulated(

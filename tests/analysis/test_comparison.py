@@ -58,7 +58,10 @@ def test_a_transformed_fit_reports_the_share_on_its_own_scale():
     fit = le.GaussianProcess(transform="log").fit(X[["planning_time", "base"]], Y)
     full = fit.sample(draws=60, chains=1, seed=0)
     share = le.compare({"a": fit, "b": full}, X_TEST, Y_TEST).plug_in_gap["variance_from_r"]
-    latent = le.compare({"a": fit.latent, "b": full.latent}, X_TEST, np.log(Y_TEST)).plug_in_gap
+    plain = le.GaussianProcess().fit(X[["planning_time", "base"]], np.log(Y))
+    latent = le.compare(
+        {"a": plain, "b": plain.sample(draws=60, chains=1, seed=0)}, X_TEST, np.log(Y_TEST)
+    ).plug_in_gap
     assert share.item() == pytest.approx(latent["variance_from_r"].item()) and share.item() > 0
 
 

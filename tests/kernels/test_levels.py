@@ -40,7 +40,7 @@ def test_tables_follow_their_formulas(form, count, formula):
     assert_allclose(np.exp(-levels.exponents(r)), table(formula, r))
     assert np.linalg.eigvalsh(table(formula, r))[0] > 0
     expected = textbook.slopes(lambda theta: -np.log(table(formula, np.exp(theta))), np.log(r))
-    assert_allclose(levels.slopes(r), expected, atol=1e-7)
+    assert_allclose(levels.derivatives(r), expected, atol=1e-7)
 
 
 @every_form
@@ -55,7 +55,7 @@ def test_the_evidence_and_its_gradient_match_dense_formulas(form, count, formula
         return textbook.proper_evidence(np.ones((28, 1)), Y, prior, A + 0.01 * np.eye(28))
 
     theta = np.random.default_rng(2).normal(-1, 1, count + 1)
-    value, gradient = fit.problem.learning.value_and_gradient(theta)
+    value, gradient = fit.parts[0].learning.value_and_gradient(theta)
     assert value == pytest.approx(dense(theta), abs=1e-6)
     assert_allclose(gradient, textbook.slopes(dense, theta), atol=1e-5)
 

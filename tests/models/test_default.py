@@ -99,23 +99,20 @@ def test_it_samples_saves_and_cross_validates(fit, tmp_path):
     assert le.cross_validate(fit, folds=3).overall["error"] > fit.error
 
 
-def test_many_runs_go_to_the_members_that_a_pilot_favours(monkeypatch):
-    for module in (default, members):
-        monkeypatch.setattr(module, "MANY_RUNS", 90)
-    monkeypatch.setattr(default, "PILOT_RUNS", 60)
-    large = le.fit(*problem(150, noise=0.02))
-    assert len(large.choice) < len(members.ALL) and len(large.runs) == 150
-    assert 0.88 < le.validate(large, NEW, TRUTH).overall["coverage"] < 0.995
+def test_many_runs_go_to_the_members_that_a_pilot_favours():
+    large = le.fit(*problem(650, noise=0.02))
+    assert len(large.choice) < len(members.ALL) and len(large.runs) == 650
+    assert 0.88 < le.validate(large, *problem(200, seed=1, noise=0.02)).overall["coverage"] < 0.995
 
 
 @pytest.mark.parametrize("kernel", ["matern52", "matern32", "gaussian", "power-exponential"])
 def test_a_warped_kernel_is_a_plain_one_on_warped_inputs_with_the_right_gradient(kernel):
     runs = prepare_runs(X, Y, SPACE)
-    warped = le.GaussianProcess(kernel, warp=True).problem(runs).learning
+    warped = le.GaussianProcess(kernel, warp=True).model(runs).learning
     a = np.array([1.2, -2.0, 0.3])
     theta = np.r_[0.5, -1, 0, -1, a, -4]
     moved = np.column_stack([np.exp(a * (runs.x[:, :3] - 0.5)) / a, runs.x[:, 3]])
-    plain = le.GaussianProcess(kernel).problem(replace(runs, x=moved)).learning
+    plain = le.GaussianProcess(kernel).model(replace(runs, x=moved)).learning
     value, gradient = warped.value_and_gradient(theta)
     assert value == pytest.approx(plain.value(np.delete(theta, [4, 5, 6])))
     steps = 1e-5 * np.eye(len(theta))
@@ -130,7 +127,7 @@ def test_warps_are_declared_and_sampled():
     y = np.sqrt(X.x1 + 0.02) + X.x2 + np.random.default_rng(0).normal(0, 0.003, len(X))
     warped = le.GaussianProcess(warp=True).fit(X, y.rename("y"))
     logp = warped.model.compile_logp(mode="FAST_COMPILE")
-    ours = LogPosterior(warped.problem.learning, warped.problem.log_prior)
+    ours = LogPosterior(warped.parts[0].learning)
     points = np.random.default_rng(1).normal(-1, 1, (4, 8))
     gaps = [logp({"r_log__": t[:4], "warp": t[4:7], "nugget_log__": t[7]}) - ours(t)[0] for t in points]
     assert np.ptp(gaps) < 1e-8
@@ -172,8 +169,8 @@ def test_an_output_that_is_zero_in_all_runs_but_one_spoils_nothing(transform):
     assert members.SEPARATE in spiked.names
     assert (prediction.mean["smooth"] - 2 - smooth(NEW)).std() < 0.02
     assert np.isfinite(prediction.sd["spike"]).all()
-    modelled = spiked.latent if transform else spiked
-    assert modelled.predict(NEW).sd["spike"].mean() < 1
+    lower, upper = (np.log(end) if transform else end for end in prediction.interval(0.75))
+    assert (upper - lower)["spike"].mean() < 2
 
 
 @pytest.mark.parametrize("values", [3, 4, 5])

@@ -105,7 +105,7 @@ R_PRIORS = {
 @pytest.mark.parametrize("name", R_PRIORS)
 def test_the_steps_density_is_the_declared_models(name):
     fit = le.GaussianProcess(r_prior=R_PRIORS[name]()).fit(*textbook.problem(24, noise=0.05))
-    density = LogPosterior(fit.problem.learning, fit.problem.log_prior)
+    density = LogPosterior(fit.parts[0].learning)
     logp = fit.model.compile_logp(jacobian=True, mode="FAST_COMPILE")
     r, nugget = (variable.name for variable in fit.model.value_vars)
     points = np.random.default_rng(0).normal(-1, 1.5, (6, 5))
@@ -177,7 +177,7 @@ def test_the_few_kernels_that_are_mixed_stand_for_the_whole_trace():
     inputs, points = piston.random_inputs(50, seed=0), piston.random_inputs(30, seed=1)
     full = le.GaussianProcess().fit(inputs, piston(inputs)).sample(300, chains=2, seed=0)
     x = full.runs.encode(points)[0]
-    laws = [full.problem.predictive(theta).marginals(x) for theta in np.concatenate(full.theta_draws)]
+    laws = [full.given(theta).marginals(x) for theta in np.concatenate(full.theta_draws)]
     means = np.array([law.mean for law in laws])
     sd = np.sqrt(np.mean([law.sd**2 for law in laws], axis=0) + means.var(axis=0))
     found = full.predict(points)

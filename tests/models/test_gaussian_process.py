@@ -24,7 +24,7 @@ def dense_correlation(theta, kernel="matern52"):
 @pytest.mark.parametrize(("trend", "prior"), [("constant", "weak"), ("linear", "weak"), ("linear", PROPER)])
 def test_the_evidence_and_its_gradient_follow_the_dense_formula(kernel, covariance, trend, prior):
     emulator = le.GaussianProcess(kernel=kernel, trend=trend, covariance=covariance, prior=prior)
-    evidence = emulator.problem(prepare_runs(X, Y, SPACE)).learning
+    evidence = emulator.model(prepare_runs(X, Y, SPACE)).learning
 
     def dense(theta):
         A, joint = dense_correlation(theta, kernel), covariance == "full"

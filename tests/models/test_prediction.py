@@ -8,10 +8,7 @@ from scipy import stats
 from textbook import SPACE, linear_design, problem
 
 import lightemu as le
-from lightemu.models import prediction as prediction_module
-from lightemu.numerics import blocks
 from lightemu.numerics.linalg import pivoted_cholesky
-from lightemu.predictive import conditional as matrix_t
 
 X, Y = problem(30, noise=0.05)
 NEW, TRUTH = problem(4, seed=1)
@@ -53,12 +50,15 @@ def test_joint_draws_have_the_covariance_across_points_and_outputs(case):
     assert stats.kstest(draws[:, 5] * np.sqrt(df / (df - 2)), stats.t(df).cdf).pvalue > 1e-3
 
 
-def test_points_beyond_the_anchors_keep_their_covariance_if_the_anchors_fix_them(case, monkeypatch):
+def test_thousands_of_points_keep_their_covariance_if_the_first_ones_fix_them(case):
     fit, _, rows, _, _ = case
-    monkeypatch.setattr(matrix_t, "MOST_ANCHORS", 24)
-    draws = fit.predict(NEW.iloc[np.arange(32) % 4]).sample(10_000, seed=0)[:, :4, 0]
-    sd = np.sqrt(rows.diagonal())
-    assert_allclose(np.corrcoef(draws.T), rows / np.outer(sd, sd), atol=0.04)
+    which = np.arange(3000) % 4
+    draws = fit.predict(NEW.iloc[which]).combine({"first": {"y1": 1}}).sample(6000, seed=0)[:, ::75, 0]
+    sd, which = np.sqrt(rows.diagonal()), which[::75]
+    distinct = which[:, None] != which
+    assert_allclose(
+        np.corrcoef(draws.T)[distinct], (rows / np.outer(sd, sd))[np.ix_(which, which)][distinct], atol=0.06
+    )
 
 
 @pytest.mark.parametrize("rank", [0, 3, 6])
@@ -80,16 +80,14 @@ def test_combinations_have_the_variance_of_a_sum(case):
     assert_allclose(combined.sample(20_000, seed=0).var(axis=0), variance, rtol=0.05)
 
 
-def test_the_block_size_does_not_change_the_answer(case, monkeypatch):
-    def answers():
-        prediction = case[0].predict(problem(23, seed=2)[0])
-        return prediction.mean, prediction.sd, prediction.cdf(Y[:23]), *prediction.sample(3, seed=0)
+def test_a_point_is_predicted_alike_alone_and_among_millions_of_values(case):
+    def answers(points, rows):
+        prediction = case[0].predict(points)
+        return [table.loc[rows] for table in (prediction.mean, prediction.sd, prediction.cdf(1.0))]
 
-    whole = answers()
-    monkeypatch.setattr(blocks, "BLOCK_VALUES", 250)
-    monkeypatch.setattr(matrix_t.Conditional, "_blocks", lambda self, count: list(blocks.blocks(count, 1, 2)))
-    monkeypatch.setattr(prediction_module, "MOST_KEPT_VALUES", 0)
-    assert_allclose(answers(), whole, atol=1e-8)
+    points = problem(100_000, seed=2)[0]
+    rows = points.index[::4999]
+    assert_allclose(answers(points, rows), answers(points.loc[rows], rows), atol=1e-8)
 
 
 def test_changing_a_result_leaves_the_prediction_alone(case):
@@ -122,7 +120,7 @@ def test_bad_arguments_are_refused(call):
     ids=["shared", "separate", "time"],
 )
 def test_with_many_runs_the_mean_alone_is_the_same_and_needs_no_variance(emulator, monkeypatch):
-    inputs = le.simulators.relief.random_inputs(matrix_t.MANY_RUNS + 1, seed=0)
+    inputs = le.simulators.relief.random_inputs(400, seed=0)
     fit = emulator.fit(inputs, le.simulators.relief(inputs))
     points = le.simulators.relief.random_inputs(50, seed=1)
     expected = fit.predict(points).to_frame().filter(like="_mean")

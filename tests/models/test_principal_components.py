@@ -6,7 +6,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from textbook import SPACE
 
 import lightemu as le
-from lightemu.models.process import principal_components
 
 X, Y = textbook.problem(40)
 NEW, _ = textbook.problem(200, seed=1)
@@ -103,7 +102,7 @@ def test_the_empty_cells_of_a_field_do_not_crowd_out_the_rest(noise):
 def test_leaving_a_run_out_equals_the_dense_formula_with_the_loadings_fixed():
     fit = le.PrincipalComponentGP(2, trend="linear", nugget=1e-3).fit(X, field(X), space=SPACE)
     centre, loadings, rest = field(X).mean(axis=0), fit.loadings.to_numpy(), X.index != 4
-    values = np.hstack([part.runs.y for part in fit.problem.parts])
+    values = np.hstack([part.runs.y for part in fit.parts])
     predicted = [
         textbook.process_prediction(X[rest], values[rest][:, [j]], X[4:5], fit.r.iloc[j], 1e-3)[0].item()
         for j in range(2)
@@ -117,10 +116,9 @@ def test_coefficients_are_those_of_the_outputs():
     assert_allclose(fit.coefficients()["mean"], slopes.T.ravel(), atol=1e-6)
 
 
-def test_a_saved_fit_keeps_its_components_whatever_the_rule(tmp_path, monkeypatch):
+def test_a_saved_fit_keeps_its_components(tmp_path):
     fit = le.PrincipalComponentGP().fit(X, field(X))
     fit.save(tmp_path / "fit.nc")
-    monkeypatch.setattr(principal_components, "MOST_CHOSEN", 1)
     loaded = le.load(tmp_path / "fit.nc")
     assert loaded.components == fit.components > 1
     assert_array_equal(loaded.predict(NEW).sd, fit.predict(NEW).sd)

@@ -84,7 +84,7 @@ def sampled():
     ("trend", "kernel"), [*zip(TRENDS, ["gaussian", "matern52", "power-exponential"], strict=True)]
 )
 def test_the_evidence_and_its_gradient_equal_the_dense_ones(trend, kernel):
-    evidence = fitted(trend=trend, kernel=kernel).problem.evidence
+    evidence = fitted(trend=trend, kernel=kernel).parts[0].evidence
     thetas = THETA + np.random.default_rng(0).standard_normal((4, 7))
     assert np.ptp([evidence.value(theta) - dense_evidence(theta, trend, kernel) for theta in thetas]) < 1e-6
     slopes = textbook.slopes(lambda theta: dense_evidence(theta, trend, kernel), THETA)
@@ -189,7 +189,7 @@ def test_files_keep_predictions_and_need_no_pymc(sampled, tmp_path):
 import sys, numpy as np, pandas as pd, lightemu as le
 fit = le.load("fit.nc")
 np.save("sd.npy", fit.predict(pd.read_json("new.json"), times=[4, 5]).sd)
-fit.problem.find_mode()
+fit.parts[0].find_mode()
 assert not {"pymc", "arviz"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

@@ -118,7 +118,7 @@ RATES, WEIGHTS = np.array([[1, 1, 1, 0.5], [9, 0.2, 4, 2]]), np.array([0.3, 0.7]
 @pytest.fixture(scope="module")
 def mixture():
     fit = le.GaussianProcess(trend="linear", nugget=0.01).fit(X, Y, space=textbook.SPACE)
-    return Mixture(lambda number: fit.problem.predictive(np.log(RATES[number])), WEIGHTS, 1)
+    return Mixture(lambda number: fit.given(np.log(RATES[number])), WEIGHTS, 1)
 
 
 @pytest.fixture(scope="module")
@@ -166,14 +166,10 @@ def test_components_too_large_to_keep_give_the_same_answer(mixture):
     assert not forgetful._kept
 
 
-def test_memory_does_not_grow_with_the_number_of_points(mixture, monkeypatch):
-    # Small budgets let thousands of points stand for millions. With smaller blocks, the few hundred bytes
-    # that each leaves in Python's free lists would count, and those depend on when garbage was collected.
-    monkeypatch.setattr("lightemu.numerics.blocks.BLOCK_VALUES", 80_000)
-    monkeypatch.setattr("lightemu.models.prediction.MOST_KEPT_VALUES", 0)
+def test_memory_does_not_grow_with_the_number_of_points(mixture):
     many = Mixture(lambda number: mixture.component(number % 2), np.full(32, 1 / 32), 1)
     fit, peaks = le.Lightweight("linear").fit(X, Y, space=textbook.SPACE), []
-    for count in (1_000, 8_000, 64_000):
+    for count in (1_000, 70_000, 280_000):
         x, outside = fit.runs.encode(textbook.problem(count)[0])
         tracemalloc.start()
         result = le.Prediction(many, x, fit.outputs, outside).quantile(0.9)

@@ -6,8 +6,8 @@ from textbook import problem
 
 import lightemu as le
 from lightemu.distributions.marginals import StudentT
+from lightemu.distributions.transforms import TRANSFORMS, TransformedMarginals
 from lightemu.predictive.simulated import Empirical
-from lightemu.predictive.transforms import TRANSFORMS, TransformedMarginals
 
 X, Y = problem(40, noise=0.1)
 Y = Y - Y.min() + 0.2

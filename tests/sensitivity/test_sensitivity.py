@@ -5,16 +5,14 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 import pytest
+import textbook
 from scipy import special, stats
 
 import lightemu as le
 from lightemu.cli import main
 from lightemu.inputs.preparation import prepare_runs
 from lightemu.predictive.mixture import Mixture
-from lightemu.predictive.predictive import AlongChains, Predictive
-from lightemu.sensitivity import expansion
-from lightemu.sensitivity.borrowing import borrowing
-from lightemu.sensitivity.leaf import _quick_normals
+from lightemu.predictive.predictive import Predictive
 from lightemu.simulators import borehole, ishigami, sobol_g
 
 pytestmark = pytest.mark.filterwarnings("ignore::lightemu.DataWarning")
@@ -105,8 +103,8 @@ class Opaque(Predictive):
     def marginals(self, x):
         return self.inner.marginals(x)
 
-    def sample(self, x, draws, rng):
-        return self.inner.sample(x, draws, rng)
+    def sample(self, x, draws, rng, places=None):
+        return self.inner.sample(x, draws, rng, places)
 
     def combine(self, weights):
         return Opaque(self.inner.combine(weights))
@@ -114,7 +112,7 @@ class Opaque(Predictive):
 
 def opaque(fit):
     copy = replace(fit)
-    vars(copy)["law"] = Opaque(fit.predictive)
+    vars(copy)["predictive"] = Opaque(fit.predictive)
     return copy
 
 
@@ -203,17 +201,26 @@ def test_indices_approach_the_analytic_values():
     np.testing.assert_allclose(s.first["y"], [0.7162, 0.1790, 0.0237, 0.0072, 0, 0, 0, 0], atol=0.015)
 
 
-def test_sampled_terms_are_unbiased_and_their_error_is_reported(monkeypatch):
-    x = design(sobol_g.space, 60)
-    fitted = le.GaussianProcess("matern32").fit(x, sobol_g(x), space=sobol_g.space)
-    rough = replace(fitted, theta=np.r_[np.ones(8), -8])
-    full = le.sobol(rough, draws=2)
-    monkeypatch.setattr(expansion, "MEAN_TERMS", (150, 150))
-    few = [le.sobol(rough, draws=2, seed=seed) for seed in range(12)]
-    totals, error = np.array([s.total for s in few]), np.mean([s.error("total") for s in few], axis=0)
-    assert error.max() > 10 * full.error("total").to_numpy().max()
-    assert np.abs(totals.mean(axis=0) - full.total.to_numpy()).max() < error.max()
-    assert totals.std(axis=0).max() < 2 * error.max()
+def test_sampled_terms_are_unbiased_and_their_error_is_reported():
+    """The mean is a constant plus ∑ αᵢ·∏ⱼ c(xⱼ, xᵢⱼ), so its variances are quadratic forms in α."""
+    x, r = design(sobol_g.space, 60), np.full(8, np.exp(3))
+    y = sobol_g(x).to_numpy()
+    rough = replace(
+        le.GaussianProcess("matern32", nugget=0.01).fit(x, y, space=sobol_g.space), theta=np.log(r)
+    )
+    A = textbook.correlation(x, x, r, "matern32") + 0.01 * np.eye(60)
+    alpha = np.linalg.solve(A, y - textbook.posterior(np.ones((60, 1)), y, A=A)[0])[:, 0]
+    nodes, weights = special.roots_sh_legendre(64)
+    factors = [textbook.correlation(x[[name]], pd.DataFrame({name: nodes}), r[:1], "matern32") for name in x]
+    squares = np.array([each * weights @ each.T for each in factors])
+    means = np.array([np.outer(each @ weights, each @ weights) for each in factors])
+    whole = alpha @ (squares.prod(axis=0) - means.prod(axis=0)) @ alpha
+    exact = np.einsum("i,kij,j->k", alpha, squares.prod(axis=0) * (1 - means / squares), alpha) / whole
+
+    found = [le.sobol(rough, draws=2, seed=seed) for seed in range(12)]
+    totals, error = np.array([s.total for s in found])[..., 0], np.mean([s.error("total") for s in found])
+    assert np.abs(totals.mean(axis=0) - exact).max() < 1.5 * error
+    assert 0.2 * error < np.sqrt(np.mean((totals - exact) ** 2)) < 2 * error
 
 
 def test_a_smooth_function_loses_no_digits():
@@ -309,9 +316,7 @@ def test_monte_carlo_indices_have_their_own_r_hat(emulator):
     def r_hat(name, place, change):
         trace = full.trace.copy(deep=True)
         trace["posterior"][name].values[place] *= change
-        moved = replace(full, trace=trace)
-        if emulator.transform:
-            moved = replace(moved, latent=replace(full.latent, trace=trace))
+        moved = full.with_draws(trace) if emulator.transform else replace(full, trace=trace)
         s = le.sobol(moved, draws=64)
         assert not s.exact and moved.convergence.r_hat > 1.3
         return s.diagnostics("total")["r_hat"].max()
@@ -327,7 +332,7 @@ def test_monte_carlo_indices_have_their_own_r_hat(emulator):
 def test_borrowed_correlations_leave_the_draws_of_a_trace_as_they_were():
     full = le.GaussianProcess().fit(X[:20], Y[:20], space=SPACE).sample(draws=64, chains=2, seed=0)
     x, rng = SPACE.encode(X[20:]), np.random.default_rng(0)
-    exact, borrowed = (law.sample(x, 4000, rng) for law in (full.predictive, borrowing(full.predictive)))
+    exact, borrowed = (full.predictive.sample(x, 4000, rng, places) for places in (None, rng.random(4000)))
     sd = exact.std(axis=0)
     assert (abs(borrowed.mean(axis=0) - exact.mean(axis=0)) < 0.1 * sd).all()
     np.testing.assert_allclose(borrowed.std(axis=0), sd, rtol=0.12)
@@ -338,17 +343,10 @@ def test_a_borrowing_draw_has_its_own_kernels_mean_and_variance():
     law = le.GaussianProcess().fit(X[:20], Y[:20], space=SPACE).predictive
     laws, x = [law, law.combine(3 * np.eye(Y.shape[1]))], SPACE.encode(X[20:22])
     trace = Mixture(lambda number: laws[number % 2], np.full(250, 1 / 250), 1, is_trace=True)
-    rng = AlongChains(np.random.default_rng(0), (np.arange(1000) % 250 + 0.5) / 250)
-    drawn = borrowing(trace).sample(x, 1000, rng)
+    drawn = trace.sample(x, 1000, np.random.default_rng(0), (np.arange(1000) % 250 + 0.5) / 250)
     for first, own in enumerate(each.marginals(x) for each in laws):
         scores = (drawn[first::2] - own.mean) / own.sd
         np.testing.assert_allclose([scores.mean(), scores.std()], [0, 1], atol=0.12)
-
-
-def test_the_noise_on_minor_terms_is_independent_and_standard_normal():
-    drawn = _quick_normals((2, 20_001), np.random.default_rng(0))
-    assert stats.kstest(drawn.ravel(), "norm").pvalue > 0.01
-    assert abs(np.corrcoef(drawn)[0, 1]) < 0.03
 
 
 def test_a_field_is_analysed_at_locations(tmp_path, capsys):

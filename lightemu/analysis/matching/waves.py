@@ -8,7 +8,6 @@ import numpy as np
 from scipy import special
 
 from lightemu.analysis.matching.observations import Misfit, Observations
-from lightemu.analysis.matching.overstated import overstated
 from lightemu.errors import InputError, listing, warn
 from lightemu.inputs.kinds import Categorical, Continuous
 from lightemu.inputs.runs import SAME_POINT
@@ -122,7 +121,7 @@ class Wave:
 
         Most points fail even with the variance overstated. Only the others need its exact value.
         """
-        loose = overstated(self.fit.predictive)
+        loose = self.fit.predictive.overstated()
         failed = self._fails(loose, x)
         passed, failures = ~failed.any(axis=1), failed.sum(axis=0)
         if loose is not self.fit.predictive and len(x):

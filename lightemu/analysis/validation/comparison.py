@@ -166,7 +166,11 @@ def _same_values(one: pd.Series, other: pd.Series) -> bool:
 def _same_setting(one: Any, other: Any) -> bool:
     """By value, since priors hold arrays and a loaded fit has its own copies of them."""
     if is_dataclass(one) and type(one) is type(other):
-        return all(_same_setting(getattr(one, each.name), getattr(other, each.name)) for each in fields(one))
+        return all(
+            _same_setting(getattr(one, each.name), getattr(other, each.name))
+            for each in fields(one)
+            if each.compare
+        )
     if isinstance(one, tuple) and isinstance(other, tuple):
         return len(one) == len(other) and all(map(_same_setting, one, other))
     if isinstance(one, np.ndarray) or isinstance(other, np.ndarray):
@@ -178,7 +182,7 @@ def _is_plug_in_of(plug_in: Fit, full: Fit) -> bool:
     return (
         plug_in.trace is None
         and full.trace is not None
-        and "r" in full.trace["posterior"]
+        and full.predictive.mixes_kernels
         and _same_setting(plug_in.emulator, full.emulator)
         and plug_in.outputs == full.outputs
         and np.array_equal(plug_in.runs.x, full.runs.x)

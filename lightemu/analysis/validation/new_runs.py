@@ -12,7 +12,6 @@ from lightemu.inputs.columns import Table, as_frame, select_columns
 from lightemu.inputs.preparation import read_outcomes
 from lightemu.models.field.fit import FieldFit
 from lightemu.models.fit import Fit, require_fit
-from lightemu.models.tobit.emulator import Tobit
 
 
 @overload
@@ -27,8 +26,7 @@ def validate(fit: Fit | FieldFit, X_test: Table, Y_test: Table) -> Validation | 
     runs = fit.runs
     inputs = as_frame(X_test, "x", runs.columns)
     outputs = select_columns(as_frame(Y_test, "y", fit.outputs), fit.outputs)
-    limits = (fit.emulator.lower, fit.emulator.upper) if isinstance(fit.emulator, Tobit) else ()
-    y, failed = read_outcomes(inputs, outputs, known=runs.y, limits=limits)
+    y, failed = read_outcomes(inputs, outputs, known=runs.y, limits=fit.emulator.stated_limits)
     y, labels = y[~failed], inputs.index[~failed]
     prediction = fit.predict(inputs[~failed])
     scores = score(runs, labels, y, prediction.marginals())

@@ -10,10 +10,8 @@ import pandas as pd
 from lightemu.analysis.validation.scores import LEVEL, TABLES, Scores
 from lightemu.distributions.discrete import Discrete, require_counts
 from lightemu.distributions.marginals import Marginals
-from lightemu.distributions.t_mixture import TMixture
+from lightemu.distributions.transforms import TransformedMarginals
 from lightemu.inputs.runs import Runs
-from lightemu.predictive.blend import BlendedT
-from lightemu.predictive.transforms import TransformedMarginals
 
 type Block = tuple[slice | np.ndarray, Marginals]  # some rows, and the law of their values
 
@@ -46,6 +44,4 @@ def score(training: Runs, labels: pd.Index, observed: np.ndarray, blocks: Iterab
 def _share_between(law: Marginals) -> np.ndarray:
     """On the scale that the outputs were modelled on."""
     law = law.latent if isinstance(law, TransformedMarginals) else law
-    if not isinstance(law, TMixture | BlendedT):
-        return np.zeros_like(law.mean)
     return law.variance_between / np.maximum(law.sd**2, np.finfo(float).tiny)

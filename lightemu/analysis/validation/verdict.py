@@ -10,7 +10,7 @@ from lightemu.analysis.validation.scores import LEVEL, Scores
 from lightemu.errors import listing
 from lightemu.inputs.kinds import Continuous
 from lightemu.models.fit import Fit
-from lightemu.models.process.kernel_fit import KernelEmulator
+from lightemu.models.process.options import KernelEmulator
 
 # A fault is reported only if it is both too large for chance and large enough to matter.
 SIGNIFICANCE = 0.01

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from lightemu.predictive.transforms import TRANSFORMS
+from lightemu.distributions.transforms import TRANSFORMS
 
 LARGEST_LOG = 345.0  # a mean stops at about 1e150, so that its square is finite too
 

@@ -11,13 +11,14 @@ from lightemu.errors import InputError, listing, require_choice
 from lightemu.inference.conjugate.update import Posterior, PriorRows, update
 from lightemu.inputs.columns import as_array
 from lightemu.numerics.linalg import invert_triangle, squared_norms
+from lightemu.storage.stored import Stored
 
 NAMED_PRIORS = ("weak", "jeffreys", "paper")
 ALIASED = 1e-8  # as a share of a column's length
 
 
 @dataclass(frozen=True, eq=False)
-class ConjugatePrior:
+class ConjugatePrior(Stored, tag="conjugate-prior"):
     """B | Σ ~ MN(mean, covariance, Σ) and Σ ~ IW(scale, df), in the units of `fit.coefficients()`.
 
     `mean` broadcasts to regressors by outputs. `covariance` (Ω) and `scale` (S) are each a matrix,

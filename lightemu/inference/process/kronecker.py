@@ -1,38 +1,20 @@
 """The evidence of one Gaussian process over inputs and time, whose correlation is Aₓ⊗Aₜ.
 
 For n runs at k times, data are held as n by k and only the two factors are ever formed.
-Aₓ has the nugget on its diagonal. Aₜ is the kernel in time, times exp(−r) between distinct times:
-that last r is the jump, the roughness from one time to the next that no smooth kernel follows.
+Aₓ has the nugget on its diagonal.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import blas, lapack
 
-from lightemu.inference.conjugate.update import Posterior, PriorRows, evidence_df, log_evidence, update
-from lightemu.inference.process.evidence import JITTER_PER_RUN
+from lightemu.inference.conjugate.update import evidence_df, update
+from lightemu.inference.process.evidence import Evidence, Solution
+from lightemu.inference.process.solver import Solver
 from lightemu.inputs.basis import Basis
-from lightemu.kernels.stationary import Kernel, KernelForm, Points
-from lightemu.numerics.linalg import (
-    cholesky_in_place,
-    independent_columns,
-    log_determinant,
-    solve_lower,
-    squared_norms,
-    triangular_factor,
-)
-
-
-@dataclass(frozen=True, eq=False)
-class KroneckerForm:
-    inputs: KernelForm
-    time: KernelForm
-
-    @cached_property
-    def names(self) -> tuple[str, ...]:
-        return (*self.inputs.names, *self.time.names, f"{self.time.names[0]}[jump]")
+from lightemu.kernels.kernel import Kernel
+from lightemu.numerics.linalg import triangular_factor
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,40 +38,11 @@ class SplitBasis:
 
 
 @dataclass(frozen=True, eq=False)
-class Factor:
-    """One side of the Kronecker product, whitened."""
+class KroneckerSolution(Solution):
+    """`solver` and `design` are those of the inputs. The residuals are whitened on both sides."""
 
-    kernel: Kernel
-    root: np.ndarray  # L, with LL′ = Aₓ or Aₜ
-    design: np.ndarray  # L⁻¹Hₓ or L⁻¹Hₜ
-
-    def slope_weights(self, residuals: np.ndarray, other: "Factor", omega: np.ndarray) -> np.ndarray:
-        """The lower triangle of W, where the evidence changes by ½∑ W∘∂A with this side's A.
-
-        `residuals` are whitened, scaled by √(ν/Ŝ), and have this side along their rows.
-        """
-        weights = lapack.dpotri(self.root, lower=True)[0]
-        solved = solve_lower(self.root, residuals, transposed=True)
-        weights = blas.dsyrk(1.0, solved, beta=-len(other.root), c=weights, lower=True, overwrite_c=True)
-        trend = solve_lower(self.root, self.design, transposed=True)
-        mixed = trend @ (omega * (other.design.T @ other.design))
-        return blas.dgemm(1.0, mixed, trend, beta=1.0, c=weights, trans_b=True, overwrite_c=True)
-
-
-@dataclass(frozen=True, eq=False)
-class Solution:
-    """The runs under one kernel."""
-
-    inputs: Factor
-    time: Factor
-    nugget: float
-    jump: float
-    residuals: np.ndarray  # Lₓ⁻¹(Y − trend)Lₜ⁻′
-    posterior: Posterior  # of one output
-
-    def time_correlations(self, times: Points, others: Points) -> np.ndarray:
-        """Between distinct times."""
-        return np.exp(-self.jump) * self.time.kernel.between(times, others)
+    time: Solver
+    time_design: np.ndarray  # Hₜ, whitened
 
 
 def stacked_design(input_design: np.ndarray, time_design: np.ndarray) -> np.ndarray:
@@ -98,90 +51,46 @@ def stacked_design(input_design: np.ndarray, time_design: np.ndarray) -> np.ndar
 
 
 @dataclass(frozen=True, eq=False)
-class KroneckerEvidence:
-    """log p(Y | θ), where θ holds each log r of `form` and then, if it is estimated, the log nugget."""
+class KroneckerEvidence(Evidence):
+    """`design` is Hₓ, and `outputs` runs by times. The r of `time_kernel` follow those of `kernel`."""
 
-    form: KroneckerForm
+    time_kernel: Kernel
     basis: SplitBasis
-    x: np.ndarray
     times: np.ndarray  # encoded
-    outputs: np.ndarray  # runs by times
-    prior: PriorRows
-    nugget: float | None  # None if it is estimated
-
-    @property
-    def size(self) -> int:
-        return len(self.form.names) + (self.nugget is None)
 
     @cached_property
-    def points(self) -> Points:
-        return self.form.inputs.points(self.x)
-
-    @cached_property
-    def time_points(self) -> Points:
-        return self.form.time.points(self.times[:, None])
-
-    @cached_property
-    def design(self) -> np.ndarray:
-        return self.basis.input_design(self.x)
-
-    @cached_property
-    def time_design(self) -> np.ndarray:
+    def _time_design(self) -> np.ndarray:
         return self.basis.time_powers(self.times)[:, self.basis.powers]
 
-    def take(self, rows: np.ndarray) -> "KroneckerEvidence":
-        return replace(self, x=self.x[rows], outputs=self.outputs[rows])
+    @cached_property
+    def _data(self) -> np.ndarray:
+        stacked = np.column_stack([stacked_design(self.design, self._time_design), self.outputs.ravel()])
+        return triangular_factor(stacked)
 
-    def is_informative(self) -> bool:
-        """Whether the runs pin down the trend and leave something to explain."""
-        data = np.column_stack([stacked_design(self.design, self.time_design), self.outputs.ravel()])
-        data = triangular_factor(data)
-        return len(independent_columns(data, 1e-9 * np.sqrt(squared_norms(data)))) == data.shape[1]
+    def solve(self, theta: np.ndarray) -> KroneckerSolution:
+        values, (own,) = self.parameters.values(theta), self.time_kernel.parameters
+        rates, time_rates = np.split(values["r"], [-len(own.labels)])
+        inputs, nugget = self._factorised(values | {"r": rates})
+        time = Solver(self.time_kernel, {"r": time_rates}, self.times[:, None], self.jitter * len(self.times))
+        design, time_design = inputs.whiten(self.design), time.whiten(self._time_design)
+        outputs = time.whiten(inputs.whiten(self.outputs).T).T
+        posterior = update(stacked_design(design, time_design), outputs.reshape(-1, 1), self.prior)
+        residuals = outputs - (design * posterior.mean.T) @ time_design.T
+        volume = len(self.times) * inputs.log_determinant + len(self.x) * time.log_determinant
+        return KroneckerSolution(inputs, nugget, design, residuals, posterior, volume, time, time_design)
 
-    def solve(self, theta: np.ndarray) -> Solution:
-        values, count = np.exp(theta), len(self.form.inputs.names)
-        nugget, jump = values[-1] if self.nugget is None else self.nugget, values[count + 1]
-        kernel = Kernel(self.form.inputs, values[:count])
-        root = cholesky_in_place(kernel.among(self.points, nugget + JITTER_PER_RUN * len(self.x)))
-        inputs = Factor(kernel, root, solve_lower(root, self.design))
-
-        kernel = Kernel(self.form.time, values[count : count + 1])
-        among_times = np.exp(-jump) * kernel.between(self.time_points, self.time_points)
-        np.fill_diagonal(among_times, 1 + JITTER_PER_RUN * len(self.times))
-        root = cholesky_in_place(among_times.T)
-        time = Factor(kernel, root, solve_lower(root, self.time_design))
-
-        outputs = solve_lower(time.root, solve_lower(inputs.root, self.outputs).T).T
-        posterior = update(stacked_design(inputs.design, time.design), outputs.reshape(-1, 1), self.prior)
-        residuals = outputs - (inputs.design * posterior.mean.T) @ time.design.T
-        return Solution(inputs, time, nugget, jump, residuals, posterior)
-
-    def value(self, theta: np.ndarray) -> float:
-        try:
-            return self._value(self.solve(theta))
-        except np.linalg.LinAlgError:
-            return -np.inf
-
-    def _value(self, solved: Solution) -> float:
-        runs, times = self.outputs.shape
-        volume = times * log_determinant(solved.inputs.root) + runs * log_determinant(solved.time.root)
-        return log_evidence(self.prior, solved.posterior, False, volume)
-
-    def value_and_gradient(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
-        try:
-            solved = self.solve(theta)
-        except np.linalg.LinAlgError:
-            return -np.inf, np.zeros(self.size)
-        inputs, time, posterior = solved.inputs, solved.time, solved.posterior
-        residuals = solved.residuals * np.sqrt(evidence_df(self.prior, posterior) / posterior.scale_diagonal)
+    def _gradient(self, solution: Solution) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """Each side sees the other's rows as so many independent outputs."""
+        assert isinstance(solution, KroneckerSolution)
+        posterior = solution.posterior
+        errors = solution.residuals * np.sqrt(evidence_df(self.prior, posterior) / posterior.scale_diagonal)
         omega = posterior.row_root @ posterior.row_root.T
-        by_run = inputs.slope_weights(residuals, time, omega)
-        by_time = time.slope_weights(residuals.T, inputs, omega)
-        between_times = np.tril(solved.time_correlations(self.time_points, self.time_points), -1)
-        gradient = np.r_[
-            inputs.kernel.gradient(self.points, by_run),
-            np.exp(-solved.jump) * time.kernel.gradient(self.time_points, by_time),
-            -solved.jump * np.einsum("ij,ij->", by_time, between_times),
-            solved.nugget * by_run.trace() / 2,
-        ]
-        return self._value(solved), gradient[: self.size]
+
+        def whitened(errors: np.ndarray, design: np.ndarray, other: np.ndarray) -> np.ndarray:
+            values, vectors = np.linalg.eigh(omega * (other.T @ other))
+            return np.hstack([errors, design @ (vectors * np.sqrt(np.maximum(values, 0)))])
+
+        design, time_design = solution.design, solution.time_design
+        gradient, by_noise = solution.solver.gradient(whitened(errors, design, time_design), len(self.times))
+        by_time, _ = solution.time.gradient(whitened(errors.T, time_design, design), len(self.x))
+        return gradient | {"r": np.r_[gradient["r"], by_time["r"]]}, by_noise

@@ -24,9 +24,8 @@ from lightemu.models.default.members import (
     Members,
 )
 from lightemu.models.emulator import Emulator, Plan
-from lightemu.models.fit import Fit
-from lightemu.models.process.combinations import Combinations
-from lightemu.models.process.shared_kernel import MOST_RUNS
+from lightemu.models.process.model import MOST_RUNS
+from lightemu.models.process.outputs import Combinations
 from lightemu.models.trend import EXACT
 from lightemu.progress import progress_bar
 
@@ -35,11 +34,13 @@ FEW_RUNS = 100
 PILOT_RUNS = 400
 PILOT_WEIGHT = 0.1  # a member needs this much on the pilot's runs to be fitted to all of them
 HUGE_RUNS = 4000  # from here on, only the best Gaussian process is
+# Held-out runs say little about points beyond them, where errors outgrow the members' own variances.
+WIDENING = 6.0
 
 
 def fit(
     X: Table, Y: Table, *, space: Space | None = None, seed: Seed = 0, transform: str | None = None
-) -> Fit:
+) -> DefaultFit:
     """Fit the default emulator to runs with inputs X and outputs Y. Printing it says what it chose."""
     return DefaultEmulator(transform=transform).fit(X, Y, space=space, seed=seed)
 
@@ -49,7 +50,7 @@ def fewest_runs(space: Space) -> int:
 
 
 @dataclass(frozen=True)
-class DefaultEmulator(Emulator):
+class DefaultEmulator(Emulator[DefaultFit], tag="default-emulator"):
     """The averaged polynomial and several Gaussian processes, stacked by cross-validation."""
 
     def needs(self, plan: Plan) -> tuple[int, int]:
@@ -109,6 +110,7 @@ class DefaultEmulator(Emulator):
             held_rows=held_rows,
             held_mean=np.where(runs.varying, mean, runs.centre),
             held_sd=sd * factors,
+            widening=WIDENING,
         )
         return _within_held_out_errors(whole, rng) if slices else whole
 
@@ -157,7 +159,9 @@ def _shares(names: list[str], weights: np.ndarray) -> np.ndarray:
     shares = weights.copy()
     if SEPARATE in names and len(names) > 1:
         others = [name for name in names if name != SEPARATE]
-        heir = COMPONENTS if COMPONENTS in names else max(others, key=lambda name: weights[names.index(name)])
-        shares[names.index(heir)] += shares[names.index(SEPARATE)]
+        receiver = (
+            COMPONENTS if COMPONENTS in names else max(others, key=lambda name: weights[names.index(name)])
+        )
+        shares[names.index(receiver)] += shares[names.index(SEPARATE)]
         shares[names.index(SEPARATE)] = 0
     return shares

@@ -7,12 +7,14 @@ import numpy as np
 import pandas as pd
 
 from lightemu.distributions.marginals import Marginals, StudentT
+from lightemu.distributions.transforms import TRANSFORMS, TransformedMarginals
 from lightemu.inference.mcmc.convergence import Convergence
 from lightemu.inputs.kinds import extremes
 from lightemu.models.default.members import (
     POLYNOMIAL,
 )
 from lightemu.models.fit import Fit
+from lightemu.models.process.fit import ProcessFit
 from lightemu.models.trend import EXACT
 from lightemu.predictive.blend import Blend
 
@@ -23,7 +25,7 @@ NEARLY_AS_GOOD = 1.1  # the polynomial is enough if its error is within this fac
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class DefaultFit(Fit):
+class DefaultFit(Fit, tag="default-fit"):
     """`model`, `trace` and `sample` belong to `lead`. Its errors on held-out runs set the width."""
 
     names: tuple[str, ...]  # of all that were weighed; the next three follow it
@@ -36,6 +38,7 @@ class DefaultFit(Fit):
     held_rows: np.ndarray
     held_mean: np.ndarray
     held_sd: np.ndarray
+    widening: float  # of the sd, for each range of distance outside the runs
 
     @property
     def choice(self) -> pd.DataFrame:
@@ -48,8 +51,8 @@ class DefaultFit(Fit):
     @property
     def error(self) -> float:
         """The held-out error of the whole, as a share of the outputs' sds."""
-        errors = (self.held_mean - self.runs.y[self.held_rows]) / self.runs.spread
-        return float(np.sqrt((errors**2).sum() / len(errors) / max(1, self.runs.varying.sum())))
+        errors = (self.held_mean - self.modelled.y[self.held_rows]) / self.modelled.spread
+        return float(np.sqrt((errors**2).sum() / len(errors) / max(1, self.modelled.varying.sum())))
 
     @property
     def lightweight_is_enough(self) -> bool:
@@ -65,8 +68,10 @@ class DefaultFit(Fit):
         """The member with the most weight, where that of many kernels is divided among them."""
 
         def worth(name: str) -> float:
-            theta = getattr(self.members[name], "theta", np.empty(0))
-            return self.weights[self.names.index(name)] / (len(theta) if theta.ndim > 1 else 1)
+            member = self.members[name]
+            return self.weights[self.names.index(name)] / (
+                len(member.parts) if isinstance(member, ProcessFit) else 1
+            )
 
         return max(self.members, key=worth)
 
@@ -87,28 +92,33 @@ class DefaultFit(Fit):
         return self.members[POLYNOMIAL].input_inclusion if POLYNOMIAL in self.members else None
 
     def held_out(self) -> tuple[np.ndarray, Marginals]:
-        return self.held_rows, StudentT(self.held_mean, self.held_sd * np.sqrt(1 - 2 / self.df), self.df)
+        latent = StudentT(self.held_mean, self.held_sd * np.sqrt(1 - 2 / self.df), self.df)
+        transform = TRANSFORMS.get(self.emulator.transform)
+        return self.held_rows, TransformedMarginals(latent, transform) if transform else latent
 
-    def plug_in(self, estimate: str = "mode") -> Fit:
+    def plug_in(self, estimate: str = "mode") -> "DefaultFit":
         return self._led_by(self.members[self.lead].plug_in(estimate))
 
     def _led_by(self, lead: Fit) -> "DefaultFit":
         return replace(self, members=self.members | {self.lead: lead}, trace=lead.trace)
 
-    def _predictive(self) -> Blend:
+    def _latent(self) -> Blend:
         used = np.flatnonzero(self.weights + self.shares)
-        laws = tuple(self.members[self.names[number]].predictive for number in used)
+        members: Any = tuple(self.members[self.names[number]].predictive for number in used)
         box = extremes(self.runs.x)
-        return Blend(laws, self.weights[used], laws, self.shares[used], self.factors, self.df, box)
+        return Blend(
+            members, self.weights[used], self.shares[used], self.factors, self.df, box, self.widening
+        )
 
     def _declare(self) -> "pm.Model":
         return self.members[self.lead].model
 
-    def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> Fit:
+    def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> "DefaultFit":
         return self._led_by(self.members[self.lead]._sample(draws, chains, rng))
 
-    def log_likelihood(self, side: np.ndarray | None = None) -> Any:
-        return self.members[self.lead].log_likelihood(side)
+    @property
+    def _user_design(self) -> np.ndarray | None:
+        return self.members[self.lead]._user_design
 
     def _describe(self) -> list[str]:
         table = self.choice.rename_axis(None).to_string(

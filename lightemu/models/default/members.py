@@ -7,21 +7,16 @@ from typing import Any
 import numpy as np
 
 from lightemu.errors import InputError
-from lightemu.inference.process.ascent import Summit
-from lightemu.inference.process.mode import off_plateaus, refine
+from lightemu.inference.process.bfgs import Mode
+from lightemu.inference.process.mode import refine
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import term_names
-from lightemu.kernels.user_prior import LogPrior
 from lightemu.models.fit import Fit
-from lightemu.models.process.combinations import Combinations
-from lightemu.models.process.gaussian_process import GaussianProcess
-from lightemu.models.process.kernel_fit import KernelFit
-from lightemu.models.process.principal_components import (
-    Components,
-    PrincipalComponentFit,
-    PrincipalComponentGP,
-)
-from lightemu.models.process.shared_kernel import SharedKernel
+from lightemu.models.gaussian_process import GaussianProcess
+from lightemu.models.principal_components import Components, PrincipalComponentFit, PrincipalComponentGP
+from lightemu.models.process.fit import ProcessFit
+from lightemu.models.process.model import ProcessModel
+from lightemu.models.process.outputs import Combinations, OutputBasis
 from lightemu.models.search.averaged import AveragedPolynomial
 from lightemu.numerics.parallel import run_tasks
 
@@ -48,29 +43,16 @@ EXPLAINED = 0.9999
 POOLING_SD = 2.0  # how far an output's own log r is expected to lie from the shared one
 
 
-class _Pooled(LogPrior):
-    """Also pulls θ towards that of the shared kernel, since one output alone says little about it."""
-
-    def __init__(self, part: SharedKernel, shared: np.ndarray) -> None:
-        super().__init__(None, len(part.form.names), len(part.form.warped))
-        self.centre = off_plateaus(part.learning, shared)
-
-    def __call__(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
-        density, gradient = super().__call__(theta)
-        gap = (theta - self.centre) / POOLING_SD
-        return density - gap @ gap / 2, gradient - gap / POOLING_SD
-
-
 @dataclass(frozen=True, eq=False)
 class Members:
     """Fits the members to some runs. `earlier` holds the modes for nearly the same runs, to start from."""
 
     runs: Runs
     rng: np.random.Generator
-    earlier: Mapping[str, list[Summit]] = field(default_factory=dict)
+    earlier: Mapping[str, list[Mode]] = field(default_factory=dict)
     is_fold: bool = False  # of runs that have been checked as a whole
     fits: dict[str, Any] = field(default_factory=dict, init=False)
-    modes: dict[str, list[Summit]] = field(default_factory=dict, init=False)  # one for each kernel
+    modes: dict[str, list[Mode]] = field(default_factory=dict, init=False)  # one for each kernel
 
     def fit(self, names: Collection[str]) -> dict[str, Fit]:
         """Those that the runs cannot support are left out."""
@@ -96,31 +78,31 @@ class Members:
             return None
         return self._separate() if name == SEPARATE else self._components()
 
-    def _one_kernel(self, name: str) -> KernelFit:
+    def _one_kernel(self, name: str) -> ProcessFit:
         emulator = ONE_KERNEL[name]
         if name == SELECTED and POLYNOMIAL in self.fits:
             emulator = replace(emulator, trend=self._selected_terms())
-        problem = SharedKernel(emulator, self.runs)
+        model = emulator.model(self.runs)
         if name in self.earlier:
             (mode,) = self.earlier[name]
             # A few runs more or less barely move the kernel of many.
-            mode = mode if len(self.runs) > MANY_RUNS else problem.search(mode)
+            mode = mode if len(self.runs) > MANY_RUNS else model.search(mode)
         else:
             if not self.is_fold:
-                problem.check()
-            mode = problem.search(self._first_mode(problem))
+                model.check()
+            mode = model.search(self._first_mode(model))
         self.modes[name] = [mode]
-        return KernelFit.at_mode(problem, mode.position)
+        return ProcessFit.of([model], emulator, self.runs, mode.position)
 
-    def _first_mode(self, problem: SharedKernel) -> Summit | None:
-        """In the parameters that this problem has."""
+    def _first_mode(self, model: ProcessModel) -> Mode | None:
+        """In the parameters that this model has."""
         if FIRST not in self.modes or len(self.runs) > MANY_RUNS:
             return None
         (first,) = self.modes[FIRST]
-        if problem.emulator.warp:
+        if model.emulator.warp:
             return first
-        unwarped = np.r_[: len(problem.form.names), -1]
-        return Summit(first.position[unwarped], first.height, first.curvature[np.ix_(unwarped, unwarped)])
+        unwarped = np.r_[: model.rate_count, -1]
+        return Mode(first.position[unwarped], first.log_density, first.curvature[np.ix_(unwarped, unwarped)])
 
     def _selected_terms(self) -> tuple[str, ...]:
         """Those of the likeliest polynomial. They come in order of degree, so the first few stand alone."""
@@ -133,33 +115,49 @@ class Members:
     def _most_kernels(self) -> int:
         return int(np.clip(MOST_KERNELS * (MANY_RUNS / len(self.runs)) ** 2, 2, MOST_KERNELS))
 
-    def _separate(self) -> KernelFit | None:
+    def _separate(self) -> ProcessFit | None:
         runs, combinations = self.runs, Combinations(self.runs)
         if not self.is_fold and (
             runs.varying.sum() > self._most_kernels or (combinations.exist and combinations.weights is None)
         ):
             return None
-        problem = GaussianProcess(covariance="separate", warp=True).problem(runs)
-        return KernelFit.at_mode(problem, self._pooled_modes(SEPARATE, problem))
+        emulator, basis = (
+            GaussianProcess(covariance="separate", warp=True),
+            OutputBasis.of_outputs(runs, combinations),
+        )
+        parts = basis.models(emulator, runs)
+        return ProcessFit.of(parts, emulator, runs, self._pooled_modes(SEPARATE, parts), basis)
 
-    def _components(self) -> KernelFit:
-        components = Components(PrincipalComponentGP(warp=True), self.runs)
-        count = min(components.count_explaining(EXPLAINED), MOST_COMPONENTS, self._most_kernels)
-        problem = components.problem(count)
-        return PrincipalComponentFit.at_mode(problem, self._pooled_modes(COMPONENTS, problem))
+    def _components(self) -> ProcessFit:
+        emulator = PrincipalComponentGP(warp=True)
+        components = Components(emulator, self.runs)
+        basis = components.basis(
+            min(components.count_explaining(EXPLAINED), MOST_COMPONENTS, self._most_kernels)
+        )
+        parts = basis.models(emulator, self.runs)
+        return PrincipalComponentFit.of(
+            parts, emulator, self.runs, self._pooled_modes(COMPONENTS, parts), basis
+        )
 
-    def _pooled_modes(self, name: str, problem: Any) -> np.ndarray:
+    def _pooled_modes(self, name: str, parts: list[ProcessModel]) -> np.ndarray:
         (shared,), modes = self.modes[FIRST], self.earlier.get(name, [])
-        known = len(modes) == len(problem.parts)
+        known = len(modes) == len(parts)
         if not known:
-            outputs = max(1, self.fits[FIRST].problem.learning.outputs.shape[1])
-            modes = [replace(shared, curvature=shared.curvature / outputs)] * len(problem.parts)
+            outputs = max(1, self.fits[FIRST].parts[0].learning.outputs.shape[1])
+            modes = [replace(shared, curvature=shared.curvature / outputs)] * len(parts)
         if not known or len(self.runs) <= MANY_RUNS:
-            tasks = [(part, shared.position, near) for part, near in zip(problem.parts, modes, strict=True)]
+            tasks = [(part, shared.position, near) for part, near in zip(parts, modes, strict=True)]
             modes = run_tasks(_pooled_mode, tasks, "Fitting kernels")
         self.modes[name] = modes
         return np.array([mode.position for mode in modes])
 
 
-def _pooled_mode(part: SharedKernel, shared: np.ndarray, near: Summit) -> Summit:
-    return refine(part.learning, _Pooled(part, shared), near) if part.learning.outputs.size else near
+def _pooled_mode(part: ProcessModel, shared: np.ndarray, near: Mode) -> Mode:
+    """θ is also pulled towards that of the shared kernel, since one output alone says little about it."""
+    centre = part.parameters.off_plateaus(shared)
+
+    def log_prior(theta: np.ndarray) -> tuple[float, np.ndarray]:
+        (density, gradient), gap = part.parameters.log_prior(theta), (theta - centre) / POOLING_SD
+        return density - gap @ gap / 2, gradient - gap / POOLING_SD
+
+    return refine(part.learning, near, log_prior) if part.has_residuals else near

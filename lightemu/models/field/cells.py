@@ -21,7 +21,7 @@ MOST_PATCHES = 4096
 
 
 @dataclass(frozen=True, eq=False)
-class CellLayout(Stored):
+class CellLayout(Stored, tag="cell-layout"):
     """The table's inputs: those that shape the field, then the coordinates."""
 
     shaping: Any  # the first of those, as a mapping that may be empty

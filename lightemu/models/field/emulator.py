@@ -19,7 +19,7 @@ from lightemu.storage.stored import Stored
 
 
 @dataclass(frozen=True)
-class FieldEmulator(FieldSettings, Stored):
+class FieldEmulator(FieldSettings, Stored, tag="field-emulator"):
     """Emulates a field that is never negative and often zero, with a cell's coordinates as further inputs.
 
     `terms`, `transform` ("log" or None) and `log_distance` are chosen from the runs unless they are given.

@@ -15,7 +15,7 @@ WITNESSES = 30
 
 
 @dataclass(frozen=True, eq=False)
-class Envelope(Stored):
+class Envelope(Stored, tag="envelope"):
     """A run's size times the largest share of its size that any run has nearby.
 
     The size is the field's total, as a log-linear function of the inputs, so it can grow beyond the runs'.

@@ -23,10 +23,10 @@ from lightemu.models.field.law import GridLaw
 from lightemu.models.field.locations import AtLocations, read_locations
 from lightemu.models.field.prediction import FieldPrediction, draw_scenarios
 from lightemu.models.fit import Fit
-from lightemu.models.storage import save
 from lightemu.predictive.ceiling import field_law
 from lightemu.predictive.censored import CensoredLaw
 from lightemu.predictive.predictive import Predictive
+from lightemu.storage.netcdf import save
 from lightemu.storage.stored import Stored
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def without_table(cells: Fit) -> Fit:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class FieldFit(Stored):
+class FieldFit(Stored, tag="field-fit"):
     """An immutable fit. Its fields are what is saved."""
 
     emulator: Any
@@ -183,7 +183,7 @@ class FieldFit(Stored):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LocationsFit(Fit):
+class LocationsFit(Fit, tag="locations-fit"):
     """`runs.y` holds the nearest cells' values. Off the grid's own coordinates, it holds the mean."""
 
     field: FieldFit
@@ -196,16 +196,16 @@ class LocationsFit(Fit):
             "or give test runs with the values at these locations."
         )
 
-    def plug_in(self, estimate: str = "mode") -> Fit:
+    def plug_in(self, estimate: str = "mode") -> "LocationsFit":
         return replace(self, field=self.field.plug_in(estimate), trace=None)
 
-    def _predictive(self) -> Predictive:
+    def _latent(self) -> Predictive:
         return AtLocations(self.field.grid_law, self.locations, self.on_grid)
 
     def _declare(self) -> "pm.Model":
         return self.field.model
 
-    def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> Fit:
+    def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> "LocationsFit":
         field = self.field.sample(draws, chains, rng)
         return replace(self, field=field, trace=field.trace)
 

@@ -52,10 +52,12 @@ class AtLocations(Predictive):
     def marginals(self, x: np.ndarray) -> Placed:
         return self.field.placed(*self._rows(x))
 
-    def sample(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
+    def sample(
+        self, x: np.ndarray, draws: int, rng: np.random.Generator, places: np.ndarray | None = None
+    ) -> np.ndarray:
         rows, inside = self._rows(x)
         drawn = np.zeros((draws, *inside.shape))
-        drawn[:, inside] = self.field.law.sample(rows, draws, rng)[:, :, 0]
+        drawn[:, inside] = self.field.law.sample(rows, draws, rng, places)[:, :, 0]
         return drawn
 
     def combine(self, weights: np.ndarray) -> Predictive:

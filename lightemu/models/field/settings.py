@@ -2,6 +2,7 @@
 
 from dataclasses import KW_ONLY, dataclass, field
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -40,6 +41,11 @@ class FieldSettings:
         if self.cells is not None:
             require_count("cells", self.cells)
         Tobit(sampler=self.sampler)  # It checks the name.
+
+    stated_limits = ()
+
+    def observed(self, latent: Any) -> Any:
+        return latent
 
     def remedies(self, inaccurate: bool) -> list[str]:
         return Tobit().remedies(inaccurate)

@@ -1,1 +1,1 @@
-"""The emulators that are Gaussian processes."""
+"""What the Gaussian-process emulators share."""

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lightemu.distributions.marginals import Marginals
 from lightemu.errors import InputError, require_count
 from lightemu.inference.conjugate.update import FEWEST_DF, Posterior, PriorRows, update
 from lightemu.inference.search.model_posterior import ModelPosterior
@@ -33,7 +32,7 @@ QUICK_COMPONENTS = 16
 
 
 @dataclass(frozen=True)
-class AveragedPolynomial(Emulator, SearchSettings):
+class AveragedPolynomial(Emulator["AveragedPolynomialFit"], SearchSettings, tag="averaged-polynomial"):
     """Search the polynomials made from `terms`, and predict with a mixture of at most `components`.
 
     It takes the settings of `select_terms`, but scores only the "leading" directions of the outputs,
@@ -79,7 +78,7 @@ class AveragedPolynomial(Emulator, SearchSettings):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class AveragedPolynomialFit(AverageFit):
+class AveragedPolynomialFit(AverageFit, tag="averaged-polynomial-fit"):
     """Each polynomial predicts under the weak prior, since one g would over-widen the best-fitted output."""
 
     emulator: AveragedPolynomial
@@ -99,7 +98,7 @@ class AveragedPolynomialFit(AverageFit):
     @cached_property
     def _condensed(self) -> list[np.ndarray]:
         """H and Y in as few rows as keep their cross products, so that many runs are factored once."""
-        both = np.hstack([self.basis.design(self.runs.x), self.runs.centred])
+        both = np.hstack([self.basis.design(self.runs.x), self.modelled.centred])
         with threads_for(min(both.shape)):
             return np.hsplit(condensed(both), [len(self.basis)])
 
@@ -110,25 +109,18 @@ class AveragedPolynomialFit(AverageFit):
         with threads_for(design.shape[1]):
             posterior = update(design, outputs, PriorRows.flat(design.shape[1], outputs.shape[1]))
         basis = self._models.basis_of(self.included[number])
-        return Conditional(basis, replace(posterior, df=df), self.runs.centre, df, flat_sigma=True)
+        return Conditional.given(basis, replace(posterior, df=df), self.modelled.centre, df)
 
-    def _predictive(self) -> Mixture:
+    def _latent(self) -> Mixture:
         columns, outputs = int(self._held.sum(axis=1).max()), len(self.outputs)
         size = columns * (columns + outputs) + outputs * min(outputs, len(self.runs))
         return Mixture(self.component, self.weights, size)
 
-    def leave_one_out(self) -> Marginals:
-        """The weights stay as all the runs set them, which flatters. Folds search again."""
-        runs = self.runs
-        return cast(Mixture, self.predictive).mix(
-            lambda law: cast(Conditional, law).leave_out(runs.x, runs.y, runs.groups)
-        )
-
     @cached_property
     def _declared(self) -> tuple[np.ndarray, list[Posterior]]:
         """The outputs that no polynomial fits exactly, and each one's posterior in the user's units."""
-        runs, law = self.runs, cast(Mixture, self.predictive)
-        posteriors = [cast(Conditional, law.component(n)).user_posterior() for n in range(len(self.weights))]
+        runs = self.modelled
+        posteriors = [self.component(number).user_posterior() for number in range(len(self.weights))]
         least = np.sqrt(np.min([each.scale_diagonal for each in posteriors], axis=0) / len(runs))
         outputs = np.flatnonzero(least > rounding_error(runs))
         if not len(outputs):
@@ -152,7 +144,7 @@ class AveragedPolynomialFit(AverageFit):
             "output": [self.outputs[output] for output in outputs],
             "run": run_coordinate(self.runs.labels),
         }
-        observed = self.runs.y[:, outputs]
+        observed = self.modelled.y[:, outputs]
         return declare_average(self._user_design, observed, self._held, posteriors, self.weights, coords)
 
     def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> "AveragedPolynomialFit":
@@ -166,11 +158,6 @@ class AveragedPolynomialFit(AverageFit):
         step = AverageStep(variables, self._held, posteriors, self.weights, model=model)
         trace = draw_exactly(model, step, draws, chains, rng)
         return replace(self, trace=trace)
-
-    def log_likelihood(self, side: np.ndarray | None = None) -> Any:
-        from lightemu.inference.conjugate.declaration import log_likelihood_by_run
-
-        return log_likelihood_by_run(self.trace, self._user_design, side)
 
     def _describe(self) -> list[str]:
         return [

@@ -10,7 +10,6 @@ from lightemu.errors import InputError, require_count, warn
 from lightemu.inference.search.model_posterior import ModelPosterior
 from lightemu.inference.search.model_space import ModelSpace
 from lightemu.inputs.runs import Runs
-from lightemu.models.fit import Fit
 from lightemu.models.search.average_fit import AverageFit
 from lightemu.models.search.candidates import SearchSettings
 from lightemu.models.search.result import MOST_COMPONENTS
@@ -26,7 +25,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class AveragedTobit(Tobit, SearchSettings):
+class AveragedTobit(Tobit, SearchSettings, tag="averaged-tobit"):
     """Search the polynomials made from `terms`, and predict with a mixture of at most `components`."""
 
     components: int = field(default=MOST_COMPONENTS, kw_only=True)
@@ -68,7 +67,7 @@ class AveragedTobit(Tobit, SearchSettings):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class AveragedTobitFit(AverageFit):
+class AveragedTobitFit(AverageFit, tag="averaged-tobit-fit"):
     """Each polynomial predicts under the weak prior: until sampled, from a normal around its mode."""
 
     emulator: AveragedTobit
@@ -78,10 +77,10 @@ class AveragedTobitFit(AverageFit):
     def polynomials(self) -> TobitPolynomials:
         return self.emulator.polynomials(self.runs, self._models, self.included)
 
-    def plug_in(self, estimate: str = "mode") -> Fit:
+    def plug_in(self, estimate: str = "mode") -> "AveragedTobitFit":
         raise InputError("An average has no one set of coefficients to fix. Use search.best().plug_in().")
 
-    def _predictive(self) -> CensoredLaw:
+    def _latent(self) -> CensoredLaw:
         whole = self.polynomials.whole
         if self.trace is not None:
             return whole.traced_law(self.trace)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from lightemu.distributions.transforms import TRANSFORMS
 from lightemu.errors import InputError, listing, require_choice, warn
 from lightemu.inference.censored.limits import Limits
 from lightemu.inference.censored.prior import require_limits
@@ -27,7 +28,7 @@ from lightemu.models.fit import Fit
 from lightemu.models.tobit.problem import Mode, TobitProblem
 from lightemu.models.trend import mode_table
 from lightemu.predictive.censored import CensoredLaw
-from lightemu.predictive.transforms import TRANSFORMS
+from lightemu.predictive.predictive import Predictive
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -38,7 +39,7 @@ SAMPLERS = ("laplace", "gibbs", "nuts")
 
 
 @dataclass(frozen=True)
-class Tobit(SampledEmulator):
+class Tobit(SampledEmulator["TobitFit"], tag="tobit"):
     """A value at or beyond `lower` or `upper` is censored there. Outputs are independent.
 
     A limit is a number, None, or a mapping from output names to either, and is in the user's units.
@@ -98,7 +99,7 @@ class Tobit(SampledEmulator):
         lower, upper = np.array([self._limits_of(output) for output in outputs]).T
         return Limits(lower, upper, self.transform)
 
-    def fit_prepared(self, runs: Runs, rng: np.random.Generator) -> Fit:
+    def fit_prepared(self, runs: Runs, rng: np.random.Generator) -> "TobitFit":
         """The fit at the mode. The transform is part of its law, which has exact means."""
         start = time.perf_counter()
         return self.fit_runs(runs, rng).timed(start)
@@ -107,6 +108,9 @@ class Tobit(SampledEmulator):
         """The runs with their outputs cut off at the limits, then transformed."""
         limits = self.limits(runs.outputs)
         return super().modelled(replace(runs, y=np.clip(runs.y, limits.lower, limits.upper)))
+
+    def observed(self, latent: Predictive) -> Predictive:
+        return latent
 
     def basis(self, runs: Runs) -> Basis:
         return Basis(runs.space, runs.resolve(self.terms))
@@ -122,8 +126,7 @@ class Tobit(SampledEmulator):
             for name, sign, limit in (("lower", -1, limits.lower), ("upper", 1, limits.upper))
             if np.isfinite(limit).any()
         ]
-        scale = [f"Fitted to the {self.transform} of the outputs"] if self.transform else []
-        return [f"Censored: {', '.join(shares) or 'nothing'}", *scale]
+        return [f"Censored: {', '.join(shares) or 'nothing'}"]
 
     def remedies(self, inaccurate: bool) -> list[str]:
         return ["Try more terms, or transform='log' with a detection limit as lower."]
@@ -137,14 +140,11 @@ class Tobit(SampledEmulator):
         estimates, roots = problem.modes()
         for note in problem.notes:
             warn(note)
-        fit = TobitFit(self, runs, estimates, roots, problem.notes)
-        # It has factorised the runs already. As a field of the fit, it would be saved.
-        object.__setattr__(fit, "problem", problem)
-        return fit
+        return TobitFit(self, runs, estimates, roots, problem.notes).remember(problem=problem)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TobitFit(Fit):
+class TobitFit(Fit, tag="tobit-fit"):
     emulator: Tobit
     estimates: np.ndarray  # at the mode, for each output: the scaled basis's coefficients, then σ
     roots: np.ndarray  # for each output, root·root′ is the covariance of those
@@ -190,7 +190,7 @@ class TobitFit(Fit):
         estimate, *sizes = self.plugged_from
         return (fit.sample(sizes[0], sizes[1], rng) if sizes else fit).plug_in(estimate)
 
-    def _predictive(self) -> CensoredLaw:
+    def _latent(self) -> CensoredLaw:
         if self.trace is not None:
             return self.problem.traced_law(self.trace)
         point = (self.estimates if self.plugged is None else self.plugged).T[None]

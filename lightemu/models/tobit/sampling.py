@@ -8,9 +8,9 @@ from scipy import linalg
 
 from lightemu.inference.censored.declaration import declare_censored
 from lightemu.inference.censored.steps import CensoredLaplaceStep, ChibStep
-from lightemu.inference.conjugate.declaration import log_likelihood_by_run
 from lightemu.inference.conjugate.update import PriorRows
 from lightemu.inference.mcmc.sampling import require_room, run_chains
+from lightemu.inference.pointwise import log_likelihood_by_run
 from lightemu.models.tobit.problem import Mode, TobitProblem
 
 MOST_LIKELIHOOD_VALUES = 10_000_000

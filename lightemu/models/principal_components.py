@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 
 from lightemu.errors import InputError, require_choice, require_count
-from lightemu.inference.conjugate.update import Posterior
 from lightemu.inputs.runs import Runs
-from lightemu.models.process.kernel_fit import KernelEmulator, KernelFit
-from lightemu.models.process.separate_kernels import SeparateKernels, find_modes, scalar_problem
-from lightemu.models.process.shared_kernel import SharedKernel
-from lightemu.models.trend import EXACT, Trend
+from lightemu.models.process.fit import ProcessFit, find_modes
+from lightemu.models.process.model import ProcessModel
+from lightemu.models.process.options import KernelEmulator
+from lightemu.models.process.outputs import OutputBasis
+from lightemu.models.trend import EXACT
 from lightemu.numerics.linalg import squared_norms, threads_for, triangular_factor
-from lightemu.predictive.conditional import Conditional
 
 MOST_CHOSEN = 48
 BATCH = 4  # components fitted at a time; fixed, so that the number of workers cannot change the choice
@@ -24,13 +23,13 @@ SPARE_DIRECTIONS = 200  # a fold's leading components lie within this many more 
 
 
 @dataclass(frozen=True)
-class PrincipalComponentGP(KernelEmulator):
+class PrincipalComponentGP(KernelEmulator["PrincipalComponentFit"], tag="principal-component-gp"):
     """A separate Gaussian process for each leading principal component of the outputs.
 
     `components` is their number; by default they are added while they lower the leave-one-out error.
     `scale` is "each", under which the outputs' units do not matter, or "common", which leaves outputs
     in their one unit so that those that vary most count most.
-    `KernelEmulator` describes the other options, which apply to each component's scores (of variance 1).
+    `GaussianProcess` describes the other options, which apply to each component's scores (of variance 1).
     """
 
     components: int | None = None
@@ -42,33 +41,23 @@ class PrincipalComponentGP(KernelEmulator):
         if self.components is not None:
             require_count("components", self.components)
 
-    def problem(self, runs: Runs) -> SeparateKernels:
-        components = Components(self, runs)
-        return components.problem(self.components or len(components.find_modes()))
-
     def fit_runs(self, runs: Runs, rng: np.random.Generator) -> "PrincipalComponentFit":
         runs = runs.without_copies()
-        return PrincipalComponentFit(self, runs, Components(self, runs).find_modes())
+        components = Components(self, runs)
+        theta = components.find_modes()
+        return PrincipalComponentFit(self, runs, theta, components.basis(len(theta)))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PrincipalComponentFit(KernelFit):
-    """θ has a row for each component, so a saved fit does not depend on the rule that chose their number."""
-
-    emulator: PrincipalComponentGP
-
+class PrincipalComponentFit(ProcessFit, tag="principal-component-fit"):
     @property
     def components(self) -> int:
         return len(self.theta)
 
-    @cached_property
-    def problem(self) -> SeparateKernels:
-        return Components(self.emulator, self.runs).problem(self.components)
-
     @property
     def loadings(self) -> pd.DataFrame:
         """Components by outputs: the change in each output for one standard deviation of the score."""
-        return pd.DataFrame(self.problem.loadings, self.problem.kernel_names, self.outputs, copy=True)
+        return pd.DataFrame(self._beyond_scores[0], self._kernel_names, self.outputs, copy=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +66,8 @@ class Components:
 
     emulator: PrincipalComponentGP
     runs: Runs
+    folds: int = FOLDS
+    spare_directions: int = SPARE_DIRECTIONS
 
     def _scaled(self) -> np.ndarray:
         if self.emulator.scale == "common":
@@ -108,16 +99,14 @@ class Components:
         variances = np.cumsum(self._decomposition[1] ** 2)
         return int(np.searchsorted(variances, share * variances[-1])) + 1
 
-    def _parts(self, start: int, stop: int) -> tuple[SharedKernel, ...]:
+    def _parts(self, start: int, stop: int) -> list[ProcessModel]:
         scores = self._decomposition[0]
         if stop > scores.shape[1]:
             raise InputError(
                 f"{stop} components are asked for, but the outputs of these {len(self.runs)} runs vary in "
                 f"only {scores.shape[1]} direction(s). Ask for fewer, or leave components=None."
             )
-        return tuple(
-            scalar_problem(self.emulator, self.runs, f"PC{j + 1}", scores[:, j]) for j in range(start, stop)
-        )
+        return OutputBasis(scores[:, start:stop], self.runs.centre, None).models(self.emulator, self.runs)
 
     def find_modes(self) -> np.ndarray:
         """θ, with a row for each component that is asked for or else worth keeping."""
@@ -139,24 +128,20 @@ class Components:
                 break
         return np.array(modes[: 1 + np.argmax(errors[1:] <= (1 + NEGLIGIBLE_GAIN) * errors[1:].min())])
 
-    def problem(self, count: int) -> SeparateKernels:
-        runs, parts = self.runs, self._parts(0, count)
-        # By regression, so that every linear constraint among the outputs holds for the loadings too.
-        loadings = self._decomposition[0][:, :count].T @ runs.centred / len(runs)
-        remainder = self._remainder(count, parts[0].trend)
-        return SeparateKernels(self.emulator, runs, "component", parts, runs.centre, loadings, remainder)
-
-    def _remainder(self, count: int, trend: Trend) -> Conditional | None:
-        """Noise with mean zero and the covariance of the truncation errors."""
-        errors = self.truncation_errors(count)
-        if (np.sqrt(squared_norms(errors) / len(errors)) <= EXACT * self.runs.spread).all():
-            return None
-        regressors, outputs, df = len(trend.basis), errors.shape[1], len(errors)
-        root = triangular_factor(errors) if outputs < len(errors) else errors
-        posterior = Posterior(
-            mean=np.zeros((regressors, outputs)), row_root=trend.regression.row_root, scale_root=root, df=df
+    def basis(self, count: int) -> OutputBasis:
+        """The remainder has the covariance of the truncation errors."""
+        runs, scores, errors = (
+            self.runs,
+            self._decomposition[0][:, :count].copy(),
+            self.truncation_errors(count),
         )
-        return Conditional(trend.basis, posterior, np.zeros(outputs), df, flat_sigma=True)
+        # By regression, so that every linear constraint among the outputs holds for the loadings too.
+        basis = OutputBasis(scores, runs.centre, scores.T @ runs.centred / len(runs))
+        if (np.sqrt(squared_norms(errors) / len(errors)) <= EXACT * runs.spread).all():
+            return basis
+        return replace(
+            basis, remainder=triangular_factor(errors) if errors.shape[1] < len(errors) else errors
+        )
 
     def truncation_errors(self, count: int) -> np.ndarray:
         """Runs by outputs: what `count` components miss of each run when they are found without it.
@@ -164,9 +149,9 @@ class Components:
         Components fit the runs that they came from far better than new ones, if outputs outnumber runs.
         """
         scores, sizes = self._decomposition
-        coordinates = (scores * sizes)[:, : count + SPARE_DIRECTIONS]
+        coordinates = (scores * sizes)[:, : count + self.spare_directions]
         outputs = self.runs.centred
-        folds = np.unique(self.runs.groups, return_inverse=True)[1] % FOLDS
+        folds = np.unique(self.runs.groups, return_inverse=True)[1] % self.folds
         errors = np.empty_like(outputs)
         with threads_for(coordinates.shape[1]):
             for fold in np.unique(folds):
@@ -189,8 +174,8 @@ def _directions(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.linalg.svd(narrow, full_matrices=False)[:2]
 
 
-def _unexplained_share(part: SharedKernel, theta: np.ndarray) -> float:
+def _unexplained_share(part: ProcessModel, theta: np.ndarray) -> float:
     runs = part.runs
-    errors = runs.y - replace(part).predictive(theta).leave_out(runs.x, runs.y, runs.groups).mean
+    errors = runs.y - replace(part).leaf(theta).leave_out(runs.x, runs.y, runs.groups).mean
     # A run that the others cannot predict keeps its whole score as its error.
     return float((np.where(np.isnan(errors), runs.y, errors) ** 2).mean())

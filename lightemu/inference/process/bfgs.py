@@ -20,21 +20,21 @@ MOST_SOFTENING = 0.5  # of the whole curvature, in one step
 
 
 @dataclass(frozen=True, eq=False)
-class Summit:
+class Mode:
     position: np.ndarray
-    height: float
+    log_density: float
     curvature: np.ndarray  # an estimate of minus the Hessian
 
 
-def ascend(
+def maximize(
     density: LogDensity, start: np.ndarray, curvature: np.ndarray, bounds: np.ndarray, tolerance: float
-) -> Summit:
-    """The nearest peak, to about `tolerance` in height. `bounds` holds the lower ones, then the upper."""
+) -> Mode:
+    """The nearest mode, to about `tolerance` in log density. `bounds` is the lower, then the upper."""
     lower, upper = bounds
     position = np.clip(start, lower, upper)
-    height, gradient = density(position)
-    heights = [height]
-    while np.isfinite(height) and len(heights) < MOST_STEPS:
+    value, gradient = density(position)
+    values = [value]
+    while np.isfinite(value) and len(values) < MOST_STEPS:
         free = np.where(gradient < 0, position > lower, position < upper)
         step = _newton_step(curvature, gradient, free)
         if not gradient @ step > LEAST_PROMISE * tolerance:
@@ -42,20 +42,20 @@ def ascend(
         step *= min(1.0, LONGEST_STEP / np.abs(step).max())
         for _ in range(MOST_TRIALS):
             trial = np.minimum(np.maximum(position + step, lower), upper)
-            new_height, new_gradient = density(trial)
-            if new_height > height:
+            new_value, new_gradient = density(trial)
+            if new_value > value:
                 break
             # To the top of the parabola through both ends, but not too far back.
             rise = gradient @ step
-            step *= max(0.1, rise / (2 * (rise + height - new_height))) if np.isfinite(new_height) else 0.3
+            step *= max(0.1, rise / (2 * (rise + value - new_value))) if np.isfinite(new_value) else 0.3
         else:
             break
         curvature = _updated(curvature, trial - position, gradient - new_gradient)
-        position, height, gradient = trial, new_height, new_gradient
-        heights.append(height)
-        if len(heights) > PATIENCE + 1 and height - heights[-1 - PATIENCE] < tolerance:
+        position, value, gradient = trial, new_value, new_gradient
+        values.append(value)
+        if len(values) > PATIENCE + 1 and value - values[-1 - PATIENCE] < tolerance:
             break
-    return Summit(position, height, curvature)
+    return Mode(position, value, curvature)
 
 
 def _newton_step(curvature: np.ndarray, gradient: np.ndarray, free: np.ndarray) -> np.ndarray:
@@ -67,12 +67,14 @@ def _newton_step(curvature: np.ndarray, gradient: np.ndarray, free: np.ndarray) 
     return step
 
 
-def _updated(curvature: np.ndarray, step: np.ndarray, fall: np.ndarray) -> np.ndarray:
+def _updated(curvature: np.ndarray, step: np.ndarray, change: np.ndarray) -> np.ndarray:
     """BFGS, with Powell's damping to stay positive definite, and Al-Baali's scaling if it was too stiff."""
     expected = curvature @ step
-    foreseen, found = step @ expected, step @ fall
+    foreseen, found = step @ expected, step @ change
     if found < 0.2 * foreseen:
         share = 0.8 * foreseen / (foreseen - found)
-        fall, found = share * fall + (1 - share) * expected, 0.2 * foreseen
+        change, found = share * change + (1 - share) * expected, 0.2 * foreseen
     scale = min(1.0, max(MOST_SOFTENING, found / foreseen))
-    return scale * (curvature - expected[:, None] * (expected / foreseen)) + fall[:, None] * (fall / found)
+    return scale * (curvature - expected[:, None] * (expected / foreseen)) + change[:, None] * (
+        change / found
+    )

@@ -2,15 +2,14 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import numpy as np
 
-from lightemu.distributions.marginals import Marginals
 from lightemu.errors import InputError
 from lightemu.inference.conjugate.update import FEWEST_DF
-from lightemu.inference.process.kronecker import KroneckerEvidence, KroneckerForm, Solution, SplitBasis
-from lightemu.inference.process.mode import find_mode, starting_points
+from lightemu.inference.process.evidence import Evidence
+from lightemu.inference.process.kronecker import KroneckerEvidence, SplitBasis
 from lightemu.inputs.basis import Basis
 from lightemu.inputs.columns import Table
 from lightemu.inputs.kinds import Continuous
@@ -18,28 +17,24 @@ from lightemu.inputs.runs import Runs
 from lightemu.inputs.space import Space
 from lightemu.inputs.terms import Terms, resolve_terms
 from lightemu.inputs.times import SAME_TIME, check_times, name_times, output_times
-from lightemu.kernels.stationary import KernelForm
-from lightemu.kernels.user_prior import LogPrior
+from lightemu.kernels.kernel import Domain, Kernel
+from lightemu.kernels.parameters import rates
+from lightemu.kernels.stationary import Jump, Product, Stationary
 from lightemu.models.prediction import Prediction
-from lightemu.models.process.kernel_fit import KernelEmulator, KernelFit, Problem
-from lightemu.models.process.shared_kernel import SharedKernel
+from lightemu.models.process.fit import ProcessFit
+from lightemu.models.process.model import JITTER_PER_RUN, ProcessModel
+from lightemu.models.process.options import KernelEmulator
 from lightemu.models.trend import Trend
 from lightemu.numerics.linalg import threads_for
 from lightemu.predictive.kronecker import KroneckerConditional, Targets
-from lightemu.predictive.mixture import Mixture
-from lightemu.predictive.predictive import Predictive
-from lightemu.progress import progress_bar
-
-if TYPE_CHECKING:
-    import pymc as pm
 
 MOST_TIMES = 5_000
 MOST_DESIGN_VALUES = 100_000_000
 
 
 @dataclass(frozen=True)
-class TimeInputGP(KernelEmulator):
-    """One Gaussian process over the inputs and time. `KernelEmulator` describes the other options.
+class TimeInputGP(KernelEmulator["TimeInputFit"], tag="time-input-gp"):
+    """One Gaussian process over the inputs and time. `GaussianProcess` describes the other options.
 
     `times` has the time of each output. Without it they are read off names such as day2 and day3.
     Terms of `trend` may use "time". One variance serves all times.
@@ -48,6 +43,8 @@ class TimeInputGP(KernelEmulator):
     times: Any = None
     trend: Terms = field(default="linear", kw_only=True)
 
+    title = "Time-input Gaussian process"
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.warp:
@@ -55,29 +52,23 @@ class TimeInputGP(KernelEmulator):
         if self.times is not None:
             object.__setattr__(self, "times", check_times(self.times))
 
-    def problem(self, runs: Runs) -> "TimeInput":
-        return TimeInput(self, runs)
+    def model(self, runs: Runs, jitter: float = JITTER_PER_RUN) -> "TimeModel":
+        return TimeModel(self, runs, jitter=jitter)
 
     def fit_runs(self, runs: Runs, rng: np.random.Generator) -> "TimeInputFit":
-        problem = self.problem(runs.without_copies())
-        return TimeInputFit.at_mode(problem, problem.find_mode())
+        model = self.model(runs.without_copies())
+        return TimeInputFit.of([model], self, model.runs, model.find_mode())
 
 
 @dataclass(frozen=True, eq=False)
-class TimeInput(Problem):
+class TimeModel(ProcessModel):
+    """`kernel` is over the inputs alone."""
+
     emulator: TimeInputGP
 
     @property
-    def title(self) -> str:
-        return "Time-input Gaussian process"
-
-    @property
-    def parameter_names(self) -> tuple[str, ...]:
-        return self.evidence.form.names
-
-    @property
-    def law_size(self) -> int:
-        return 2 * (len(self.runs) + len(self.times)) ** 2
+    def leaf_size(self) -> int:
+        return 3 * (len(self.runs) + len(self.times)) ** 2
 
     @cached_property
     def times(self) -> np.ndarray:
@@ -101,9 +92,15 @@ class TimeInput(Problem):
         return Continuous(times.min(), times.max() if len(times) > 1 else times[0] + 1 + abs(times[0]))
 
     @cached_property
-    def over_inputs(self) -> SharedKernel:
-        """The same kernel without time, for its form and its checks of the runs."""
-        return SharedKernel(replace(self.emulator, trend="constant", prior="weak"), self.runs, joint=False)
+    def time_kernel(self) -> Kernel:
+        """Of the same family as that over the inputs, unless that has none."""
+        own = self.kernel if isinstance(self.kernel, Stationary) else Product()
+        smooth = Product(own.family, power=own.power or self.emulator.power)
+        return (smooth * Jump()).over(Domain(Space({self.time_name: self.time_axis})))
+
+    @property
+    def rate_count(self) -> int:
+        return super().rate_count + len(self.time_kernel.parameters[0].labels)
 
     @cached_property
     def trend(self) -> Trend:
@@ -128,7 +125,7 @@ class TimeInput(Problem):
             )
         # More times cannot stand in for runs, so the terms in the inputs are counted against the runs alone.
         coefficients = int((SplitBasis(basis, len(self.runs.space)).powers == 0).sum())
-        needed = len(self.over_inputs.form.names) + coefficients + FEWEST_DF
+        needed = super().rate_count + coefficients + FEWEST_DF
         if runs < needed:
             raise InputError(
                 f"A time-input Gaussian process with {len(self.runs.space)} input(s) and this trend needs at "
@@ -137,32 +134,34 @@ class TimeInput(Problem):
 
     @cached_property
     def evidence(self) -> KroneckerEvidence:
-        trend, inputs, nugget = self.trend, self.over_inputs.form, self.emulator.nugget
-        time = KernelForm(Space({self.time_name: self.time_axis}), inputs.family, inputs.power, {})
+        runs, trend, split = self.runs, self.trend, SplitBasis(self.trend.basis, len(self.runs.space))
+        own = {each.name: each for each in self.kernel.parameters}
+        own["r"] = rates([*(own["r"].labels if "r" in own else ()), *self.time_kernel.parameters[0].labels])
         return KroneckerEvidence(
-            KroneckerForm(inputs, time),
-            SplitBasis(trend.basis, len(self.runs.space)),
-            self.runs.x,
-            self.time_axis.to_unit(self.times[self.fitted]),
-            trend.runs.centred.reshape(len(self.runs), -1),
+            self.kernel,
+            tuple(map(self.emulator.with_r_prior, own.values())),
+            runs.x,
+            split.input_design(runs.x),
+            trend.runs.centred.reshape(len(runs), -1),
             trend.prior,
-            None if isinstance(nugget, str) else float(nugget),
+            False,
+            self._fixed_nugget,
+            self.jitter,
+            self.time_kernel,
+            split,
+            self.time_axis.to_unit(self.times[self.fitted]),
         )
 
-    @cached_property
-    def log_prior(self) -> LogPrior:
-        return LogPrior(self.emulator.r_prior, len(self.parameter_names))
+    @property
+    def learning(self) -> Evidence:
+        return self.evidence
+
+    _unexplained = learning
 
     def find_mode(self) -> np.ndarray:
-        evidence = self.evidence
-        self.over_inputs.check()
-        if not len(self.trend.unexplained_outputs):
-            return starting_points(evidence, self.log_prior)[0]
-        return find_mode(evidence, self.log_prior).position
-
-    def log_evidence(self, theta: np.ndarray) -> float:
-        self.trend.require_residuals()
-        return self.evidence.value(theta)
+        self.trend.basis  # noqa: B018 - its own count of the runs needed is the one to report
+        ProcessModel(replace(self.emulator, trend="constant", prior="weak"), self.runs).check()
+        return self.search().position
 
     def match(self, times: np.ndarray) -> np.ndarray:
         """For each time, the output that has it, or −1."""
@@ -181,45 +180,20 @@ class TimeInput(Problem):
         constants = np.append(np.where(varying, np.nan, self.runs.centre), np.nan)[outputs]
         return Targets(self.time_axis.to_unit(times), positions, constants)
 
+    def leaf(self, theta: np.ndarray, targets: Targets | None = None) -> KroneckerConditional:
+        """At the outputs' own times, unless there are other `targets`."""
+        evidence, centre = self.evidence, self.trend.runs.centre[0]
+        with threads_for(max(evidence.outputs.shape)):
+            return KroneckerConditional.given(
+                evidence.basis, evidence.solve(theta), centre, targets or self._own_targets
+            )
+
     @cached_property
     def _own_targets(self) -> Targets:
         return self.targets(self.times)
 
-    def law_at(self, solved: Solution, targets: Targets) -> KroneckerConditional:
-        with threads_for(max(self.evidence.outputs.shape)):
-            return KroneckerConditional.given(self.evidence, solved, self.trend.runs.centre[0], targets)
-
-    def predictive(self, theta: np.ndarray) -> KroneckerConditional:
-        with threads_for(max(self.evidence.outputs.shape)):
-            return self.law_at(self.evidence.solve(theta), self._own_targets)
-
-    def leave_one_out(self, law: Any) -> Marginals | None:
-        return law.leave_out(self.runs.y, self.runs.groups)
-
-    def declare(self) -> "pm.Model":
-        from lightemu.inference.process.declaration import declare_process
-
-        self.trend.require_residuals()
-        return declare_process(self.evidence, self.emulator.r_prior)
-
-    def sample(self, mode: np.ndarray, draws: int, chains: int, rng: np.random.Generator) -> Any:
-        from lightemu.inference.mcmc.sampling import require_room
-        from lightemu.inference.process.chains import sample_kernel
-
-        basis = self.trend.basis
-        require_room(draws * chains, len(basis) + 1)
-        trace, thetas = sample_kernel(self.declare(), self.evidence, self.log_prior, mode, draws, chains, rng)
-        coefficients, sds = np.empty((chains, draws, len(basis))), np.empty((chains, draws))
-        with threads_for(max(self.evidence.outputs.shape)):
-            for place in progress_bar("Drawing coefficients", np.ndindex(sds.shape), total=sds.size):
-                drawn, sd = self.evidence.solve(thetas[place]).posterior.draw_independent(1, rng)
-                coefficients[place], sds[place] = basis.to_user_units @ drawn.ravel(), sd.item()
-        coefficients[:, :, 0] += self.trend.runs.centre[0]
-        posterior = trace["posterior"].to_dataset().assign_coords(term=list(basis.names))
-        trace["posterior"] = posterior.assign(
-            B=(("chain", "draw", "term"), coefficients), sigma=(("chain", "draw"), sds)
-        )
-        return trace
+    def exact_draws(self, thetas: np.ndarray, rng: np.random.Generator) -> Any:
+        return super().exact_draws(thetas, rng).squeeze("output", drop=True)
 
 
 def _few_enough(times: np.ndarray) -> np.ndarray:
@@ -232,32 +206,29 @@ def _few_enough(times: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TimeInputFit(KernelFit):
+class TimeInputFit(ProcessFit, tag="time-input-fit"):
+    @property
+    def _model(self) -> Any:
+        return self.parts[0]
+
     @property
     def times(self) -> np.ndarray:
         """The time of each output."""
-        return cast(TimeInput, self.problem).times.copy()
+        return self._model.times.copy()
 
     def predict(self, X: Table, times: Any = None) -> Prediction:
         """At the outputs' own times, or at any `times`. One outside their range marks every point."""
         if times is None:
             return super().predict(X)
-        problem, wanted = cast(TimeInput, self.problem), _few_enough(np.array(check_times(times)))
-        targets, own = problem.targets(wanted), super().predict(X)
-
-        def moved(law: Predictive) -> Predictive:
-            return problem.law_at(cast(KroneckerConditional, law).solution, targets)
-
-        def moved_mixture(mixture: Mixture) -> Predictive:
-            size = problem.law_size + len(wanted) * (len(wanted) + len(problem.times) + len(self.runs))
-            return replace(
-                mixture, build=lambda number: moved(mixture.component(number)), component_size=size
-            )
-
-        outputs, fresh = problem.match(wanted), name_times(wanted, self.outputs, problem.times)
+        model, wanted = self._model, _few_enough(np.array(check_times(times)))
+        targets, own = model.targets(wanted), super().predict(X)
+        size = model.leaf_size + len(wanted) * (len(wanted) + len(model.times) + len(self.runs))
+        latent = self._over_kernels(lambda theta: model.leaf(theta, targets), size)
+        outputs, fresh = model.match(wanted), name_times(wanted, self.outputs, model.times)
         names = tuple(self.outputs[at] if at >= 0 else name for at, name in zip(outputs, fresh, strict=True))
-        outside = (outputs < 0) & ((wanted < problem.times.min()) | (wanted > problem.times.max()))
+        outside = (outputs < 0) & ((wanted < model.times.min()) | (wanted > model.times.max()))
         extrapolated = own.extrapolated | bool(outside.any())
         extrapolated.attrs = own.extrapolated.attrs
-        law = moved_mixture(own.predictive) if isinstance(own.predictive, Mixture) else moved(own.predictive)
-        return replace(own, predictive=law, outputs=names, extrapolated=extrapolated)
+        return replace(
+            own, predictive=self.emulator.observed(latent), outputs=names, extrapolated=extrapolated
+        )

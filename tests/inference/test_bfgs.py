@@ -6,9 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 
 import lightemu as le
-from lightemu.inference.process.ascent import ascend
-from lightemu.inference.process.evidence import warp_part
-from lightemu.kernels.warping import LARGEST_WARP
+from lightemu.inference.process.bfgs import maximize
 
 
 def box(size, lower, upper):
@@ -23,8 +21,8 @@ def test_a_bounded_quadratic_is_climbed_as_high_as_least_squares_finds(seed, siz
     def density(x):
         return -((A @ x - b) ** 2).sum() / 2, (b - A @ x) @ A
 
-    found = ascend(density, np.zeros(size), stiffness * np.eye(size), box(size, -0.5, 1), 1e-9)
-    assert found.height == pytest.approx(-optimize.lsq_linear(A, b, (-0.5, 1), "bvls").cost, abs=1e-6)
+    found = maximize(density, np.zeros(size), stiffness * np.eye(size), box(size, -0.5, 1), 1e-9)
+    assert found.log_density == pytest.approx(-optimize.lsq_linear(A, b, (-0.5, 1), "bvls").cost, abs=1e-6)
     assert (np.abs(found.position - 0.25) <= 0.75).all()
 
 
@@ -32,14 +30,14 @@ def test_a_curved_valley_is_followed_past_places_with_no_density():
     def density(x):
         return (-np.inf, np.zeros(2)) if x[1] > 1.2 else (-optimize.rosen(x), -optimize.rosen_der(x))
 
-    found = ascend(density, np.array([-1.0, 0.5]), np.eye(2), box(2, -5, 5), 1e-12)
+    found = maximize(density, np.array([-1.0, 0.5]), np.eye(2), box(2, -5, 5), 1e-12)
     assert_allclose(found.position, 1, atol=1e-4)
     assert_allclose(found.curvature, optimize.rosen_hess(np.ones(2)), rtol=0.2)
 
 
 @pytest.mark.parametrize("guess", [3.0, 10.0])
 def test_the_curvature_along_a_step_is_learnt_from_it(guess):
-    found = ascend(lambda x: (-2 * x @ x, -4 * x), np.ones(1), np.array([[guess]]), box(1, -5, 5), 1e-9)
+    found = maximize(lambda x: (-2 * x @ x, -4 * x), np.ones(1), np.array([[guess]]), box(1, -5, 5), 1e-9)
     assert_allclose([found.position.item(), found.curvature.item()], [0, 4], atol=1e-9)
 
 
@@ -50,10 +48,9 @@ def test_scipy_finds_nothing_higher_near_a_fitted_kernel(name):
     fit = le.GaussianProcess(warp=True).fit(X, simulator(X))
 
     def loss(theta):
-        parts = fit.problem.learning.value_and_gradient(theta), fit.problem.log_prior(theta)
+        parts = fit.parts[0].learning.value_and_gradient(theta), fit.parts[0].parameters.log_prior(theta)
         return tuple(-(one + other) for one, other in zip(*parts, strict=True))
 
-    bounds, warps = fit.theta[:, None] + [-0.3, 0.3], warp_part(fit.problem.learning)
-    bounds[warps] = bounds[warps].clip(-LARGEST_WARP, LARGEST_WARP)
+    bounds = (fit.theta + np.c_[[-0.3, 0.3]]).clip(*fit.parts[0].parameters.bounds).T
     best = optimize.minimize(loss, fit.theta, jac=True, bounds=bounds)
     assert loss(fit.theta)[0] - best.fun < 0.02

@@ -1,0 +1,109 @@
+"""A kernel and a noise diagonal over some runs, factorised: A = LL′.
+
+Nothing outside this file sees L or its inverse.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from lightemu.kernels.kernel import Kernel
+from lightemu.kernels.parameters import Values
+from lightemu.numerics.linalg import (
+    cholesky_in_place,
+    invert_triangle,
+    log_determinant,
+    solve_lower,
+    squared_norms,
+)
+
+
+class Solver:
+    """`noise` is one variance or one for each run, as a share of the process's."""
+
+    def __init__(self, kernel: Kernel, values: Values, x: np.ndarray, noise: float | np.ndarray) -> None:
+        self.kernel, self.values, self.x = kernel, values, x
+        matrix = kernel.among(values, x)
+        matrix.flat[:: len(x) + 1] += noise
+        self._factor = cholesky_in_place(matrix)
+
+    @property
+    def log_determinant(self) -> float:
+        return log_determinant(self._factor)
+
+    def whiten(self, matrix: np.ndarray) -> np.ndarray:
+        """L⁻¹M."""
+        return solve_lower(self._factor, matrix)
+
+    def solve(self, whitened: np.ndarray) -> np.ndarray:
+        """A⁻¹M, given L⁻¹M."""
+        return solve_lower(self._factor, whitened, transposed=True)
+
+    def root(self, rows: np.ndarray) -> np.ndarray:
+        """Those runs' own columns of A, whitened, as rows."""
+        return self._factor[rows]
+
+    def gradient(self, whitened: np.ndarray, power: float) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """Of −(tr(M′A⁻¹M) + power·log|A|)/2, given L⁻¹M: in the kernel's parameters, and in each run's noise.
+
+        It is ½∑ W∘∂A for one matrix W, so no array of runs by runs by parameters is needed.
+        W takes the place of L, so the solver is spent.
+        """
+        solved = self.solve(whitened)
+        inverse = lapack.dpotri(vars(self).pop("_factor"), lower=True, overwrite_c=True)[0]
+        weights = blas.dsyrk(1.0, solved, beta=-power, c=inverse, lower=True, overwrite_c=True)
+        return self.kernel.gradient(self.values, self.x, weights), weights.diagonal() / 2
+
+    def condition(self, noise: float) -> "Conditioned":
+        """For predicting new runs that have this much noise."""
+        return Conditioned(self.kernel, self.values, self.x, noise, invert_triangle(self._factor, lower=True))
+
+
+@dataclass(frozen=True, eq=False)
+class Conditioned:
+    """A process of unit variance, given its runs. T is their correlations with new points: runs by points."""
+
+    kernel: Kernel
+    values: Values
+    x: np.ndarray
+    noise: float
+    _inverse_factor: np.ndarray  # L⁻¹, since multiplying is much faster than solving
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def correlations(self, x: np.ndarray) -> np.ndarray:
+        """T."""
+        return self.kernel.between(self.values, self.x, x)
+
+    def prior(self, x: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """A₀, without the noise."""
+        return self.kernel.between(self.values, x, others)
+
+    def explained(self, correlations: np.ndarray) -> np.ndarray:
+        """The diagonal of T′A⁻¹T."""
+        inverse = self._inverse_factor
+        return squared_norms(
+            blas.dtrmm(1.0, inverse, correlations[: len(inverse)].T, side=1, trans_a=True, lower=True).T
+        )
+
+    def explained_between(self, correlations: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """T′A⁻¹T, between two sets of points."""
+        whitened = self._inverse_factor @ correlations[: len(self._inverse_factor)]
+        return whitened.T @ (
+            whitened if others is correlations else self._inverse_factor @ others[: len(whitened)]
+        )
+
+    def given_first(self, count: int) -> "Conditioned":
+        """With the variances that only the first runs leave, which are no smaller and are cheaper."""
+        return replace(self, _inverse_factor=np.asfortranarray(self._inverse_factor[:count, :count]))
+
+    def precision(self, rows: np.ndarray) -> np.ndarray:
+        """The block of A⁻¹ for some runs, which is all that leaving them out needs."""
+        columns = self._inverse_factor[:, rows]
+        return columns.T @ columns
+
+    def precisions(self) -> np.ndarray:
+        """The diagonal of A⁻¹."""
+        return squared_norms(self._inverse_factor)

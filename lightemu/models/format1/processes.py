@@ -1,0 +1,40 @@
+"""Gaussian processes and the default emulator, from format 1."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from lightemu.inference.mcmc.thinning import Thinning
+from lightemu.kernels.user_prior import NamedDistribution
+from lightemu.models.default.emulator import DefaultEmulator
+from lightemu.models.default.fit import DefaultFit
+from lightemu.models.gaussian_process import GaussianProcess
+from lightemu.models.principal_components import Components, PrincipalComponentFit, PrincipalComponentGP
+from lightemu.models.process.fit import ProcessFit
+from lightemu.models.process.outputs import Combinations, OutputBasis
+from lightemu.models.time_input import TimeInputFit, TimeInputGP
+
+
+def _process(kind: type[ProcessFit], **fields: Any) -> ProcessFit:
+    fit = kind(**fields, jitter=5e-14)
+    if kind is PrincipalComponentFit:
+        components = Components(fit.emulator, fit.runs, folds=20, spare_directions=200)
+        fit = replace(fit, output_basis=components.basis(len(fit.theta)))
+    elif fit.theta.ndim == 2:
+        combinations = Combinations(fit.runs, tolerance=1e-6, largest_weights=3.0)
+        fit = replace(fit, output_basis=OutputBasis.of_outputs(fit.runs, combinations))
+    thinning = Thinning(kept=256, stride=4, sweeps=3, squares_weight=0.3)
+    return fit if fit.trace is None else fit.with_draws(fit.trace, thinning, fewest_runs=4)
+
+
+BUILDERS: dict[str, Any] = {
+    "RPrior": NamedDistribution,
+    "GaussianProcess": GaussianProcess,
+    "PrincipalComponentGP": PrincipalComponentGP,
+    "TimeInputGP": TimeInputGP,
+    "DefaultEmulator": DefaultEmulator,
+    "KernelFit": partial(_process, ProcessFit),
+    "PrincipalComponentFit": partial(_process, PrincipalComponentFit),
+    "TimeInputFit": partial(_process, TimeInputFit),
+    "DefaultFit": partial(DefaultFit, widening=6.0),
+}

@@ -1,0 +1,78 @@
+"""The multi-output Gaussian process."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lightemu.errors import require_choice
+from lightemu.inputs.runs import Runs
+from lightemu.kernels.kernel import Kernel
+from lightemu.models.process.fit import ProcessFit, find_modes
+from lightemu.models.process.model import JITTER_PER_RUN, ProcessModel
+from lightemu.models.process.options import KernelEmulator
+from lightemu.models.process.outputs import Combinations, OutputBasis
+
+
+@dataclass(frozen=True)
+class GaussianProcess(KernelEmulator[ProcessFit], tag="gaussian-process"):
+    """A polynomial trend plus a Gaussian process.
+
+    Parameters
+    ----------
+    kernel : str or Kernel
+        One of `lightemu.kernels`, or several joined by `+` and `*`. "matern52", "matern32", "gaussian" and
+        "power-exponential" are short for a `Product` of that family.
+    covariance : {"full", "diagonal", "separate"}
+        Between the outputs. The first two have one kernel for all outputs, and the last has one for each.
+    trend : str, int or list of str
+        The polynomial's terms, as for `Lightweight`.
+    nugget : "estimate" or float
+        The noise variance as a share of the process's. 0 interpolates.
+    prior : str or ConjugatePrior
+        On the coefficients and the covariance, as for `Lightweight`.
+    power : float
+        Of the distance in the power-exponential family.
+    levels : str or mapping
+        "exchangeable", "multiplicative" or "ordinal", or a mapping from categorical inputs to one of those
+        or to groups of levels.
+    r_prior : PyMC distribution, optional
+        Such as `pm.Gamma.dist(2, 1)`, in place of the half-Cauchy prior on each r.
+    warp : bool
+        Whether each continuous input may matter more at one end of its range than at the other.
+    transform : {"log", "log1p", "sqrt"}, optional
+        The outputs are modelled on that scale, and predicted on their own.
+
+    Examples
+    --------
+    >>> import lightemu as le
+    >>> X = le.latin_hypercube(le.simulators.branin.space, 30, seed=0)
+    >>> kernel = le.kernels.Radial("matern52") + le.kernels.Additive("gaussian")
+    >>> le.GaussianProcess(kernel).fit(X, le.simulators.branin(X)).predict(X[:3]).mean.shape
+    (3, 1)
+    """
+
+    kernel: str | Kernel = "matern52"
+    covariance: str = "full"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_choice("The covariance", self.covariance, ("full", "diagonal", "separate"))
+
+    @property
+    def title(self) -> str:
+        return (
+            "Gaussian process" if self.covariance == "full" else "Gaussian process with independent outputs"
+        )
+
+    def model(self, runs: Runs, jitter: float = JITTER_PER_RUN) -> ProcessModel:
+        return ProcessModel(self, runs, self.covariance == "full", jitter)
+
+    def fit_runs(self, runs: Runs, rng: np.random.Generator) -> ProcessFit:
+        # A copy of a run says nothing new about a deterministic simulator, but forces the nugget to zero.
+        runs = runs.without_copies()
+        if self.covariance != "separate":
+            model = self.model(runs)
+            return ProcessFit.of([model], self, runs, model.find_mode())
+        basis = OutputBasis.of_outputs(runs, Combinations(runs))
+        parts = basis.models(self, runs)
+        return ProcessFit.of(parts, self, runs, find_modes(parts), basis)

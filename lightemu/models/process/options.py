@@ -1,0 +1,102 @@
+"""The options of every Gaussian process, and the kernel that they stand for."""
+
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from lightemu.errors import InputError, listing
+from lightemu.inference.conjugate.priors import Prior, check_prior, prior_rows
+from lightemu.inference.conjugate.update import FEWEST_DF
+from lightemu.inputs.kinds import Categorical
+from lightemu.inputs.runs import Runs
+from lightemu.inputs.terms import Terms, check_terms
+from lightemu.kernels.kernel import Domain, Kernel
+from lightemu.kernels.levels import check_level_form, level_correlation
+from lightemu.kernels.parameters import Parameter
+from lightemu.kernels.stationary import Product, require_power
+from lightemu.kernels.user_prior import UserPrior, check_r_prior
+from lightemu.models.emulator import Emulator, Plan
+from lightemu.models.fit import Fit
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelEmulator[F: Fit](Emulator[F]):
+    """`GaussianProcess` describes each."""
+
+    kernel: str | Kernel = "matern52"
+    trend: Terms = "constant"
+    nugget: str | float = "estimate"
+    prior: Prior = "weak"
+    power: float = 1.9
+    levels: Any = "exchangeable"
+    r_prior: Any = None
+    warp: bool = False
+
+    learnt_once = "The kernel was fitted"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.kernel, Kernel):
+            Product(self.kernel)  # It checks the name.
+        check_prior(self.prior)
+        if not (
+            0 <= self.nugget < np.inf if isinstance(self.nugget, Real) else str(self.nugget) == "estimate"
+        ):
+            raise InputError(f"The nugget is {self.nugget!r}; give 'estimate' or a number, at least 0.")
+        require_power(self.power)
+        object.__setattr__(self, "trend", check_terms(self.trend))
+        object.__setattr__(self, "levels", _check_levels(self.levels))
+        object.__setattr__(self, "r_prior", check_r_prior(self.r_prior))
+
+    def kernel_over(self, runs: Runs) -> Kernel:
+        space, everywhere = runs.space, isinstance(self.levels, str)
+        forms = dict.fromkeys(space.categorical, self.levels) if everywhere else dict(self.levels)
+        if unknown := set(forms) - {*space.categorical, *runs.constants}:
+            raise InputError(
+                f"levels names {listing(sorted(unknown))}, but the categorical inputs are "
+                f"{listing(space.categorical) or 'none'}."
+            )
+        levels = {
+            name: level_correlation(name, kind, forms.get(name, "exchangeable"))
+            for name, kind in space.items()
+            if isinstance(kind, Categorical)
+        }
+        kernel = self.kernel if isinstance(self.kernel, Kernel) else Product(self.kernel)
+        return kernel.over(Domain(space, levels, tuple(runs.constants), bool(self.warp), self.power))
+
+    def with_r_prior(self, parameter: Parameter) -> Parameter:
+        if parameter.name != "r" or self.r_prior is None:
+            return parameter
+        return replace(parameter, prior=UserPrior(self.r_prior, len(parameter.labels)))
+
+    def remedies(self, inaccurate: bool) -> list[str]:
+        advice = []
+        if self.nugget != "estimate":
+            advice.append(
+                "Try nugget='estimate' (--nugget estimate), in case the outputs are noisy or rough."
+            )
+        if self.kernel not in ("matern32", Product("matern32")):
+            advice.append("Try the rougher kernel='matern32' (--kernel matern32).")
+        if inaccurate and self.trend == "constant":
+            advice.append("Try trend='linear' (--trend linear).")
+        return advice
+
+    def needs(self, plan: Plan) -> tuple[int, int]:
+        count = plan.coefficients(self.trend)
+        prior = prior_rows(self.prior, count, plan.outputs, plan.outputs)
+        return max(prior.fewest_runs(), len(plan.space) + prior.flat_count + FEWEST_DF), count
+
+
+def _check_levels(levels: Any) -> Any:
+    if isinstance(levels, str):
+        return check_level_form(levels)
+    try:
+        named = dict(levels)
+        if isinstance(levels, list):
+            raise TypeError
+    except (TypeError, ValueError):
+        raise InputError(
+            "Give groups of levels by input, as in levels={'base': [['a', 'b'], ['c']]}."
+        ) from None
+    return tuple((str(name), check_level_form(form)) for name, form in named.items())

@@ -1,0 +1,125 @@
+"""How the outputs are put together from quantities that each have a kernel of their own."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from lightemu.inference.conjugate.priors import ConjugatePrior, Prior
+from lightemu.inference.conjugate.update import Posterior
+from lightemu.inputs.runs import Runs
+from lightemu.models.process.model import JITTER_PER_RUN, ProcessModel
+from lightemu.models.process.options import KernelEmulator
+from lightemu.models.trend import Trend
+from lightemu.predictive.conditional import Conditional
+from lightemu.storage.stored import Stored
+
+COMBINATION = 1e-6  # an output this near the span of others, as a share of its spread, is made of them
+LARGEST_WEIGHTS = 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class Combinations:
+    """Outputs such as totals. Treating each output on its own would break the constraints among them."""
+
+    runs: Runs
+    tolerance: float = COMBINATION
+    largest_weights: float = LARGEST_WEIGHTS
+
+    @cached_property
+    def sources(self) -> np.ndarray:
+        """The outputs that are not made of earlier ones."""
+        return Trend.checked(self.runs, "constant", "weak").distinct_outputs(self.tolerance)
+
+    @property
+    def exist(self) -> bool:
+        return len(self.sources) < self.runs.varying.sum()
+
+    @cached_property
+    def weights(self) -> np.ndarray | None:
+        """Sources by outputs, if some outputs are totals or the like of a few others."""
+        runs, sources = self.runs, self.sources
+        if not self.exist or not 0 < len(sources) <= len(runs) / 4:
+            return None
+        standard = runs.centred / runs.spread
+        weights = np.linalg.lstsq(standard[:, sources], standard)[0]
+        # The times of a smooth series follow from a few too, but by weights that would blow up any error.
+        if np.linalg.norm(weights, axis=0).max() > self.largest_weights:
+            return None
+        return weights * runs.spread / runs.spread[sources, None]
+
+
+@dataclass(frozen=True, eq=False)
+class OutputBasis(Stored, tag="output-basis"):
+    """Y = offset + scores·loadings + a remainder. Each score is an output or a principal component."""
+
+    scores: np.ndarray  # runs by kernels
+    offset: np.ndarray
+    loadings: np.ndarray | None  # kernels by outputs; None where each output is its own score, or constant
+    sources: np.ndarray | None = None  # the output that each score is, unless they are components
+    remainder: np.ndarray | None = None  # its cross product is the remainder's sum of squares over the runs
+
+    @classmethod
+    def of_outputs(cls, runs: Runs, combinations: Combinations) -> "OutputBasis":
+        weights, sources = combinations.weights, combinations.sources
+        if weights is None:
+            return cls(
+                runs.y[:, runs.fitted_outputs],
+                np.where(runs.varying, 0.0, runs.centre),
+                None,
+                runs.fitted_outputs,
+            )
+        return cls(runs.y[:, sources], runs.centre - runs.centre[sources] @ weights, weights, sources)
+
+    @property
+    def kind(self) -> str:
+        return "component" if self.sources is None else "output"
+
+    def matrix(self, runs: Runs) -> Any:
+        """The loadings, which are sparse where each output is its own score."""
+        if self.loadings is not None or self.sources is None:
+            return self.loadings
+        from scipy.sparse import csr_array
+
+        places = np.arange(len(self.sources)), self.sources
+        return csr_array(
+            (runs.varying[self.sources].astype(float), places), (len(self.sources), len(self.offset))
+        )
+
+    def models(
+        self, emulator: KernelEmulator, runs: Runs, jitter: float = JITTER_PER_RUN
+    ) -> list[ProcessModel]:
+        if self.sources is None:
+            named = [(f"PC{number + 1}", emulator) for number in range(self.scores.shape[1])]
+        else:
+            regressors = len(Trend.checked(runs, emulator.trend, emulator.prior, joint=False).basis)
+            named = [
+                (runs.outputs[at], replace(emulator, prior=_for_output(emulator.prior, at, regressors, runs)))
+                for at in self.sources.tolist()
+            ]
+        return [
+            ProcessModel(own, replace(runs, y=scores[:, None].copy(), outputs=(name,)), jitter=jitter)
+            for (name, own), scores in zip(named, self.scores.T, strict=True)
+        ]
+
+    def noise(self, trend: Trend) -> Conditional | None:
+        """The remainder, with mean zero. It has the regressors of a score's `trend`."""
+        if self.remainder is None:
+            return None
+        zeros, df = np.zeros((len(trend.basis), len(self.offset))), len(self.scores)
+        posterior = Posterior(zeros, trend.regression.row_root, self.remainder, df)
+        return Conditional.given(trend.basis, posterior, zeros[0], df)
+
+
+def _for_output(prior: Prior, output: int, regressors: int, runs: Runs) -> Prior:
+    if not isinstance(prior, ConjugatePrior):
+        return prior
+    outputs = len(runs.outputs)
+    mean = prior.mean[:, None] if prior.mean.shape == (regressors,) else prior.mean
+    scale = prior.scale.diagonal() if prior.scale.ndim == 2 else prior.scale
+    return replace(
+        prior,
+        mean=np.broadcast_to(mean, (regressors, outputs))[:, output],
+        scale=np.broadcast_to(scale, outputs)[output],
+    )
