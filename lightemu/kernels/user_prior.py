@@ -24,7 +24,8 @@ class NamedDistribution(Stored, tag="distribution"):
 
     def distribution(self) -> Any:
         family = _families()[self.family]
-        return super(family, family).dist(list(self.parameters))
+        base: Any = super(family, family)
+        return base.dist(list(self.parameters))
 
 
 def _families() -> dict[str, Any]:

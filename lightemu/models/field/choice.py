@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import cast
 
 import numpy as np
 
@@ -16,10 +15,8 @@ from lightemu.inputs.terms import Terms, term_names
 from lightemu.models.field.cells import CellLayout
 from lightemu.models.field.envelope import find_envelope
 from lightemu.models.field.settings import FieldSettings
-from lightemu.models.field.terms import first_terms, grow, working_values
+from lightemu.models.field.terms import first_terms, grow
 from lightemu.models.tobit.emulator import Tobit, TobitFit
-from lightemu.predictive.ceiling import field_law
-from lightemu.predictive.censored import CensoredLaw
 from lightemu.progress import progress_bar
 
 SAMPLED_CELLS = 30_000
@@ -82,12 +79,7 @@ def choose(
                     fit = _search_terms(tobit(1, transform), len(each.axes), train, test, rng)
                 else:
                     fit = tobit(emulator.terms, transform).fit_runs(train, rng)
-            crps = (
-                field_law(cast(CensoredLaw, fit.predictive), envelope)
-                .marginals(judged.x)
-                .crps(judged.y)
-                .mean()
-            )
+            crps = fit.as_field(envelope).marginals(judged.x).crps(judged.y).mean()
             trials.append(Trial(each, fit.emulator, float(crps)))
     best = min(trials, key=lambda trial: np.nan_to_num(trial.crps, nan=np.inf))
     return best.layout, best.tobit
@@ -96,8 +88,7 @@ def choose(
 def _search_terms(
     tobit: Tobit, coordinates: int, train: Runs, test: Runs, rng: np.random.Generator
 ) -> TobitFit:
-    space, limits = train.space, tobit.limits(train.outputs)
-    censored = limits.side(train.y)[:, 0] != 0
+    space = train.space
     terms = first_terms(train, coordinates)
     fits: list[TobitFit] = []
     scores: list[float] = []
@@ -111,11 +102,11 @@ def _search_terms(
             raise InputError(f"The simplest field emulator cannot be fitted to them. {error}") from None
         fits.append(fit)
         scores.append(
-            fit.predictive.marginals(test.x).logpdf(test.y).sum() / max(1, (test.y > limits.lower).sum())
+            fit.predictive.marginals(test.x).logpdf(test.y).sum() / max(1, (test.y > tobit.lower).sum())
         )
         if scores[-1] > scores[best] + NEGLIGIBLE_GAIN:
             best = len(fits) - 1
-        slope, weight = working_values(_residuals(fit, train) / fit.estimates[0, -1], censored)
+        slope, weight = (values[:, 0] for values in fit.working_values(train))
         room = min(COLUMNS_A_ROUND, MOST_COLUMNS - len(fit.basis))
         if room <= 0 or (grown := grow(space, terms, train.x, slope, weight, room)) == terms:
             break
@@ -140,18 +131,11 @@ def widening(tobit: Tobit, layout: CellLayout, data: FieldRuns, rng: np.random.G
                 test = test.take(test.y[:, 0] > tobit.lower)
                 with suppress(InputError):  # A term may need the very runs that are held out.
                     without = tobit.fit_runs(layout.table(data.take(~held), per_run, rng, favour), rng)
-                    errors.append(np.column_stack([_residuals(without, test), _residuals(whole, test)]))
+                    errors.append(np.column_stack([without.residuals(test), whole.residuals(test)]))
     if not sum(map(len, errors)):
         return 1.0
     outside, inside = np.quantile(np.abs(np.concatenate(errors)), COVERED, axis=0)
     return float(max(1.0, outside / inside)) if inside else 1.0
-
-
-def _residuals(fit: TobitFit, cells: Runs) -> np.ndarray:
-    """On the modelled scale, with a censored value taken at its limit."""
-    limits = fit.emulator.limits(cells.outputs)
-    latent = limits.forward(np.maximum(cells.y, limits.lower))[:, 0]
-    return latent - fit.basis.design(cells.x) @ fit.estimates[0, :-1]
 
 
 @contextmanager

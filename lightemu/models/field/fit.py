@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -23,8 +23,7 @@ from lightemu.models.field.law import GridLaw
 from lightemu.models.field.locations import AtLocations, read_locations
 from lightemu.models.field.prediction import FieldPrediction, draw_scenarios
 from lightemu.models.fit import Fit
-from lightemu.predictive.ceiling import field_law
-from lightemu.predictive.censored import CensoredLaw
+from lightemu.models.tobit.emulator import TobitFit
 from lightemu.predictive.predictive import Predictive
 from lightemu.storage.netcdf import save
 from lightemu.storage.stored import Stored
@@ -33,7 +32,7 @@ if TYPE_CHECKING:
     import pymc as pm
 
 
-def without_table(cells: Fit) -> Fit:
+def without_table(cells: TobitFit) -> TobitFit:
     """The table of cells is many times the size of the field, and can be made again from it."""
     runs = cells.runs
     extremes = np.unique([*runs.x.argmin(axis=0), *runs.x.argmax(axis=0), runs.y.argmin(), runs.y.argmax()])
@@ -47,7 +46,7 @@ class FieldFit(Stored, tag="field-fit"):
     emulator: Any
     data: FieldRuns
     layout: CellLayout
-    cells: Fit  # the Tobit fit, holding only a few rows of its table
+    cells: TobitFit  # the Tobit fit, holding only a few rows of its table
     envelope: Envelope  # on a log scale, no median lies above it
     widening: float  # of σ, to match the errors on held-out runs
     cell_count: int
@@ -73,7 +72,7 @@ class FieldFit(Stored, tag="field-fit"):
 
     @cached_property
     def grid_law(self) -> GridLaw:
-        law = field_law(cast(CensoredLaw, self.cells.predictive), self.envelope, self.widening)
+        law = self.cells.as_field(self.envelope, self.widening)
         return GridLaw(self.data, self.layout, law, self.limit)
 
     @property
@@ -88,7 +87,7 @@ class FieldFit(Stored, tag="field-fit"):
     def model(self) -> "pm.Model":
         return self.tobit().model
 
-    def tobit(self) -> Fit:
+    def tobit(self) -> TobitFit:
         """The Tobit fit with its whole table of cells, which is rebuilt for the purpose."""
         table = self.layout.table(self.data, self.emulator.cells, np.random.default_rng(self.cell_seed))
         return replace(self.cells, runs=table)

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from lightemu.inference.censored.regression import log_cdf_slopes
 from lightemu.inputs.basis import Basis
 from lightemu.inputs.kinds import Continuous
 from lightemu.inputs.runs import Runs
@@ -35,12 +34,6 @@ def next_terms(space: Space, terms: tuple[Term, ...]) -> list[Term]:
         and all(at in centred or without(term, at) in present for at in term)
         and all(isinstance(kinds[at], Continuous) or term.count(at) == 1 for at in term)
     )
-
-
-def working_values(standardised: np.ndarray, censored: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The slope of each cell's log likelihood in its latent mean, and minus its curvature, for σ = 1."""
-    hazard, curvature = log_cdf_slopes(standardised)
-    return np.where(censored, -hazard, standardised), np.where(censored, curvature, 1.0)
 
 
 def grow(

@@ -1,1 +1,1 @@
-"""The emulator of censored outputs."""
+"""The Tobit emulator."""

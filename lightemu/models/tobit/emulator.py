@@ -6,7 +6,7 @@ the mode, and its `.sample(draws, chains, rng)` the full posterior. Neither hold
 """
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,7 @@ from lightemu.distributions.transforms import TRANSFORMS
 from lightemu.errors import InputError, listing, require_choice, warn
 from lightemu.inference.censored.limits import Limits
 from lightemu.inference.censored.prior import require_limits
+from lightemu.inference.censored.regression import log_cdf_slopes
 from lightemu.inference.conjugate.priors import Prior, check_prior
 from lightemu.inference.conjugate.update import FEWEST_DF
 from lightemu.inputs.basis import Basis
@@ -27,6 +28,7 @@ from lightemu.models.emulator import Plan, SampledEmulator
 from lightemu.models.fit import Fit
 from lightemu.models.tobit.problem import Mode, TobitProblem
 from lightemu.models.trend import mode_table
+from lightemu.predictive.ceiling import field_law
 from lightemu.predictive.censored import CensoredLaw
 from lightemu.predictive.predictive import Predictive
 
@@ -189,6 +191,23 @@ class TobitFit(Fit, tag="tobit-fit"):
             return fit
         estimate, *sizes = self.plugged_from
         return (fit.sample(sizes[0], sizes[1], rng) if sizes else fit).plug_in(estimate)
+
+    def residuals(self, runs: Runs) -> np.ndarray:
+        """Of other runs from the mode, on the modelled scale, with a censored value taken at its limit."""
+        return self.emulator.modelled(runs).y - self.basis.design(runs.x) @ self.estimates[:, :-1].T
+
+    def working_values(self, runs: Runs) -> tuple[np.ndarray, np.ndarray]:
+        """For σ = 1: each log likelihood's derivative in the latent mean, and minus its second."""
+        scores, side = (
+            self.residuals(runs) / self.estimates[:, -1],
+            self.emulator.limits(runs.outputs).side(runs.y),
+        )
+        hazard, curvature = log_cdf_slopes(-side * scores)
+        return np.where(side, side * hazard, scores), np.where(side, curvature, 1.0)
+
+    def as_field(self, ceiling: Callable[[np.ndarray], np.ndarray], widening: float = 1.0) -> Predictive:
+        """For a field's cells: zero where censored, with σ widened, and on a log scale under a ceiling."""
+        return field_law(self._latent(), ceiling, widening)
 
     def _latent(self) -> CensoredLaw:
         if self.trace is not None:
