@@ -53,7 +53,7 @@ def _score(name: str, prediction: le.Prediction, truth: np.ndarray, seconds: flo
     mean, covered = prediction.mean.to_numpy(), (truth >= lower) & (truth <= upper)
     return {
         "emulator": name,
-        "CRPS": sum(law.crps(truth[rows]).sum() for rows, law in prediction.marginals()) / truth.size,
+        "CRPS": sum(each.crps(truth[block]).sum() for block, each in prediction.marginals()) / truth.size,
         "RMSE": np.sqrt(np.mean((mean - truth) ** 2)),
         "negative means": (mean < 0).mean(),
         "negative lower ends": (lower < 0).mean(),

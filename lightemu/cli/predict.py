@@ -24,7 +24,7 @@ def run_predict(args: argparse.Namespace) -> None:
     )
     with naming(args.table):
         prediction = fit.predict(points)
-    if not isinstance(prediction, le.Prediction):
+    if prediction.grid:
         write_maps(prediction, args)
     elif args.exceed:
         raise InputError(f"--exceed is for field emulators, and {args.emulator} is not one.")

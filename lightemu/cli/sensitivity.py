@@ -12,7 +12,7 @@ def run_sensitivity(args: argparse.Namespace) -> None:
 
     check_destination(args.output, "--output", sources=[args.emulator, args.at])
     fit = le.load(args.emulator)
-    is_field = not isinstance(fit, le.Fit)
+    is_field = fit.runs.grid is not None
     if is_field != bool(args.at):
         raise InputError("A field emulator needs --at with a table of locations, and no other takes it.")
     if is_field:

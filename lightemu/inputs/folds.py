@@ -1,20 +1,38 @@
 """Splitting runs for cross-validation."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from lightemu.errors import InputError, require_count
 from lightemu.inputs.runs import Runs
 
 
-def assign_folds(runs: Runs, folds: int, rng: np.random.Generator) -> np.ndarray:
-    """Each run's fold. It depends on the distinct points alone, so fits to one table can share it."""
+def assign_folds(
+    groups: np.ndarray, folds: int, rng: np.random.Generator | None = None, last: np.ndarray | None = None
+) -> np.ndarray:
+    """Each run's fold. Its group is dealt out whole: in random order if there is `rng`, and after all others
+    if its runs are marked `last`. With `runs.groups`, fits to one table can share the folds."""
+    _, firsts, group_of_run = np.unique(groups, return_index=True, return_inverse=True)
+    turns = np.arange(len(firsts)) if rng is None else rng.permutation(len(firsts))
+    if last is not None:
+        turns = np.lexsort([turns, last[firsts]]).argsort()
+    return (turns % folds)[group_of_run]
+
+
+def require_folds(folds: int, runs: Runs) -> None:
     require_count("folds", folds, least=2)
-    points, point_of_run = np.unique(runs.groups, return_inverse=True)
-    if folds > len(points):
+    if folds > runs.point_count:
         raise InputError(
-            f"folds is {folds}, but there are only {len(points)} distinct runs. Use fewer folds."
+            f"folds is {folds}, but there are only {runs.point_count} distinct runs. Use fewer folds."
         )
-    return (rng.permutation(len(points)) % folds)[point_of_run]
+
+
+def held_out_sets(runs: Runs, fold_of_run: np.ndarray) -> Iterator[np.ndarray]:
+    """For each fold, the runs that can be held out, if there are any."""
+    for fold in np.unique(fold_of_run):
+        if (held := can_hold_out(runs, fold_of_run == fold)).any():
+            yield held
 
 
 def can_hold_out(runs: Runs, wanted: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from lightemu.inputs.columns import (
     as_numbers,
     find_column,
 )
+from lightemu.inputs.grids import Grid
 from lightemu.inputs.kinds import Categorical, Level, extremes, is_constant
 from lightemu.inputs.space import Space
 from lightemu.inputs.terms import Term, Terms, resolve_terms
@@ -37,6 +39,7 @@ class Runs(Stored, tag="runs"):
     failed_x: np.ndarray  # failed runs by inputs, encoded; NaN where no successful run has the level
     failed_labels: tuple[Level, ...]
     units: dict[str, str] = field(default_factory=dict)  # of the inputs and outputs that have one
+    grid: Grid | None = None  # if the outputs are its cells
 
     def __post_init__(self) -> None:
         for array in (self.x, self.y, self.failed_x):
@@ -44,6 +47,11 @@ class Runs(Stored, tag="runs"):
 
     def __len__(self) -> int:
         return len(self.x)
+
+    @property
+    def points(self) -> np.ndarray:
+        """The runs' inputs, as `encode` gives new ones."""
+        return self.x
 
     @cached_property
     def varying(self) -> np.ndarray:
@@ -89,7 +97,7 @@ class Runs(Stored, tag="runs"):
         """The terms that a request stands for on these runs."""
         return resolve_terms(terms, self.space, self.constants, self.value_counts)
 
-    def take(self, rows: np.ndarray) -> "Runs":
+    def take(self, rows: np.ndarray) -> Self:
         rows = np.arange(len(self))[rows]
         return replace(self, x=self.x[rows], y=self.y[rows], labels=tuple(self.labels[row] for row in rows))
 

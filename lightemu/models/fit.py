@@ -81,7 +81,7 @@ class Fit(Stored, ABC):
 
     def predict(self, X: Table) -> Prediction:
         x, extrapolated = self.runs.encode(X)
-        return Prediction(self.predictive, x, self.outputs, extrapolated, self.runs.units)
+        return Prediction(self.predictive, x, self.outputs, extrapolated, self.runs.units, self.runs.grid)
 
     def sample(self, draws: int = 1000, chains: int = 4, seed: Seed = None) -> Self:
         """The fully Bayesian fit, with its posterior draws in `trace`.
@@ -194,8 +194,8 @@ class Fit(Stored, ABC):
         runs = self.runs
         title, *details = self._describe()
         lines = [
-            f"{len(runs)} runs, {len(runs.space)} input(s), {len(runs.outputs)} output(s): "
-            f"{listing(runs.outputs, 6)}",
+            f"{len(runs)} runs, {len(runs.space)} input(s), {len(runs.outputs)} output(s)"
+            + ("" if runs.grid else f": {listing(runs.outputs, 6)}"),
             *details,
         ]
         if self.emulator.transform in TRANSFORMS:
@@ -204,7 +204,7 @@ class Fit(Stored, ABC):
             lines.append(f"Left out as failed: {name_runs(runs.failed_labels)}")
         if runs.constants:
             lines.append(f"Ignored as constant: {listing(runs.constants)}")
-        if not runs.varying.all():
+        if not (runs.grid or runs.varying.all()):
             lines.append(f"Constant outputs: {listing(np.array(runs.outputs)[~runs.varying])}")
         if self.trace is not None:
             lines.append(f"Fully Bayesian, {self.convergence!r}")
@@ -219,10 +219,8 @@ def output_positions(outputs: tuple[str, ...], names: Sequence[str]) -> np.ndarr
     return np.array([outputs.index(name) for name in names])
 
 
-def require_fit(fit: object) -> None:
-    """For whatever works on a fit to single outputs."""
+def require_fit(fit: object, whole_field: bool = False) -> None:
     if not isinstance(fit, Fit):
-        raise InputError(
-            f"Give a fitted emulator, such as le.fit(X, Y), not a {type(fit).__name__}. "
-            "A whole field is analysed at chosen locations: pass fit.at(locations)."
-        )
+        raise InputError(f"Give a fitted emulator, such as le.fit(X, Y), not a {type(fit).__name__}.")
+    if fit.runs.grid and not whole_field:
+        raise InputError("A whole field is analysed at chosen locations: pass fit.at(locations).")

@@ -3,21 +3,27 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 from numbers import Real
-from typing import Any
+from typing import Any, Generic
 
 import numpy as np
 import pandas as pd
+from typing_extensions import TypeVar
 
 from lightemu.display import Figures, Part, Shown
 from lightemu.distributions.marginals import Marginals
 from lightemu.errors import InputError, listing, require_count, require_probability
-from lightemu.inputs.columns import UNLABELLED, as_frame, as_matrix, require_paired, select_columns
+from lightemu.inputs.columns import UNLABELLED, as_matrix, require_paired
 from lightemu.inputs.containers import as_record
+from lightemu.inputs.grids import Grid, read_outputs
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.numerics.parallel import in_waves
 from lightemu.predictive.predictive import Predictive
 from lightemu.progress import progress_bar
+
+Result = TypeVar("Result", default=pd.DataFrame)
+type Block = tuple[slice, slice]  # some points, and some outputs
 
 MOST_KEPT_VALUES = 12_000_000
 MOST_DRAWN_VALUES = 1_000_000_000
@@ -29,10 +35,17 @@ def central(level: float) -> tuple[float, float]:
     return (1 - level) / 2, (1 + level) / 2
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Prediction(Shown):
-    """The predictive law at some points. Results are DataFrames of points by outputs.
+def chance_above(marginals: Marginals, threshold: float) -> np.ndarray:
+    if not isinstance(threshold, Real) or np.isnan(float(threshold)):
+        raise InputError(f"The threshold is {threshold!r}; give one number.")
+    return 1 - marginals.cdf(np.array(float(threshold)))
 
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Prediction(Shown, Generic[Result]):
+    """The predictive distribution at some points.
+
+    Results are DataFrames of points by outputs or, for outputs on a grid, DataArrays of runs by the grid.
     Nothing is computed until it is asked for, and then block by block.
     """
 
@@ -41,60 +54,67 @@ class Prediction(Shown):
     outputs: tuple[str, ...]
     extrapolated: pd.Series  # for each point, whether an input lies outside the range of the runs
     units: Mapping[str, str] = field(default_factory=dict)
+    grid: Grid | None = None
 
     def __len__(self) -> int:
         return len(self.x)
 
     @property
-    def mean(self) -> pd.DataFrame:
-        return (self._mean_alone if self.predictive.mean_is_cheaper else self._moments[0]).copy(deep=False)
+    def mean(self) -> Result:
+        return (self._mean_alone if self.predictive.mean_is_cheaper else self._moments[0]).copy(
+            deep=bool(self.grid)
+        )
 
     @property
-    def sd(self) -> pd.DataFrame:
-        return self._moments[1].copy(deep=False)
+    def sd(self) -> Result:
+        return self._moments[1].copy(deep=bool(self.grid))  # Only pandas copies by itself on a change.
 
     @property
-    def censored(self) -> pd.DataFrame:
+    def censored(self) -> Result:
         """The chance of the lower limit, which is usually zero."""
         return self._chance_of_limit(0)
 
     @property
-    def censored_above(self) -> pd.DataFrame:
+    def censored_above(self) -> Result:
         """The chance of the upper limit."""
         return self._chance_of_limit(1)
 
     @property
-    def latent_mean(self) -> pd.DataFrame:
+    def latent_mean(self) -> Result:
         """The mean before censoring, on the scale that a censored emulator models."""
-        return self._tables(lambda law, _: [law.latent_mean])[0]
+        return self._tables(lambda each, _: [each.latent_mean])[0]
 
-    def _chance_of_limit(self, end: int) -> pd.DataFrame:
-        def chance(law: Marginals, _: slice) -> list[np.ndarray]:
-            if law.censoring is None:
+    def _chance_of_limit(self, end: int) -> Result:
+        def chance(each: Marginals, _: Block) -> list[np.ndarray]:
+            if each.censoring is None:
                 raise InputError("This prediction has no limits. Fit a Tobit emulator for censored outputs.")
-            return [law.censoring[end]]
+            return [each.censoring[end]]
 
         return self._tables(chance)[0]
 
-    def quantile(self, probability: float) -> pd.DataFrame:
+    def quantile(self, probability: float) -> Result:
         require_probability("The probability", probability)
-        return self._tables(lambda law, _: [law.quantile(probability)])[0]
+        return self._tables(lambda each, _: [each.quantile(probability)])[0]
 
-    def interval(self, level: float = 0.95) -> tuple[pd.DataFrame, pd.DataFrame]:
+    def interval(self, level: float = 0.95) -> tuple[Result, Result]:
         """The lower and upper ends of the central interval."""
         ends = central(level)
-        lower, upper = self._tables(lambda law, _: [law.quantile(end) for end in ends])
+        lower, upper = self._tables(lambda each, _: [each.quantile(end) for end in ends])
         return lower, upper
 
-    def cdf(self, y: Any) -> pd.DataFrame:
+    def cdf(self, y: Any) -> Result:
         """P(output ≤ y). `y` is a table of points by outputs, one value per output, or one number."""
         values = self._values(y)
-        return self._tables(lambda law, rows: [law.cdf(values[rows])])[0]
+        return self._tables(lambda each, block: [each.cdf(values[block])])[0]
 
-    def logpdf(self, y: Any) -> pd.DataFrame:
+    def exceedance(self, threshold: float) -> Result:
+        """P(output > threshold)."""
+        return self._tables(lambda each, _: [chance_above(each, threshold)])[0]
+
+    def logpdf(self, y: Any) -> Result:
         """The log density of each value on its own."""
         values = self._values(y)
-        return self._tables(lambda law, rows: [law.logpdf(values[rows])])[0]
+        return self._tables(lambda each, block: [each.logpdf(values[block])])[0]
 
     def sample(self, draws: int = 1, seed: Seed = None) -> np.ndarray:
         """Draws by points by outputs, with the correlation between points and between outputs."""
@@ -106,20 +126,22 @@ class Prediction(Shown):
             )
         return self.predictive.sample(self.x, draws, as_generator(seed))
 
-    def combine(self, combinations: Mapping[str, Any]) -> "Prediction":
+    def combine(self, combinations: Mapping[str, Any]) -> "Prediction[pd.DataFrame]":
         """Weighted sums of the outputs. Each has one weight per output, or weights by output name."""
         if not isinstance(combinations, Mapping) or not combinations:
             raise InputError("Name each combination, as in combine({'total': [1, 1, 1]}).")
         weights = np.column_stack([self._weights(name, given) for name, given in combinations.items()])
-        return replace(self, predictive=self.predictive.combine(weights), outputs=tuple(combinations))
+        return Prediction(
+            self.predictive.combine(weights), self.x, tuple(combinations), self.extrapolated, self.units
+        )
 
     def to_frame(self, level: float = 0.95) -> pd.DataFrame:
         """One table: each output's mean, sd, lower and upper, then `extrapolated`."""
         ends = central(level)
         values = np.empty((len(self.outputs), 4, len(self)))
-        for rows, law in self.marginals():
-            for place, part in enumerate([law.mean, law.sd, *map(law.quantile, ends)]):
-                values[:, place, rows] = part.T
+        for (rows, columns), each in self.marginals():
+            for place, part in enumerate([each.mean, each.sd, *map(each.quantile, ends)]):
+                values[columns, place, rows] = part.T
         names = [f"{output}_{part}" for output in self.outputs for part in ("mean", "sd", "lower", "upper")]
         frame = pd.DataFrame(
             values.reshape(len(names), len(self)).T, self.extrapolated.index, names, copy=False
@@ -127,51 +149,62 @@ class Prediction(Shown):
         frame["extrapolated"] = self.extrapolated.to_numpy()
         return frame
 
-    def marginals(self) -> Iterator[tuple[slice, Marginals]]:
-        """The rows of each block and their laws."""
+    def marginals(self) -> Iterator[tuple[Block, Marginals]]:
+        """The distribution of each value on its own, a block at a time."""
         if len(self) * self.predictive.width <= MOST_KEPT_VALUES:
             return iter(self._kept)
-        return self._compute(self.predictive.marginals)
+        return self._compute(lambda part, x: part.marginals(x))
 
     @cached_property
-    def _kept(self) -> list[tuple[slice, Marginals]]:
-        return list(self._compute(self.predictive.marginals))
+    def _kept(self) -> list[tuple[Block, Marginals]]:
+        return list(self._compute(lambda part, x: part.marginals(x)))
 
-    def _compute[T](self, work: Callable[[np.ndarray], T]) -> Iterator[tuple[slice, T]]:
-        blocks = list(self.predictive.point_blocks(len(self)))
-        results = in_waves(work, [(self.x[rows],) for rows in blocks])
-        yield from zip(progress_bar("Predicting", blocks), results, strict=True)
+    def _compute[T](self, work: Callable[[Predictive, np.ndarray], T]) -> Iterator[tuple[Block, T]]:
+        pairs = list(product(self.predictive.point_blocks(len(self)), self.predictive.output_blocks()))
+        results = in_waves(work, [(part, self.x[rows]) for rows, (_, part) in pairs])
+        yield from zip(
+            progress_bar("Predicting", [(rows, columns) for rows, (columns, _) in pairs]),
+            results,
+            strict=True,
+        )
 
     @cached_property
-    def _moments(self) -> list[pd.DataFrame]:
-        return self._tables(lambda law, _: [law.mean, law.sd])
+    def _moments(self) -> list[Any]:
+        return self._tables(lambda each, _: [each.mean, each.sd])
 
     @cached_property
-    def _mean_alone(self) -> pd.DataFrame:
-        return self._gather((rows, [mean]) for rows, mean in self._compute(self.predictive.mean))[0]
+    def _mean_alone(self) -> Any:
+        return self._gather(self._compute(lambda part, x: [part.mean(x)]))[0]
 
-    def _tables(self, measure: Callable[[Marginals, slice], Sequence[np.ndarray]]) -> list[pd.DataFrame]:
-        return self._gather((rows, measure(law, rows)) for rows, law in self.marginals())
+    def _tables(self, measure: Callable[[Marginals, Block], Sequence[np.ndarray]]) -> list[Any]:
+        return self._gather((block, measure(each, block)) for block, each in self.marginals())
 
-    def _gather(self, blocks: Iterator[tuple[slice, Sequence[np.ndarray]]]) -> list[pd.DataFrame]:
+    def _gather(self, blocks: Iterator[tuple[Block, Sequence[np.ndarray]]]) -> list[Any]:
         results: list[np.ndarray] = []
-        for rows, parts in blocks:
+        for block, parts in blocks:
+            if self.grid and len(parts) * len(self) * len(self.outputs) > MOST_DRAWN_VALUES:
+                raise InputError(
+                    f"Maps for {len(self):,} runs would hold over {MOST_DRAWN_VALUES:,} values. "
+                    "Predict fewer runs at a time, or chosen locations with fit.at."
+                )
             results = results or [np.empty((len(self), len(self.outputs))) for _ in parts]
             for result, part in zip(results, parts, strict=True):
-                result[rows] = part
+                result[block] = part
         index = self.extrapolated.index
+        if self.grid:
+            return [self.grid.label(results.pop(0), index) for _ in range(len(results))]
         return [pd.DataFrame(result, index=index, columns=self.outputs, copy=False) for result in results]
 
     def _values(self, y: Any) -> np.ndarray:
         shape = (len(self), len(self.outputs))
         if isinstance(y, Real):
             return np.broadcast_to(float(y), shape)
-        frame = as_frame(y, "y", self.outputs)
+        frame = read_outputs(y, self.outputs, self.grid)
         if len(frame) not in (1, len(self)):
             raise InputError(f"There are {len(frame)} rows of values for {len(self)} points. Give one each.")
         if len(frame) > 1 and not self.extrapolated.attrs.get(UNLABELLED):
             require_paired(self.extrapolated.index, frame)
-        return np.broadcast_to(as_matrix(select_columns(frame, self.outputs)), shape)
+        return np.broadcast_to(as_matrix(frame), shape)
 
     def _weights(self, name: str, given: Any) -> np.ndarray:
         if (by_name := as_record(given, self.outputs)) is not None:
@@ -191,6 +224,6 @@ class Prediction(Shown):
         outside = int(self.extrapolated.sum())
         title = f"Prediction of {len(self.outputs)} output(s) at {len(self):,} point(s)"
         title += f", {outside:,} outside the range of the runs" if outside else ""
-        head = replace(self, x=self.x[:5], extrapolated=self.extrapolated.iloc[:5])
+        head: Any = replace(self, x=self.x[:5], extrapolated=self.extrapolated.iloc[:5])
         both = pd.concat({"mean": head.mean, "sd": head.sd}, axis=1).swaplevel(axis=1)
         return [title, Figures(both[list(self.outputs[:5])], "{:.5g}".format)]

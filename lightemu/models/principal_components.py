@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from lightemu.errors import InputError, require_choice, require_count
+from lightemu.inputs.folds import assign_folds
 from lightemu.inputs.runs import Runs
 from lightemu.models.process.fit import ProcessFit, find_modes
 from lightemu.models.process.model import ProcessModel
@@ -151,7 +152,7 @@ class Components:
         scores, sizes = self._decomposition
         coordinates = (scores * sizes)[:, : count + self.spare_directions]
         outputs = self.runs.centred
-        folds = np.unique(self.runs.groups, return_inverse=True)[1] % self.folds
+        folds = assign_folds(self.runs.groups, self.folds)
         errors = np.empty_like(outputs)
         with threads_for(coordinates.shape[1]):
             for fold in np.unique(folds):

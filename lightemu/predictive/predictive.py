@@ -143,6 +143,10 @@ class Predictive(ABC):
         # The floor on the width gives a progress bar something to count.
         return blocks(count, max(self.width, 50))
 
+    def output_blocks(self, copies: int = 1) -> Iterator[tuple[slice, "Predictive"]]:
+        """Some outputs at a time, with their distribution, if `copies` of one point's are too many."""
+        yield slice(None), self
+
     def mean(self, x: np.ndarray) -> np.ndarray:
         """Points by outputs, at any number of points."""
         return np.concatenate([self.marginals(x[rows]).mean for rows in self.point_blocks(len(x))])

@@ -27,7 +27,6 @@ _PICTURES: dict[str, tuple[str, Drawers]] = {
     "lightemu.Fit": ("a fit", _VALIDATED | _FITTED | {"inclusion": "indices.inclusion"}),
     "lightemu.FieldFit": ("a field's fit", _SCORED | _FITTED),
     "lightemu.Validation": ("a validation", _VALIDATED),
-    "lightemu.FieldValidation": ("a field's validation", _SCORED),
     "lightemu.MainEffects": ("main effects", {"curves": "effects.main"}),
     "lightemu.Effect": (
         "a joint effect or interaction",

@@ -227,7 +227,7 @@ def test_leave_one_out_matches_refitting(rng, emulator, repeats):
 def test_folds_are_seeded_and_keep_repeats_together(rng):
     X, Y = linear_runs(24, rng)
     fit = LINEAR.fit(pd.concat([X[:12]] * 2, ignore_index=True), Y)
-    folds = assign_folds(fit.runs, 4, rng)
+    folds = assign_folds(fit.runs.groups, 4, rng)
     assert (folds[:12] == folds[12:]).all() and (np.bincount(folds) == 6).all()
     np.testing.assert_allclose(le.cross_validate(fit, 12).overall, le.cross_validate(fit).overall)
     first, again, other = (le.cross_validate(fit, 4, seed).mean for seed in (1, 1, 2))

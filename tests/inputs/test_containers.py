@@ -11,7 +11,7 @@ from textbook import problem
 
 import lightemu as le
 from lightemu.analysis.matching.observations import read_observations
-from lightemu.inputs.fields import read_field
+from lightemu.inputs.grids import read_field
 from lightemu.inputs.preparation import prepare_runs
 
 X, Y = problem(20, noise=0.05)

@@ -142,7 +142,9 @@ def test_locations_are_an_ordinary_fit_that_agrees_with_the_maps(plume_fit, tmp_
 def test_no_median_soars_above_the_runs(plume_fit):
     X = coarse_plume(200, 4)[0].assign(release_x=61.01, release_y=65)
     largest = float(coarse_plume(100, 0)[1].max())
-    free = plume_fit.tobit().predict(X.assign(distance=0.01 + 4, angle=1.5)).quantile(0.5)
+    table = plume_fit.tobit()
+    one_cell = 4 if table.space["distance"].log else 0  # It is added to a distance on a log scale.
+    free = table.predict(X.assign(distance=0.01 + one_cell, angle=1.5)).quantile(0.5)
     guarded = plume_fit.at({"distance": [0.01], "angle": [1.5]}).predict(X).quantile(0.5)
     assert (guarded.to_numpy() <= free.to_numpy() * (1 + 1e-9)).all()
     assert plume_fit.predict(X).quantile(0.5).max() < 100 * largest

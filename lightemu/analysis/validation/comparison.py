@@ -13,7 +13,7 @@ from lightemu.analysis.validation.result import MEASURES_KEY, Validation
 from lightemu.display import Figures, Heading, Part, Shown, format_number
 from lightemu.errors import InputError, listing, naming
 from lightemu.inputs.columns import Table, as_frame
-from lightemu.inputs.folds import assign_folds
+from lightemu.inputs.folds import assign_folds, require_folds
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.models.fit import Fit, require_fit
@@ -133,7 +133,8 @@ def _on_folds(fits: dict[str, Fit], folds: int, rng: np.random.Generator) -> dic
                 f"{first!r} and {name!r} were fitted to different runs, so they cannot share folds. "
                 "Fit both to one table, or give X_test and Y_test."
             )
-    shared_folds = assign_folds(distinct[first], folds, rng)
+    require_folds(folds, distinct[first])
+    shared_folds = assign_folds(distinct[first].groups, folds, rng)
     # One seed for all, so that a fit's row does not depend on which fits come before it.
     refit_seed = rng.integers(2**63)
     validations = {}

@@ -17,6 +17,10 @@ CENSORING_KEY = (
     "not, and those expected not to be; only the last has a target, of 0.95 or more. censored is their "
     "share, chance the share predicted, and brier the mean squared error of each value's chance."
 )
+FIELD_KEY = (
+    "Zeros inflate plain coverage. coverage_expected, whose target is 0.95, is over the cells "
+    "that are more likely than not to hold a value. Cells of one run err together: see per_run."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,6 +37,7 @@ class Validation(Shown):
     extrapolated_runs: tuple[object, ...] = ()
     training_runs: tuple[object, ...] = ()  # test runs at the inputs of a training run
     unpredictable_runs: tuple[object, ...] = ()  # runs that cross-validation could not leave out
+    of_field: bool = False  # whether its rows are the cells of the runs
 
     @property
     def per_output(self) -> pd.DataFrame:
@@ -40,7 +45,15 @@ class Validation(Shown):
 
     @property
     def overall(self) -> pd.Series:
-        return self.scores.overall.copy()
+        overall = self.scores.overall.copy()
+        if self.of_field:
+            overall["coverage_expected_se"] = self.scores.coverage_error
+        return overall
+
+    @property
+    def per_run(self) -> pd.DataFrame:
+        """Each run's measures over its outputs, or its cells."""
+        return self.scores.per_run.copy()
 
     @property
     def verdict(self) -> str:
@@ -131,6 +144,8 @@ class Validation(Shown):
         ]
 
     def _parts(self) -> list[Part]:
+        if self.of_field:
+            return [Heading(self.title), Figures(self.overall.to_frame()), "", FIELD_KEY, *self.run_notes]
         steps = ["What to try next:", *(f"- {step}" for step in self.advice)] if self.advice else []
         verdict = Heading(f"Verdict: {self.verdict}")
         return [Heading(self.title), Figures(self._table()), "", *self._remarks(), "", verdict, *steps]

@@ -3,6 +3,7 @@
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,7 @@ CHANCE_EDGES = np.array([0, 0.025, 0.1, 0.3, 0.5, 0.7, 0.9, 0.975, 1])
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """Arrays of scored runs by outputs."""
+    """Arrays of scored runs by outputs. A field is one output, with a row for each cell of each run."""
 
     training: Runs  # sets the scale of each output
     labels: pd.Index
@@ -49,6 +50,14 @@ class Scores:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @classmethod
+    def joined(cls, parts: list["Scores"]) -> "Scores":
+        first = parts[0]
+        arrays: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts]) for name in first._arrays
+        }
+        return replace(first, labels=first.labels.append([part.labels for part in parts[1:]]), **arrays)
 
     def take(self, rows: np.ndarray) -> "Scores":
         return replace(self, **{name: getattr(self, name)[rows] for name in (*self._arrays, "labels")})
@@ -188,6 +197,26 @@ class Scores:
         for name, value in self._censoring_measures(None).items():
             overall[name] = value
         return overall.rename("overall")
+
+    @property
+    def _expected_covered(self) -> np.ndarray:
+        """NaN where a value is more likely than not to be censored."""
+        return self.covered if self.chance is None else np.where(self.chance < 0.5, self.covered, np.nan)
+
+    @cached_property
+    def per_run(self) -> pd.DataFrame:
+        values = {"rmse": self.errors**2, "crps": self.crps, "coverage": self.covered}
+        values |= {} if self.chance is None else {"coverage_expected": self._expected_covered}
+        table = pd.DataFrame({name: each.ravel() for name, each in values.items()})
+        table = table.groupby(self.labels.repeat(self.errors.shape[1]), sort=False).mean()
+        return table.assign(rmse=np.sqrt(table["rmse"]))
+
+    @property
+    def coverage_error(self) -> float:
+        """The standard error of `coverage_expected`. Runs are counted, since their cells err together."""
+        covered = pd.Series(self._expected_covered[:, 0], self.labels).dropna()
+        sums = (covered - covered.mean()).groupby(level=0, sort=False).sum()
+        return sums.std() * np.sqrt(len(sums)) / max(len(covered), 1)
 
 
 def t_quantiles(probabilities: np.ndarray, df: float) -> np.ndarray:

@@ -39,6 +39,9 @@ def judge(fit: Fit, scores: Scores, joint: JointTest | None = None, mostly_seen:
     if mostly_seen:
         text = "These are mostly training runs, so the figures say little about new inputs."
         return Verdict("untested", "untested", text, ("Validate on fresh runs, or cross-validate.",))
+    if fit.runs.grid:
+        text = "The cells of a run err together, so a whole field is not graded."
+        return Verdict("untested", "untested", text, ("Validate fit.at(locations) for a verdict.",))
     if fit.held_out() is not None:
         # Its degrees of freedom describe the tails, not how well the variance is known.
         scores = replace(scores, df=np.full(len(scores), np.inf))

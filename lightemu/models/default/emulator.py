@@ -14,7 +14,7 @@ from lightemu.inputs.runs import Runs
 from lightemu.inputs.seeds import Seed
 from lightemu.inputs.space import Space
 from lightemu.models.default.fit import DefaultFit
-from lightemu.models.default.folds import ENOUGH_HELD_OUT, grid_slices, held_out_sets
+from lightemu.models.default.folds import ENOUGH_HELD_OUT, grid_slices, random_sets
 from lightemu.models.default.members import (
     ALL,
     COMPONENTS,
@@ -83,7 +83,7 @@ class DefaultEmulator(Emulator[DefaultFit], tag="default-emulator"):
         members = Members(runs, rng)
         fits = members.fit(names)
         slices = list(grid_slices(runs, rng))
-        names, held_rows, means, sds = _predict_held_out(members, fits, slices or held_out_sets(runs, rng))
+        names, held_rows, means, sds = _predict_held_out(members, fits, slices or random_sets(runs, rng))
         scored = runs.fitted_outputs  # Constant outputs have no error and no say.
         errors = ((means - runs.y[held_rows]) / runs.spread)[:, :, scored]
         weights = balanced_weights(errors)

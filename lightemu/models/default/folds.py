@@ -7,7 +7,7 @@ from itertools import zip_longest
 import numpy as np
 
 from lightemu.errors import InputError, listing
-from lightemu.inputs.folds import assign_folds, can_hold_out
+from lightemu.inputs.folds import assign_folds, can_hold_out, held_out_sets
 from lightemu.inputs.runs import SAME_POINT, Runs
 
 ENOUGH_HELD_OUT = 200  # further folds are skipped once this many runs have been predicted
@@ -15,15 +15,20 @@ FULL_GRID = 0.95  # the share of a grid's points that must have been run; a few 
 MOST_SLICES = 10
 
 
-def held_out_sets(runs: Runs, rng: np.random.Generator) -> list[np.ndarray]:
-    sets = list(_folds(runs, rng)) or list(_replicate_folds(runs, rng))
+def random_sets(runs: Runs, rng: np.random.Generator) -> list[np.ndarray]:
+    points = runs.point_count
+    # Few runs are held out few at a time, and so are many: a fold need be no larger than is scored.
+    folds = min(points, 10) if points < 40 else max(5, points // ENOUGH_HELD_OUT)
+    sets = list(held_out_sets(runs, assign_folds(runs.groups, folds, rng)))
+    # Where each level is seen at one point only, all that can be predicted is another run there.
+    sets = sets or list(held_out_sets(runs, assign_folds(np.arange(len(runs)), 5, rng)))
     if not sets:
         raise InputError(
             f"No run can be predicted from the others, since each has a level of "
             f"{listing(runs.space.categorical)} to itself. "
             "Drop a column that only names the runs, or add runs at the same levels."
         )
-    return sets
+    return sets[: 1 + np.searchsorted(np.sum(sets, axis=1).cumsum(), ENOUGH_HELD_OUT)]
 
 
 def grid_slices(runs: Runs, rng: np.random.Generator) -> Iterator[np.ndarray]:
@@ -46,25 +51,4 @@ def grid_slices(runs: Runs, rng: np.random.Generator) -> Iterator[np.ndarray]:
         held = can_hold_out(runs, np.abs(runs.x[:, column] - value) <= SAME_POINT)
         if (held & ~seen).any() and (number < len(inner) or seen.sum() < ENOUGH_HELD_OUT):
             seen |= held
-            yield held
-
-
-def _folds(runs: Runs, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    points = runs.point_count
-    # Few runs are held out few at a time, and so are many: a fold need be no larger than is scored.
-    folds = min(points, 10) if points < 40 else max(5, points // ENOUGH_HELD_OUT)
-    return _enough_folds(runs, assign_folds(runs, folds, rng))
-
-
-def _replicate_folds(runs: Runs, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    """Where each level is seen at one point only, all that can be predicted is another run there."""
-    return _enough_folds(runs, rng.permutation(len(runs)) % 5)
-
-
-def _enough_folds(runs: Runs, fold_of_run: np.ndarray) -> Iterator[np.ndarray]:
-    count = 0
-    for fold in np.unique(fold_of_run):
-        held = can_hold_out(runs, fold_of_run == fold)
-        if held.any() and count < ENOUGH_HELD_OUT:
-            count += held.sum()
             yield held

@@ -27,6 +27,7 @@ class CellLayout(Stored, tag="cell-layout"):
     shaping: Any  # the first of those, as a mapping that may be empty
     axes: dict[str, Continuous]
     offset: float  # added to a distance on a log scale, since a cell may lie on the release
+    patches_along: int  # each coordinate, in a coarse grid over them
 
     @cached_property
     def space(self) -> Space:
@@ -55,7 +56,7 @@ class CellLayout(Stored, tag="cell-layout"):
 
     @property
     def patch_shape(self) -> tuple[int, ...]:
-        return (min(PATCHES_ALONG, round(MOST_PATCHES ** (1 / len(self.axes)))),) * len(self.axes)
+        return (self.patches_along,) * len(self.axes)
 
     def patches(self, rows: np.ndarray) -> np.ndarray:
         """Which patch of a coarse grid over the coordinates each row lies in."""
@@ -64,7 +65,7 @@ class CellLayout(Stored, tag="cell-layout"):
 
     def by_run(self, data: FieldRuns) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for row, (inside, places) in enumerate(data.reached()):
-            yield self.rows(data.runs.x[row, data.shaping], places), data.runs.y[row, inside]
+            yield self.rows(data.x[row, data.shaping], places), data.y[row, inside]
 
     def rarity(self, data: FieldRuns) -> np.ndarray:
         """For each patch, a weight that is large if it holds few cells."""
@@ -96,17 +97,17 @@ def lay_out(data: FieldRuns) -> CellLayout:
     extremes: dict[str, list[float]] = {}
     lost = np.zeros(len(data))
     for row, (inside, places) in enumerate(data.reached()):
-        lost[row] = data.runs.y[row, ~inside].sum()
+        lost[row] = data.y[row, ~inside].sum()
         for name, values in places.items() if inside.any() else ():
             extremes.setdefault(name, []).extend([values.min(), values.max()])
-    total = data.runs.y.sum()
+    total = data.y.sum()
     remedy = "Check the wind's convention (where it blows from, radians or compass), or give upwind='model'."
     if total == 0:
         raise InputError("The field is zero everywhere in every run. Add runs in which it is not.")
     if lost.any():
         message = (
             f"{100 * lost.sum() / total:.3g}% of the field's total lies where its coordinates take it to be "
-            f"zero (upwind, for a plume), in {name_runs(data.runs.take(lost > 0).labels, 5)}"
+            f"zero (upwind, for a plume), in {name_runs(data.take(lost > 0).labels, 5)}"
         )
         if lost.sum() > total / 2:
             raise InputError(f"{message}. {remedy}")
@@ -114,9 +115,11 @@ def lay_out(data: FieldRuns) -> CellLayout:
     ranges = {name: (min(values), max(values)) for name, values in extremes.items()}
     ranges |= data.coordinates.bounds
     axes = {name: Continuous(*ends) for name, ends in ranges.items() if ends[0] < ends[1]}
-    shaping = {name: kind for name, kind in data.runs.space.items() if name not in data.placement}
+    shaping = {name: kind for name, kind in data.space.items() if name not in data.placement}
     if clashes := [name for name in axes if name in shaping]:
         raise InputError(f"{listing(clashes)} names both an input and a coordinate. Rename one of them.")
     if not axes:
         raise InputError("The coordinates are the same in every cell. Give ones that vary over the grid.")
-    return CellLayout(shaping, axes, data.grid.spacing)
+    return CellLayout(
+        shaping, axes, data.grid.spacing, min(PATCHES_ALONG, round(MOST_PATCHES ** (1 / len(axes))))
+    )

@@ -4,17 +4,17 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from lightemu.errors import DataWarning, InputError, naming
 from lightemu.inputs.fields import FieldRuns
-from lightemu.inputs.folds import assign_folds, can_hold_out
+from lightemu.inputs.folds import assign_folds, can_hold_out, held_out_sets
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import Terms, term_names
 from lightemu.models.field.cells import CellLayout
 from lightemu.models.field.envelope import find_envelope
-from lightemu.models.field.settings import FieldSettings
 from lightemu.models.field.terms import first_terms, grow
 from lightemu.models.tobit.emulator import Tobit, TobitFit
 from lightemu.progress import progress_bar
@@ -46,7 +46,7 @@ def detection_limit(values: np.ndarray) -> float:
 
 
 def choose(
-    emulator: FieldSettings, data: FieldRuns, layout: CellLayout, rng: np.random.Generator
+    emulator: Any, data: FieldRuns, layout: CellLayout, rng: np.random.Generator
 ) -> tuple[CellLayout, Tobit]:
     """Settle whatever the user left open."""
     layouts = [layout, layout.with_log_distances(data.coordinates.distances)]
@@ -55,7 +55,7 @@ def choose(
     transforms = (None, "log") if emulator.transform == "auto" else (emulator.transform,)
     limits = dict.fromkeys(transforms, emulator.lower or 0.0)
     if "log" in limits and not emulator.lower:
-        limits["log"] = detection_limit(data.runs.y)
+        limits["log"] = detection_limit(data.y)
 
     def tobit(terms: Terms, transform: str | None) -> Tobit:
         return Tobit(terms, lower=limits[transform], transform=transform, sampler=emulator.sampler)
@@ -120,18 +120,16 @@ def widening(tobit: Tobit, layout: CellLayout, data: FieldRuns, rng: np.random.G
     The posterior counts cells as independent, and so misses the error that comes from having few runs.
     """
     per_run, favour = -(-SAMPLED_CELLS // len(data)), layout.rarity(data)
-    fold_of_run = assign_folds(data.runs, min(FOLDS, data.runs.point_count), rng)
+    sets = list(held_out_sets(data, assign_folds(data.groups, FOLDS, rng)))
     with quietly():
         whole = tobit.fit_runs(layout.table(data, per_run, rng, favour), rng)
         errors: list[np.ndarray] = []
-        for fold in progress_bar("Checking the spread", np.unique(fold_of_run)):
-            held = can_hold_out(data.runs, fold_of_run == fold)
-            if held.any():
-                test = layout.table(data.take(held), per_run, rng)
-                test = test.take(test.y[:, 0] > tobit.lower)
-                with suppress(InputError):  # A term may need the very runs that are held out.
-                    without = tobit.fit_runs(layout.table(data.take(~held), per_run, rng, favour), rng)
-                    errors.append(np.column_stack([without.residuals(test), whole.residuals(test)]))
+        for held in progress_bar("Checking the spread", sets):
+            test = layout.table(data.take(held), per_run, rng)
+            test = test.take(test.y[:, 0] > tobit.lower)
+            with suppress(InputError):  # A term may need the very runs that are held out.
+                without = tobit.fit_runs(layout.table(data.take(~held), per_run, rng, favour), rng)
+                errors.append(np.column_stack([without.residuals(test), whole.residuals(test)]))
     if not sum(map(len, errors)):
         return 1.0
     outside, inside = np.quantile(np.abs(np.concatenate(errors)), COVERED, axis=0)
@@ -148,13 +146,9 @@ def quietly() -> Iterator[None]:
 
 def _held_out(data: FieldRuns, rng: np.random.Generator) -> np.ndarray:
     """Whole runs, since a cell is all but known from its neighbours. Every level stays in training."""
-    runs = data.runs
-    points, point_of_run = np.unique(runs.groups, return_inverse=True)
     # Runs with no field at all are dealt out last, so that both parts get some with one.
-    empty = ~runs.y[points].any(axis=1)
-    rank = np.argsort(np.argsort(rng.random(len(points)) + empty))
-    held = can_hold_out(runs, (rank % HELD_OUT_SHARE == 1)[point_of_run])
-    if not runs.y[held].any():
+    held = can_hold_out(data, assign_folds(data.groups, HELD_OUT_SHARE, rng, last=~data.y.any(axis=1)) == 1)
+    if not data.y[held].any():
         raise InputError(
             "Too few runs have a field to choose a model by. Add runs, or give terms, transform and "
             "log_distance."

@@ -11,7 +11,7 @@ from lightemu.models.field.cells import CellLayout
 from lightemu.storage.stored import Stored
 
 # "Nearby" widens until it takes in this many runs, so that their largest value means something.
-WITNESSES = 30
+FEWEST_NEARBY_RUNS = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,7 @@ def _size_basis(layout: CellLayout) -> Basis:
 
 
 def find_envelope(layout: CellLayout, data: FieldRuns) -> Envelope:
-    design, totals = _size_basis(layout).design(data.runs.x[:, data.shaping]), data.runs.y.sum(axis=1)
+    design, totals = _size_basis(layout).design(data.x[:, data.shaping]), data.y.sum(axis=1)
     coefficients = np.linalg.lstsq(design[totals > 0], np.log(totals[totals > 0]))[0]
     shape = layout.patch_shape
     peaks = np.full((len(data), np.prod(shape)), -1.0)
@@ -46,6 +46,6 @@ def find_envelope(layout: CellLayout, data: FieldRuns) -> Envelope:
     peaks, shares = peaks.reshape(-1, *shape), np.full(shape, np.nan)
     for _ in range(shape[0]):
         peaks = ndimage.maximum_filter(peaks, (1, *[3] * len(shape)))
-        settled = np.isnan(shares) & ((peaks >= 0).sum(axis=0) >= min(WITNESSES, len(data)))
+        settled = np.isnan(shares) & ((peaks >= 0).sum(axis=0) >= min(FEWEST_NEARBY_RUNS, len(data)))
         shares[settled] = peaks.max(axis=0)[settled]
     return Envelope(layout, coefficients, np.nan_to_num(shares.ravel(), nan=peaks.max()))

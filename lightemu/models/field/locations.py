@@ -1,72 +1,26 @@
 """A field emulator at chosen locations, as ordinary outputs."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from lightemu.distributions.placed import Placed
 from lightemu.errors import InputError, listing
 from lightemu.inputs.columns import Table, as_frame
 from lightemu.inputs.coordinates import Named
 from lightemu.inputs.fields import read_numbers
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.space import Space
-from lightemu.models.field.law import GridLaw
-from lightemu.predictive.predictive import Predictive
-from lightemu.predictive.simulated import SimulatedSum
+from lightemu.models.field.predictive import AtLocations
 
 FEWEST_DIGITS, MOST_DIGITS = 4, 10  # of a coordinate in a location's name
 
 
-@dataclass(frozen=True, eq=False)
-class AtLocations(Predictive):
-    """Joint draws share the coefficients, but have independent errors at each location."""
-
-    field: GridLaw
-    locations: Named
-    on_grid: bool  # If not, the inputs that only move the field are no longer inputs.
-
-    @property
-    def count(self) -> int:
-        return len(next(iter(self.locations.values())))
-
-    @property
-    def width(self) -> int:
-        return self.count * self.field.law.width
-
-    def _rows(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        data = self.field.data
-        if not self.on_grid:
-            shape = (len(x), self.count)
-            places = {name: np.broadcast_to(values, shape) for name, values in self.locations.items()}
-            return self.field.rows(x, places, np.broadcast_to(data.coordinates.reaches(places), shape))
-        placement = {name: np.full(len(x), value) for name, value in data.fixed_placement.items()}
-        for column, (name, kind) in enumerate(data.runs.space.items()):
-            if name in data.placement:
-                placement[name] = kind.decode(x[:, column]).astype(float)
-        return self.field.grid_rows(x[:, data.shaping], placement, self.locations)
-
-    def marginals(self, x: np.ndarray) -> Placed:
-        return self.field.placed(*self._rows(x))
-
-    def sample(
-        self, x: np.ndarray, draws: int, rng: np.random.Generator, places: np.ndarray | None = None
-    ) -> np.ndarray:
-        rows, inside = self._rows(x)
-        drawn = np.zeros((draws, *inside.shape))
-        drawn[:, inside] = self.field.law.sample(rows, draws, rng, places)[:, :, 0]
-        return drawn
-
-    def combine(self, weights: np.ndarray) -> Predictive:
-        return SimulatedSum(self, weights)
-
-
-def read_locations(field: GridLaw, locations: Table) -> tuple[Runs, dict[str, np.ndarray], bool]:
+def read_locations(field: AtLocations, locations: Table) -> tuple[Runs, dict[str, np.ndarray], bool]:
     """The runs as seen there, the coordinates, and whether those are the grid's."""
-    data, grid = field.data, field.grid
+    data, grid = field.runs, field.runs.grid
     frame = _as_table(locations, tuple(grid.axes))
     own = tuple(next(data.reached())[1])
     on_grid = set(frame.columns) == set(grid.axes)
@@ -74,13 +28,13 @@ def read_locations(field: GridLaw, locations: Table) -> tuple[Runs, dict[str, np
         systems = " or ".join(dict.fromkeys(map(listing, (grid.axes, own))))
         raise InputError(f"Give one or more locations, with the columns {systems}.")
     places = read_numbers(frame, tuple(grid.axes) if on_grid else own)
-    law, runs = AtLocations(field, places, on_grid), data.runs
+    there, runs = replace(field, locations=places, on_grid=on_grid), data.as_table()
     if on_grid:
         _require_within(
             places, {name: (axis.min(), axis.max()) for name, axis in grid.axes.items()}, grid.spacing
         )
         gaps = (
-            sum((grid.position[name] - places[name][at]) ** 2 for name in places) for at in range(law.count)
+            sum((grid.position[name] - places[name][at]) ** 2 for name in places) for at in range(there.count)
         )
         runs = replace(runs, y=runs.y[:, [np.argmin(gap) for gap in gaps]])
     else:
@@ -92,7 +46,7 @@ def read_locations(field: GridLaw, locations: Table) -> tuple[Runs, dict[str, np
             runs,
             space=Space(field.layout.shaping),
             x=x,
-            y=law.mean(x),
+            y=there.mean(x),
             failed_x=runs.failed_x[:, data.shaping],
             columns=tuple(name for name in runs.columns if name not in data.placement),
         )

@@ -11,7 +11,6 @@ from matplotlib.figure import Figure
 from lightemu.inputs.kinds import Categorical, Continuous
 from lightemu.inputs.space import Space
 from lightemu.inputs.units import read_units
-from lightemu.models.field.fit import FieldFit
 from lightemu.models.fit import Fit
 from lightemu.reporting.plots import canvas
 from lightemu.reporting.plots.choice import Names, leading_inputs
@@ -55,8 +54,8 @@ def _likely_scale(kind: Continuous | Categorical, column: pd.Series) -> Continuo
     return min(kind, logged, key=lambda scale: abs(np.median(scale.encode(column)) - 0.5))
 
 
-def fitted_runs(fit: Fit | FieldFit, inputs: Names = None) -> Figure:
-    runs = fit.data.runs if isinstance(fit, FieldFit) else fit.runs
+def fitted_runs(fit: Fit, inputs: Names = None) -> Figure:
+    runs = fit.runs
     return _scatter(runs.space, runs.units, runs.x, runs.failed_x, inputs, "Training set")
 
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from lightemu.errors import InputError
 from lightemu.inputs.coordinates import north_comes_first
-from lightemu.inputs.fields import RUN
+from lightemu.inputs.labelled_arrays import RUN
 from lightemu.models.field.prediction import FieldPrediction
 from lightemu.reporting.plots import canvas
 from lightemu.reporting.plots.canvas import literal
@@ -68,13 +68,10 @@ def _some_runs(count: int, most: int) -> tuple[list[int], str]:
 
 
 def prediction(result: FieldPrediction) -> Figure:
-    _require_flat(len(result.field.grid.axes))
+    _require_flat(len(result.grid.axes))
     rows, note = _some_runs(len(result), MOST_RUNS)
-    placement = {name: values[rows] for name, values in result.placement.items()}
-    result = replace(
-        result, x=result.x[rows], placement=placement, extrapolated=result.extrapolated.iloc[rows]
-    )
-    name, means, sds, zeros = result.field.grid.name, result.mean, result.sd, result.probability_zero
+    result = replace(result, x=result.x[rows], extrapolated=result.extrapolated.iloc[rows])
+    name, means, sds, zeros = result.grid.name, result.mean, result.sd, result.probability_zero
     figure, axes = canvas.panels(3 * len(rows), f"Predicted {name}", note, columns=3, size=MAP)
     for run, (label, outside) in enumerate(result.extrapolated.items()):
         left, middle, right = axes[3 * run : 3 * run + 3]

@@ -9,10 +9,9 @@ from matplotlib.figure import Figure
 from scipy import special
 
 from lightemu.analysis.validation.cross_validation import cross_validate
-from lightemu.analysis.validation.fields import FieldValidation
 from lightemu.analysis.validation.result import Validation
 from lightemu.analysis.validation.scores import LEVEL, t_quantiles
-from lightemu.models.field.fit import FieldFit
+from lightemu.errors import InputError
 from lightemu.models.fit import Fit
 from lightemu.reporting.plots import canvas
 from lightemu.reporting.plots.canvas import BLUE, GREY, GUIDE, RED
@@ -21,15 +20,17 @@ from lightemu.reporting.plots.choice import Names, named, some_outputs
 MOST_POINTS = 1000
 TAILS = ((1 - LEVEL) / 2, (1 + LEVEL) / 2)
 
-type Scored = Validation | FieldValidation
 
-
-def _validated(result: Scored | Fit | FieldFit) -> Scored:
-    return cross_validate(result) if isinstance(result, Fit | FieldFit) else result
+def _validated(result: Validation | Fit) -> Validation:
+    return cross_validate(result) if isinstance(result, Fit) else result
 
 
 def _output_panels(
-    result: Scored, outputs: Names, usable: np.ndarray, *notes: str, units: Mapping[str, str] | None = None
+    result: Validation,
+    outputs: Names,
+    usable: np.ndarray,
+    *notes: str,
+    units: Mapping[str, str] | None = None,
 ) -> tuple[Figure, dict[int, Axes]]:
     """The panels, by the position of their output."""
     every = result.scores.training.outputs
@@ -53,7 +54,7 @@ def _log_with_zero(panel: Axes, linear_up_to: float) -> None:
     panel.set_ylim(-linear_up_to / 4, 2 * panel.dataLim.y1)
 
 
-def predicted(subject: Scored | Fit | FieldFit, outputs: Names = None) -> Figure:
+def predicted(subject: Validation | Fit, outputs: Names = None) -> Figure:
     result = _validated(subject)
     scores = result.scores
     rows = np.array(canvas.spread(len(scores), MOST_POINTS))
@@ -77,7 +78,7 @@ def predicted(subject: Scored | Fit | FieldFit, outputs: Names = None) -> Figure
     return figure
 
 
-def qq(subject: Scored | Fit | FieldFit, outputs: Names = None) -> Figure:
+def qq(subject: Validation | Fit, outputs: Names = None) -> Figure:
     result = _validated(subject)
     scores = result.scores
     table, df = scores.qq()
@@ -95,9 +96,11 @@ def qq(subject: Scored | Fit | FieldFit, outputs: Names = None) -> Figure:
     return figure
 
 
-def coverage(subject: Scored | Fit | FieldFit, outputs: Names = None) -> Figure:
+def coverage(subject: Validation | Fit, outputs: Names = None) -> Figure:
     result = _validated(subject)
     scores = result.scores
+    if result.of_field:
+        raise InputError("A field has no coverage by output to draw. See per_run in its validation.")
     names = named(scores.training.outputs, outputs)
     figure, (panel,) = canvas.panels(1, result.title, f"coverage of {LEVEL:.0%} intervals", size=canvas.WIDE)
     table = scores.per_output.where(np.broadcast_to(scores.uncertain[:, None], scores.per_output.shape))
@@ -116,7 +119,7 @@ def coverage(subject: Scored | Fit | FieldFit, outputs: Names = None) -> Figure:
     return figure
 
 
-def censoring(subject: Scored | Fit | FieldFit, outputs: Names = None) -> Figure:
+def censoring(subject: Validation | Fit, outputs: Names = None) -> Figure:
     result = _validated(subject)
     scores = result.scores
     note = "chance of zero (or a limit) against its frequency"

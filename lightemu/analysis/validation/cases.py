@@ -1,0 +1,78 @@
+"""The values that a fit is scored on: each run's outputs or, for a field, a sample of its cells."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from lightemu.analysis.validation.scores import Scores
+from lightemu.analysis.validation.scoring import Block, score
+from lightemu.errors import InputError
+from lightemu.inputs.runs import Runs
+from lightemu.models.field.fit import FieldFit
+from lightemu.models.fit import Fit
+from lightemu.predictive.predictive import Predictive
+from lightemu.progress import progress_bar
+
+MOST_SCORED_CELLS = 500_000
+
+
+@dataclass(frozen=True, eq=False)
+class Cases:
+    predictive: Predictive
+    x: np.ndarray
+    y: np.ndarray
+    owners: np.ndarray  # the run of each row
+    unreached: float = 0.0  # the sum of the values that are taken to be zero, and so are not scored
+
+    @classmethod
+    def of(cls, fit: Fit, x: np.ndarray, y: np.ndarray, run_count: int) -> "Cases":
+        """For some of the `run_count` runs that are scored in all."""
+        if not isinstance(fit, FieldFit):
+            return cls(fit.predictive, x, y, np.arange(len(x)))
+        rng, field, rows, values, unreached = np.random.default_rng(len(x)), fit.over_grid, [], [], 0.0
+        for point, maps in zip(x, y, strict=True):
+            cells = np.sort(rng.choice(field.count, _cells_per_run(fit, run_count), replace=False))
+            own, (inside,) = field.among(cells).rows(point[None])
+            rows.append(own)
+            values.append(maps[cells[inside], None])
+            unreached += maps[cells[~inside]].sum()
+        owners = np.repeat(np.arange(len(x)), list(map(len, rows)))
+        return cls(field.cell, np.concatenate(rows), np.concatenate(values), owners, unreached)
+
+    def blocks(self) -> Iterator[Block]:
+        for rows in progress_bar("Scoring", list(self.predictive.point_blocks(len(self.x)))):
+            yield rows, self.predictive.marginals(self.x[rows])
+
+
+def _cells_per_run(fit: Fit, run_count: int) -> int:
+    return min(len(fit.outputs), math.ceil(MOST_SCORED_CELLS / max(run_count, 1)))
+
+
+def score_cases(
+    fit: Fit, labels: pd.Index, parts: Iterable[tuple[np.ndarray, Cases]]
+) -> tuple[Scores, list[str]]:
+    """Scores in the order of `labels`, and notes. A part is the positions of some runs, and their cases."""
+    training: Runs = fit.runs
+    if isinstance(fit, FieldFit):  # The spread that `error` divides by is that of its cells together.
+        training = fit.layout.table(fit.runs, _cells_per_run(fit, len(fit.runs)), np.random.default_rng(0))
+    scored, unreached, total = [], 0.0, 0.0
+    for positions, cases in parts:
+        unreached, total = unreached + cases.unreached, total + cases.unreached + cases.y.sum()
+        if len(owners := positions[cases.owners]):
+            scored.append((owners, score(training, labels[owners], cases.y, cases.blocks())))
+    if not scored:
+        raise InputError(
+            "None of these runs can be scored: the emulator predicts no value of them. Give other runs."
+        )
+    order = np.argsort(np.concatenate([owners for owners, _ in scored]), kind="stable")
+    notes = []
+    if fit.runs.grid and (count := _cells_per_run(fit, len(labels))) < len(fit.outputs):
+        notes.append(f"Scored on {count:,} random cells of each run, less those taken to be zero.")
+    if unreached:
+        notes.append(
+            f"Not scored: {100 * unreached / total:.3g}% of the total lies in cells taken to be zero."
+        )
+    return Scores.joined([scores for _, scores in scored]).take(order), notes
