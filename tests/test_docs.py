@@ -34,5 +34,5 @@ def test_the_readme_lists_every_page():
 
 def test_the_api_page_has_every_public_name_and_no_other():
     page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    assert set(re.findall(r"^\| `(\w+)", page, re.MULTILINE)) == {*le._HOMES, "kernels", "simulators"}
+    assert set(re.findall(r"^\| `(\w+)", page, re.MULTILINE)) == set(dir(le))
     assert [name for name in le.simulators.__all__ if f"`{name}`" not in page] == []

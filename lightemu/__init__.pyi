@@ -1,0 +1,56 @@
+"""The public names. Type checkers read them here, and the package imports each on first use."""
+
+from . import kernels as kernels
+from . import simulators as simulators
+from .analysis.matching.calibration import calibrate as calibrate
+from .analysis.matching.emulator_term import emulator_term as emulator_term
+from .analysis.matching.history_matching import history_match as history_match
+from .analysis.next_runs import next_runs as next_runs
+from .analysis.scikit_learn import SklearnRegressor as SklearnRegressor
+from .analysis.validation.comparison import compare as compare
+from .analysis.validation.cross_validation import cross_validate as cross_validate
+from .analysis.validation.new_runs import validate as validate
+from .errors import DataWarning as DataWarning
+from .errors import InputError as InputError
+from .inference.censored.steps import ChibStep as ChibStep
+from .inference.conjugate.priors import ConjugatePrior as ConjugatePrior
+from .inference.conjugate.priors import conjugate_posterior as conjugate_posterior
+from .inference.conjugate.step import ConjugateStep as ConjugateStep
+from .inference.process.step import KernelStep as KernelStep
+from .inputs.coordinates import Coordinates as Coordinates
+from .inputs.coordinates import WindPolar as WindPolar
+from .inputs.designs.hypercubes import extend_design as extend_design
+from .inputs.designs.hypercubes import latin_hypercube as latin_hypercube
+from .inputs.kinds import Categorical as Categorical
+from .inputs.kinds import Continuous as Continuous
+from .inputs.space import Space as Space
+from .inputs.space_file import read_space as read_space
+from .inputs.tables import read_table as read_table
+from .models.default.emulator import DefaultEmulator as DefaultEmulator
+from .models.default.emulator import fit as fit
+from .models.emulator import Emulator as Emulator
+from .models.field.emulator import FieldEmulator as FieldEmulator
+from .models.field.prediction import FieldPrediction as FieldPrediction
+from .models.fit import Fit as Fit
+from .models.gaussian_process import GaussianProcess as GaussianProcess
+from .models.generalized_linear import GeneralizedLinear as GeneralizedLinear
+from .models.lightweight import Lightweight as Lightweight
+from .models.loading import load as load
+from .models.prediction import Prediction as Prediction
+from .models.principal_components import PrincipalComponentGP as PrincipalComponentGP
+from .models.run_counts import runs_needed as runs_needed
+from .models.search.averaged import AveragedPolynomial as AveragedPolynomial
+from .models.selection import select_terms as select_terms
+from .models.time_input import TimeInputGP as TimeInputGP
+from .models.tobit.emulator import Tobit as Tobit
+from .reporting.plotting import plot as plot
+from .reporting.report import write_report as write_report
+from .sensitivity.comparison import compare_sobol as compare_sobol
+from .sensitivity.effects import interaction as interaction
+from .sensitivity.effects import joint_effect as joint_effect
+from .sensitivity.effects import main_effects as main_effects
+from .sensitivity.indices import sobol as sobol
+from .sensitivity.uncertainty import uncertainty as uncertainty
+from .simulators.running import run_simulator as run_simulator
+
+__version__: str
