@@ -7,7 +7,7 @@ Categorical inputs add an entry of their table to the exponent.
 
 import numpy as np
 
-from lightemu.numerics.compiled import compiled, compiled_in_place, compiled_in_place_sum
+from lightemu.numerics.compiled import compiled, compiled_inline, compiled_inline_sum
 from lightemu.numerics.elementary import decay
 
 MATERN52, MATERN32, GAUSSIAN, POWER = range(4)
@@ -20,7 +20,7 @@ def _matern52(u: float) -> float:
     return 1.0 + u * (1.0 + u * (1 / 3))
 
 
-@compiled_in_place
+@compiled_inline
 def _correlate_row(
     family: int,
     power: float,
@@ -75,7 +75,7 @@ def _correlate_row(
         row[j] = value if exponent[j] < LARGEST_EXPONENT else 0.0
 
 
-@compiled_in_place
+@compiled
 def correlate(
     family: int,
     power: float,
@@ -105,7 +105,7 @@ def correlate(
         )
 
 
-@compiled_in_place
+@compiled_inline
 def _derivative(family: int, power: float, gap: float) -> float:
     """Of −log c, in the gap between two coordinates."""
     u = abs(gap)
@@ -118,7 +118,7 @@ def _derivative(family: int, power: float, gap: float) -> float:
     return power * u**power / gap if gap else 0.0
 
 
-@compiled_in_place_sum
+@compiled_inline_sum
 def _add_along_axis(
     family: int, power: float, place: np.ndarray, weights: np.ndarray, gradients: np.ndarray
 ) -> None:
@@ -130,7 +130,7 @@ def _add_along_axis(
     gradients[0] += total
 
 
-@compiled_in_place
+@compiled
 def add_gradients(
     family: int,
     power: float,
@@ -159,7 +159,7 @@ def add_gradients(
                 entries[other_codes[j]] -= row[j]
 
 
-@compiled_in_place
+@compiled_inline
 def _distances(points: np.ndarray, i: int, others: np.ndarray, start: int, row: np.ndarray) -> None:
     """From point i to the others from `start` on."""
     for j in range(len(row)):
@@ -172,7 +172,7 @@ def _distances(points: np.ndarray, i: int, others: np.ndarray, start: int, row: 
         row[j] = np.sqrt(row[j])
 
 
-@compiled_in_place
+@compiled_inline
 def _fall(family: int, power: float, row: np.ndarray, differentiated: bool) -> None:
     """Turns each distance u into its correlation c, or into −c′/u."""
     if family == MATERN52:
@@ -192,7 +192,7 @@ def _fall(family: int, power: float, row: np.ndarray, differentiated: bool) -> N
             row[j] = decay(exponent) * (power * exponent / (row[j] ** 2 + 1e-300) if differentiated else 1.0)
 
 
-@compiled_in_place
+@compiled
 def correlate_radially(
     family: int, power: float, points: np.ndarray, others: np.ndarray, out: np.ndarray
 ) -> None:
@@ -202,7 +202,7 @@ def correlate_radially(
         _fall(family, power, out[i], False)
 
 
-@compiled_in_place
+@compiled
 def add_radial_gradients(
     family: int,
     power: float,

@@ -7,6 +7,7 @@ import sys
 import threading
 import zlib
 from collections.abc import Callable, Iterator
+from functools import partial
 from numbers import Number
 from typing import Any
 
@@ -26,17 +27,20 @@ def _fingerprint(function: Callable[..., Any]) -> int:
     return zlib.crc32(repr([taken, sources]).encode())
 
 
-def compiled(function: Callable[..., Any], reorder_sums: bool = False) -> Callable[..., Any]:
+def compiled(
+    function: Callable[..., Any], reorder_sums: bool = False, inline: bool = False
+) -> Callable[..., Any]:
     """Compile on first use, and keep the result on disk wherever numba finds a writable folder."""
     if numba.config.DISABLE_JIT:
         return np.errstate(all="ignore")(function)
     # numba names a function's cache after it, and notices changes to its own file alone.
     function.__qualname__ += f"_{_fingerprint(function):08x}"
     flags = {"contract", "reassoc", "nsz"} if reorder_sums else {"contract"}
-    loop = numba.njit(function, fastmath=flags, error_model="numpy", nogil=True)
-    with contextlib.suppress(RuntimeError):  # raised when neither the install nor the home is writable
-        loop.enable_caching()
-    return loop
+    jit = partial(numba.njit, function, fastmath=flags, error_model="numpy", nogil=True, forceinline=inline)
+    try:
+        return jit(cache=True)
+    except RuntimeError:  # Neither the install nor the home is writable.
+        return jit()
 
 
 def compiled_sum(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -44,24 +48,16 @@ def compiled_sum(function: Callable[..., Any]) -> Callable[..., Any]:
     return compiled(function, reorder_sums=True)
 
 
-def compiled_in_place(function: Callable[..., Any], reorder_sums: bool = False) -> Callable[..., Any]:
-    """For loops that make no array, so that numba need not count references to each one at every call."""
-    loop: Any = compiled(function, reorder_sums)
-    if hasattr(loop, "targetoptions"):  # It is a plain function when compiling is switched off.
-        loop.targetoptions["_nrt"] = False
-    return loop
-
-
-def compiled_in_place_sum(function: Callable[..., Any]) -> Callable[..., Any]:
-    return compiled_in_place(function, reorder_sums=True)
-
-
 def compiled_inline(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For long formulas in a loop, which vectorises only if they are written into it."""
-    formula: Any = compiled(function)
-    if hasattr(formula, "targetoptions"):
-        formula.targetoptions["forceinline"] = True
-    return formula
+    """For what an inner loop calls. A call stops it vectorising, and counts references to every array."""
+    return compiled(function, inline=True)
+
+
+def compiled_inline_sum(function: Callable[..., Any]) -> Callable[..., Any]:
+    return compiled(function, reorder_sums=True, inline=True)
+
+
+compiled_in_place, compiled_in_place_sum = compiled, compiled_sum
 
 
 @contextlib.contextmanager

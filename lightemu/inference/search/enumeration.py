@@ -7,13 +7,13 @@ from lightemu.inference.search.mc3 import start_at
 from lightemu.inference.search.model_posterior import ModelPosterior
 from lightemu.inference.search.model_space import ModelSpace, Walk, can_toggle, log_model_prior, toggle
 from lightemu.inference.search.projection import Projection, Regression, prepare_addition, resize, score
-from lightemu.numerics.compiled import compiled_in_place
+from lightemu.numerics.compiled import compiled
 from lightemu.progress import progress_bar
 
 BLOCK = 100_000
 
 
-@compiled_in_place
+@compiled
 def _visit(
     walk: Walk,
     state: Projection,

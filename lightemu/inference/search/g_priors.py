@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lightemu.errors import InputError, require_choice
-from lightemu.numerics.compiled import compiled_in_place
+from lightemu.numerics.compiled import compiled_inline
 
 NAMED_G = ("hyper-g/n", "n", "hyper-g", "empirical-bayes", "paper")
 FIXED, INTEGRATED, MAXIMISED = range(3)
@@ -54,7 +54,7 @@ def g_prior(g: str | float, runs: int, outputs: int) -> GPrior:
     return GPrior(kind, float(df), nodes, np.array([len(values) // 3]))
 
 
-@compiled_in_place
+@compiled_inline
 def _given_g(g: float, log1p_g: float, df: float, columns: int, squares: np.ndarray) -> float:
     floor = 1 + g * RESIDUAL_FLOOR
     determinant = partial = 1.0
@@ -65,7 +65,7 @@ def _given_g(g: float, log1p_g: float, df: float, columns: int, squares: np.ndar
     return (len(squares) * (df - columns) * log1p_g - df * math.log(determinant)) / 2
 
 
-@compiled_in_place
+@compiled_inline
 def log_bayes_factor(prior: GPrior, columns: int, squares: np.ndarray) -> float:
     """`squares` holds, for each output, the squares of the diagonal entry and of the one beside it."""
     nodes, df = prior.nodes, prior.df

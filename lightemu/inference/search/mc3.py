@@ -29,7 +29,7 @@ from lightemu.inference.search.projection import (
     resize,
     score,
 )
-from lightemu.numerics.compiled import compiled_in_place
+from lightemu.numerics.compiled import compiled, compiled_inline
 from lightemu.progress import progress_bar
 
 MOST_DRAWS = 1000
@@ -54,7 +54,7 @@ def start_at(
     return walk, state, prior
 
 
-@compiled_in_place
+@compiled
 def _take_up(walk: Walk, state: Projection, wanted: np.ndarray) -> None:
     for term in range(len(wanted)):
         if walk.included[term]:
@@ -69,7 +69,7 @@ def _take_up(walk: Walk, state: Projection, wanted: np.ndarray) -> None:
                 toggle(walk, term)
 
 
-@compiled_in_place
+@compiled
 def _run(
     walk: Walk,
     state: Projection,
@@ -122,7 +122,7 @@ def _run(
         _record(draws, draw, walk.included, factor, log_prior)
 
 
-@compiled_in_place
+@compiled_inline
 def _record(draws: Draws, row: int, included: np.ndarray, factor: float, log_prior: float) -> None:
     for term in range(len(included)):
         draws.included[row, term] = included[term]

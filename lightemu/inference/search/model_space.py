@@ -15,7 +15,7 @@ from scipy.special import gammaln
 
 from lightemu.inputs.basis import Basis
 from lightemu.inputs.terms import Term, without
-from lightemu.numerics.compiled import compiled_in_place
+from lightemu.numerics.compiled import compiled_inline
 
 MODEL_PRIORS = ("uniform", "beta-binomial")
 MOST_COUNTED_TERMS = 20  # below the highest order; counting goes through their subsets
@@ -150,13 +150,13 @@ class ModelSpace:
         )
 
 
-@compiled_in_place
+@compiled_inline
 def can_toggle(walk: Walk, term: int) -> bool:
     fits = walk.included[term] | (walk.totals[COLUMNS] + walk.widths[term] <= walk.most_columns)
     return fits & (walk.blockers[term] == 0)
 
 
-@compiled_in_place
+@compiled_inline
 def toggle(walk: Walk, term: int) -> None:
     """Add or drop a term that has no blocker."""
     sign = -1 if walk.included[term] else 1
@@ -182,7 +182,7 @@ def toggle(walk: Walk, term: int) -> None:
             walk.eligible[walk.orders[relative]] += walk.totals[MOVABLE] - count
 
 
-@compiled_in_place
+@compiled_inline
 def log_model_prior(walk: Walk) -> float:
     """Order by order, each of e eligible terms is present with one chance, which is uniform on [0, 1]."""
     total = 0.0

@@ -14,7 +14,7 @@ from scipy.linalg import eigh
 from lightemu.inference.search.g_priors import GPrior, g_prior, log_bayes_factor
 from lightemu.inference.search.model_space import ModelSpace
 from lightemu.inputs.runs import Runs
-from lightemu.numerics.compiled import compiled_in_place, compiled_in_place_sum
+from lightemu.numerics.compiled import compiled_inline, compiled_inline_sum
 from lightemu.numerics.linalg import invert_triangle, squared_norms, triangular_factor
 
 NEARLY_ALIASED = 1e-6  # as a share of a column's length; stricter than a fit, so every model can be fitted
@@ -107,7 +107,7 @@ class Regression:
         return projection, self.prior._replace(peak=self.prior.peak.copy())
 
 
-@compiled_in_place_sum
+@compiled_inline_sum
 def _dot(left: np.ndarray, i: int, right: np.ndarray, j: int) -> float:
     total = 0.0
     for at in range(left.shape[1]):
@@ -115,13 +115,13 @@ def _dot(left: np.ndarray, i: int, right: np.ndarray, j: int) -> float:
     return total
 
 
-@compiled_in_place
+@compiled_inline
 def _add_multiple(left: np.ndarray, i: int, factor: float, right: np.ndarray, j: int) -> None:
     for at in range(left.shape[1]):
         left[i, at] += factor * right[j, at]
 
 
-@compiled_in_place
+@compiled_inline
 def _rotate(rows: np.ndarray, i: int, j: int, first: float, second: float) -> float:
     """Turn rows i and j so that a vector with these two coordinates lies along row i. Returns its length."""
     length = math.sqrt(first * first + second * second)
@@ -133,7 +133,7 @@ def _rotate(rows: np.ndarray, i: int, j: int, first: float, second: float) -> fl
     return length
 
 
-@compiled_in_place
+@compiled_inline
 def resize(state: Projection, size: int) -> None:
     """Let go of the last rows of the basis, or take up rows that are ready."""
     before = state.size[0]
@@ -145,7 +145,7 @@ def resize(state: Projection, size: int) -> None:
     state.size[0] = size
 
 
-@compiled_in_place
+@compiled_inline
 def prepare_addition(state: Projection, term: int) -> int:
     """Put a term's rows after the basis. Returns the size that takes them up, or -1 if it is aliased."""
     basis, size = state.basis, state.size[0]
@@ -169,7 +169,7 @@ def prepare_addition(state: Projection, term: int) -> int:
     return size
 
 
-@compiled_in_place
+@compiled_inline
 def prepare_removal(state: Projection, term: int) -> int:
     """Turn a term's rows to the end of the basis. Returns the size that lets go of them."""
     basis, held, size = state.basis, state.held, state.size[0]
@@ -184,7 +184,7 @@ def prepare_removal(state: Projection, term: int) -> int:
     return size
 
 
-@compiled_in_place
+@compiled_inline
 def score(state: Projection, prior: GPrior) -> float:
     """The log Bayes factor of the columns held, from a one-sided bidiagonalisation of the residuals."""
     rows, squares = state.spare, state.squares
