@@ -87,11 +87,11 @@ import lightemu as le
 from lightemu.simulators import relief
 
 X = le.latin_hypercube(relief.space, 32, seed=0)
-for model in (le.Lightweight("linear"), le.GaussianProcess()):
+for model in (le.Lightweight("linear"), le.GaussianProcess(), le.DefaultEmulator()):
     model.fit(X, relief(X), seed=0).save("emulator.nc")
     le.load("emulator.nc").predict(X).interval(0.95)
 """
-    assert not loaded_modules(code, tmp_path) & {"pymc", "pytensor", "arviz"}
+    assert not loaded_modules(code, tmp_path) & {"pymc", "pytensor", "arviz", "arviz_stats"}
 
 
 def test_help_loads_no_numerical_library(tmp_path):

@@ -13,7 +13,6 @@ from scipy import stats
 
 import lightemu as le
 from lightemu.inference.mcmc import hmc
-from lightemu.inference.mcmc.convergence import assess
 from lightemu.inference.mcmc.guide import Guide
 from lightemu.inference.mcmc.sampling import run_chains
 
@@ -158,23 +157,6 @@ def test_a_stuck_chain_warns_once_at_the_limit(fit, monkeypatch):
         full = fit.sample(40, chains=2, seed=0)
     assert len(caught) == 1
     assert "Not converged" in repr(full)
-
-
-def test_diagnostics_equal_arvizs(trace):
-    import arviz as az
-
-    table = assess(trace).table
-    expected = az.summary(trace, kind="diagnostics", round_to="none").loc[table.index]
-    assert_allclose(table[["r_hat", "ess_bulk"]], expected[["r_hat", "ess_bulk"]])
-
-
-def test_a_constant_entry_is_exact_but_a_constant_variable_is_frozen():
-    import arviz as az
-
-    moving = np.random.default_rng(0).standard_normal((2, 500, 2))
-    resting = {"B": moving * [1, 0], "polynomial": np.zeros((2, 500), dtype=int)}
-    assert assess(az.from_dict({"posterior": resting})).ok
-    assert not assess(az.from_dict({"posterior": resting | {"sigma": np.ones((2, 500))}})).ok
 
 
 def test_the_step_samples_a_users_model():

@@ -1,4 +1,4 @@
-"""Whether a trace can be trusted, by R-hat and effective sample sizes."""
+"""Whether a trace can be trusted, by ArviZ's R-hat and effective sample sizes."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -6,19 +6,32 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lightemu.inference.mcmc.chain_statistics import chain_statistics
-from lightemu.numerics.blocks import blocks
-
 LARGEST_R_HAT = 1.01
 FEWEST_EFFECTIVE = 400
 MOST_ENTRIES = 150  # of one variable; a larger one is judged on an evenly spaced part
-CACHED_VALUES = 40_000  # few enough to stay in the processor's cache
+TAIL_PROBABILITY = 0.89  # ArviZ's default; its rcParams must not decide how long a chain runs
 FEWEST_DRAWS = 8  # a shorter chain cannot be split
+EXACT = {"exact": 1}  # the attributes of a variable that is drawn exactly, given the others
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Convergence:
-    table: pd.DataFrame  # a row for each parameter; columns r_hat, ess_bulk and ess_tail
+    """The diagnostics of a trace, as `arviz.summary` gives them, and a verdict.
+
+    ArviZ has no R-hat for one chain, so there it is that of the chain's two halves.
+
+    Attributes
+    ----------
+    table : DataFrame
+        A row for each parameter, with the columns `r_hat`, `ess_bulk` and `ess_tail`.
+    r_hat, ess_bulk, ess_tail : float
+        The worst of each column.
+    divergences, chains, draws : int
+    ok : bool
+        Whether the chains have converged. If not, `problems` lists the reasons.
+    """
+
+    table: pd.DataFrame
     divergences: int
     chains: int
     draws: int
@@ -76,26 +89,29 @@ def diagnose(draws: np.ndarray, names: Any, may_rest: np.ndarray | bool = False)
     """
     table = pd.DataFrame(np.nan, index=names, columns=["r_hat", "ess_bulk", "ess_tail"])
     if draws.shape[1] >= FEWEST_DRAWS:
-        by_quantity = np.ascontiguousarray(draws.transpose(2, 0, 1), dtype=float)
-        parts = blocks(len(by_quantity), by_quantity[0].size, CACHED_VALUES)
-        table[:] = np.vstack([chain_statistics(by_quantity[part]) for part in parts])
-        table["r_hat"] = table["r_hat"].fillna(np.inf)
+        from arviz_stats.base import array_stats  # It takes a second to import.
+
+        values, half = np.ascontiguousarray(draws.transpose(2, 0, 1), dtype=float), draws.shape[1] // 2
+        compared = values if len(draws) > 1 else np.hstack([values[..., :half], values[..., -half:]])
+        with np.errstate(invalid="ignore", divide="ignore"):
+            table["r_hat"] = np.nan_to_num(array_stats.rhat(compared), nan=np.inf, posinf=np.inf)
+            table["ess_bulk"] = array_stats.ess(values, method="bulk")
+            table["ess_tail"] = array_stats.ess(values, method="tail", prob=TAIL_PROBABILITY)
         total = draws.shape[0] * draws.shape[1]
         table.loc[may_rest & ~_moves(draws)] = 1.0, total, total
     return table
 
 
 def assess(trace: Any) -> Convergence:
+    """Variables marked EXACT are reported but not judged: among hundreds, some would look poor by chance."""
     posterior = trace["posterior"]
     chains, draws = posterior.sizes["chain"], posterior.sizes["draw"]
-    # Given a kernel, B and Σ are exact draws. Among hundreds of them, some would look poor by chance.
-    exact = ("B", "Sigma", "sigma") if "r" in posterior else ()
     columns, names, judged, may_rest = [], [], [], []
     for name, variable in posterior.data_vars.items():
         values = variable.values.reshape(chains, draws, -1)
         entries = np.unique(np.linspace(0, values.shape[2] - 1, MOST_ENTRIES).astype(int))
         columns.append(values[:, :, entries])
-        judged += [name not in exact] * len(entries)
+        judged += ["exact" not in variable.attrs] * len(entries)
         # A rare term's coefficient may be zero throughout, but a whole continuous variable must move.
         discrete = values.dtype.kind != "f" or "discrete" in variable.attrs
         may_rest += [discrete or _moves(values).any()] * len(entries)

@@ -141,8 +141,15 @@ def _advance(
             progressbar=False,
             compute_convergence_checks=False,
         )
+    trace["posterior"] = _in_order_of_axes(trace["posterior"].to_dataset())
     end = {variable.name: trace["posterior"][variable.name].values[0, -1] for variable in model.free_RVs}
     return trace, replace(chain, step=step, start=end)
+
+
+def _in_order_of_axes(posterior: xr.Dataset) -> xr.Dataset:
+    """B, of terms by outputs, goes before Σ. Otherwise `arviz.summary` puts B's labels on the wrong rows."""
+    inner = {dim for variable in posterior.values() for dim in variable.dims[3:]}
+    return posterior[sorted(posterior, key=lambda name: bool(inner & {*posterior[name].dims[2:3]}))]
 
 
 @contextmanager

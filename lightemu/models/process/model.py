@@ -8,6 +8,7 @@ import numpy as np
 
 from lightemu.errors import InputError
 from lightemu.inference.conjugate.update import FEWEST_DF
+from lightemu.inference.mcmc.convergence import EXACT
 from lightemu.inference.process.bfgs import Mode
 from lightemu.inference.process.evidence import Evidence
 from lightemu.inference.process.mode import find_mode, refine
@@ -176,7 +177,7 @@ class ProcessModel:
         names = [trend.runs.outputs[output] for output in outputs]
         spread_coords = {"output": names} | ({"other_output": names} if full else {})
         variables = {
-            "B": (("chain", "draw", "term", "output"), coefficients),
-            "Sigma" if full else "sigma": (("chain", "draw", *spread_coords), spreads),
+            "B": (("chain", "draw", "term", "output"), coefficients, EXACT),
+            "Sigma" if full else "sigma": (("chain", "draw", *spread_coords), spreads, EXACT),
         }
         return xr.Dataset(variables, coords={"term": list(trend.basis.names)} | spread_coords)
