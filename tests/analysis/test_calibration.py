@@ -1,5 +1,3 @@
-import warnings
-
 import joblib
 import numpy as np
 import pandas as pd
@@ -8,6 +6,7 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 from scipy import stats
+from test_installs import run_python
 
 import lightemu as le
 
@@ -193,13 +192,17 @@ def test_scipy_priors_come_back_when_the_observations_say_nothing(fit):
     assert np.isfinite(result.model.compile_dlogp()(result.model.initial_point())).all()
 
 
-def test_the_term_compiles_with_numba_and_no_warning(fit):
-    a = pt.dscalar()
-    mean = le.emulator_term(fit, {"a": a, "m/s": 5, "c": "p"}).mean
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", UserWarning)
-        compiled = pytensor.function([a], mean, mode="NUMBA")
-        np.testing.assert_allclose(compiled(3.3), mean.eval({a: 3.3}))
+def test_the_term_compiles_with_numba_and_no_warning(fit, tmp_path):
+    """In a process of its own, since pytest sets the warning filters of an import aside."""
+    fit.save(tmp_path / "fit.nc")
+    script = """
+import numpy as np, pytensor.tensor, lightemu as le
+a = pytensor.tensor.dscalar()
+mean = le.emulator_term(le.load("fit.nc"), {"a": a, "m/s": 5, "c": "p"}).mean
+compiled = pytensor.function([a], mean, mode="NUMBA")
+np.testing.assert_allclose(compiled(3.3), mean.eval({a: 3.3}, mode="FAST_COMPILE"))
+"""
+    assert b"Warning" not in run_python(script, tmp_path).stderr
 
 
 def test_a_switch_coded_as_numbers_stays_at_one_of_its_two_values():

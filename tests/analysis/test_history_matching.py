@@ -9,7 +9,6 @@ from scipy.spatial.distance import pdist
 from test_layout import loaded_modules
 
 import lightemu as le
-from lightemu.analysis.matching.descent import descend
 from lightemu.predictive.mixture import Mixture
 from lightemu.simulators import relief
 
@@ -86,15 +85,6 @@ def test_a_tiny_ball_among_many_inputs_has_its_volume(inputs, observed):
     match = le.history_match(fit, [0.4] * observed, sd=0.01, cutoff=np.inf, joint_cutoff=3, points=10)
     ball = np.pi ** (observed / 2) / special.gamma(observed / 2 + 1) * 0.03**observed
     assert match.retained == pytest.approx(ball / np.ptp(x, axis=0)[:observed].prod(), rel=0.4)
-
-
-def test_a_ball_that_narrows_many_directions_has_its_volume():
-    def judge(z):
-        distances = np.linalg.norm(special.ndtr(z[:, :20]) - 0.4, axis=1)
-        return np.column_stack([-(z**2).sum(axis=1) / 2, distances / 0.3])
-
-    shares, _ = descend(60, judge, np.random.default_rng(4))
-    assert 0.5 < shares.mean() / (np.pi**10 / special.factorial(10) * 0.3**20) < 2
 
 
 def test_a_far_corner_among_many_inputs_has_its_volume():

@@ -13,7 +13,6 @@ from scipy import stats
 
 import lightemu as le
 from lightemu.inference.mcmc import hmc
-from lightemu.inference.mcmc.guide import Guide
 from lightemu.inference.mcmc.sampling import run_chains
 
 X, Y = textbook.problem(30)
@@ -48,17 +47,19 @@ def test_parallel_chains_give_the_serial_trace(fit, trace, backend):
         xr.testing.assert_equal(draws_of(fit.sample(40, chains=2, seed=0).trace), draws_of(trace))
 
 
-def test_extended_chains_weigh_two_peaks_rightly_in_series_and_in_parallel():
-    def two_peaks(z):
+def test_extended_chains_weigh_two_modes_rightly_in_series_and_in_parallel():
+    def two_modes(z):
         centre, sd, weight = (30, 1.0, 0.75) if z[0] > 0 else (-30, 2.0, 0.25)
         return np.log(weight / sd) - ((z[0] - centre) / sd) ** 2 / 2, (centre - z) / sd**2
 
     with pm.Model() as model:
-        step = le.KernelStep([pm.Flat("a")], two_peaks, np.eye(1))
+        step = le.KernelStep([pm.Flat("a")], two_modes, np.eye(1))
     starts, traces = [{"a": np.array(-30.0)}, {"a": np.array(30.0)}], []
     for jobs in (1, 2):
         with joblib.parallel_config(n_jobs=jobs):
-            traces.append(run_chains(model, step, 500, 2, np.random.default_rng(0), 100, starts))
+            traces.append(
+                run_chains(model, step, 500, 2, np.random.default_rng(0), 100, starts, pool=step.pool)
+            )
     jumping = traces[1]["posterior"]["a"].values[:, 250:]
     assert_allclose((jumping > 0).mean(axis=1), 0.75, atol=0.08)
     assert jumping[jumping < 0].std() == pytest.approx(2, rel=0.15)
@@ -72,7 +73,7 @@ def log_gammas(z):
     return (SHAPES * z - np.exp(z)).sum(), SHAPES - np.exp(z)
 
 
-def guided_draws(log_value=lambda z: log_gammas(z)[0]):
+def jumping_draws(log_value=lambda z: log_gammas(z)[0]):
     """Draws, and how many true gradients they took."""
     calls = []
 
@@ -90,32 +91,26 @@ def follow_gammas(draws):
     return stats.kstest(stats.gamma.cdf(np.exp(draws[::4]), SHAPES), "uniform").pvalue.min() > 0.002
 
 
-def test_guided_moves_are_exact_and_take_few_gradients():
-    draws, gradients = guided_draws()
+def test_with_a_cheap_value_the_draws_are_exact_and_take_few_gradients():
+    draws, gradients = jumping_draws()
     assert follow_gammas(draws)
     assert gradients < 0.5 * len(draws)
 
 
-@pytest.mark.parametrize(("error", "kept"), [(0.15, True), (10, False)])
-def test_a_wrong_guide_leaves_the_draws_exact_and_a_useless_one_is_dropped(error, kept, monkeypatch):
-    true = Guide.gradient
-    monkeypatch.setattr(Guide, "gradient", lambda self, z: true(self, z) + error)
-    draws, gradients = guided_draws()
-    assert follow_gammas(draws)
-    assert (gradients < len(draws)) == kept
+def test_where_jumps_are_seldom_accepted_every_draw_takes_a_hamiltonian_move():
+    def log_density(z):
+        return (z - np.exp(z)).sum(), 1 - np.exp(z)
+
+    with pm.Model() as model:
+        z = pm.Flat("z", shape=60)
+        step = le.KernelStep([z], log_density, np.eye(60), log_value=lambda z: log_density(z)[0])
+    trace = run_chains(model, step, 400, 1, np.random.default_rng(0), 200)
+    assert (trace["sample_stats"]["n_steps"] > 0).all()
+    assert np.exp(trace["posterior"]["z"]).mean() == pytest.approx(1, abs=0.05)
 
 
-def test_guided_moves_are_judged_by_the_value():
-    assert not follow_gammas(guided_draws(lambda z: log_gammas(z)[0] + 0.4 * z[0])[0])
-
-
-def test_a_guide_learns_any_gradient_of_its_own_form():
-    def gradient(z):
-        return SHAPES - z[::-1] + np.exp(z) * (np.roll(z, 1) - 2)
-
-    places = np.random.default_rng(0).uniform(-2, 2, (200, 3))
-    guide = Guide.fitted_to([hmc.State(z, 0.0, gradient(z)) for z in places])
-    assert_allclose([guide.gradient(z) for z in places], [gradient(z) for z in places], atol=0.01)
+def test_jumps_are_accepted_by_the_value():
+    assert not follow_gammas(jumping_draws(lambda z: log_gammas(z)[0] + 0.4 * z[0])[0])
 
 
 def test_a_path_starts_with_the_force_that_it_follows(monkeypatch):
@@ -125,9 +120,8 @@ def test_a_path_starts_with_the_force_that_it_follows(monkeypatch):
         assert_allclose(state.gradient, log_density(state.position)[1])
         return hmc.transition(state, log_density, *arguments, **options)
 
-    for module in ("process.step", "mcmc.guide"):
-        monkeypatch.setattr(f"lightemu.inference.{module}.transition", transition)
-    guided_draws()
+    monkeypatch.setattr("lightemu.inference.process.step.transition", transition)
+    jumping_draws()
 
 
 def hold_back(monkeypatch, share):
@@ -139,7 +133,7 @@ def hold_back(monkeypatch, share):
         return hmc.transition(state, log_density, root, step_size, rng)
 
     monkeypatch.setattr("lightemu.inference.process.step.transition", transition)
-    monkeypatch.delattr(le.KernelStep, "pool")
+    monkeypatch.setattr(le.KernelStep, "pool", None)
 
 
 @pytest.mark.filterwarnings("error")
@@ -184,7 +178,7 @@ def test_the_step_tunes_in_every_chain_even_beside_other_steps(alone):
 
 
 @pytest.mark.filterwarnings("error")
-def test_the_demos_posterior_with_two_peaks_converges():
+def test_the_demos_posterior_with_two_modes_converges():
     relief = le.simulators.relief
     inputs = le.latin_hypercube(relief.space, 64, seed=0)
     assert le.GaussianProcess().fit(inputs, relief(inputs)).sample(400, chains=2, seed=0).convergence.ok

@@ -2,6 +2,7 @@ import itertools
 import json
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,8 @@ import lightemu as le
 from lightemu.inference.conjugate.priors import prior_rows
 from lightemu.inference.conjugate.update import log_evidence
 from lightemu.inference.search.mc3 import run_mc3
-from lightemu.inference.search.projection import Regression
+from lightemu.inference.search.model_posterior import assess_search
+from lightemu.inference.search.projection import Regression, output_directions
 from lightemu.inputs.preparation import prepare_runs
 from lightemu.models.search.candidates import SearchSettings, candidate_models
 
@@ -180,11 +182,14 @@ def test_the_trace_is_arviz_and_poor_chains_are_reported():
         select(method="mc3", iterations=20)
 
 
-def test_poor_chains_run_longer(monkeypatch):
-    monkeypatch.setattr("lightemu.models.search.regression._planned_iterations", lambda _: 2000)
-    search = select(method="mc3")
-    assert search.posterior.iterations > 2000
-    assert search.convergence.ok
+def test_poor_chains_run_longer():
+    exact = select()
+    regression = Regression.of(exact.models, exact.runs.x, output_directions(exact.runs, 3), "hyper-g/n")
+    diagnose = partial(assess_search, names=exact.candidates)
+    found = run_mc3(exact.models, regression, 2000, 4, np.random.default_rng(0), diagnose)
+    assert found.iterations > 2000
+    assert diagnose(found.draws).ok
+    assert_allclose(found.inclusion, exact.inclusion.posterior, atol=0.05)
 
 
 def test_forced_terms_bring_their_parents():

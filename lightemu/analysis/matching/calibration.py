@@ -1,6 +1,6 @@
 """Calibration: the posterior of a simulator's inputs, given observations of its outputs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,15 +10,19 @@ from lightemu.analysis.matching.calibration_result import Calibration
 from lightemu.analysis.matching.input_posterior import InputPosterior
 from lightemu.analysis.matching.input_priors import InputPrior, read_prior
 from lightemu.analysis.matching.observations import read_observations
-from lightemu.analysis.matching.walkers import fit_proposal
 from lightemu.errors import InputError, listing, require_count, warn
-from lightemu.inference.mcmc.convergence import FEWEST_DRAWS
+from lightemu.inference.mcmc.driver import run_until_converged
+from lightemu.inference.mcmc.proposal import MixtureProposal
+from lightemu.inference.smc.particles import Particles, fit_proposal
 from lightemu.inputs.containers import as_record
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.models.fit import Fit
 from lightemu.numerics.parallel import run_tasks
 
-THINNINGS = (8, 16, 32, 64, 128)  # moves between draws, tried in turn until the chains converge
+MOVES_PER_DRAW = 8
+LONGEST = 32  # how many times longer than planned a poor chain may run
+
+type _Chain = tuple[Particles, MixtureProposal, int]  # with the seed of its next stretch
 
 
 def calibrate(
@@ -34,36 +38,68 @@ def calibrate(
     chains: int = 4,
     seed: Seed = 0,
 ) -> Calibration:
-    """The posterior of the inputs. `observed`, `sd` and `discrepancy` are as for `history_match`.
+    """The posterior of a simulator's inputs, given observations of its outputs.
 
-    An input is uniform over its range or levels, unless it is `fixed` at a value or is in `priors`:
-    a distribution such as `pm.Normal.dist(5, 1)` or `scipy.stats.norm(5, 1)`, or chances by level.
     Chains that have not converged run longer. If that is not enough, it warns.
+
+    Parameters
+    ----------
+    fit : Fit
+    observed, sd, discrepancy
+        As for `history_match`.
+    fixed : dict, optional
+        Values of the inputs that are known.
+    priors : dict, optional
+        By input, a distribution such as `pm.Normal.dist(5, 1)` or `scipy.stats.norm(5, 1)`, or chances by
+        level. Any other input is uniform over its range or levels.
+    emulator_variance : bool
+        Whether the emulator's own uncertainty adds to the errors.
+    draws, chains : int
+    seed : int or Generator
+
+    Returns
+    -------
+    Calibration
     """
     observations, rng = read_observations(fit, observed, sd, discrepancy), as_generator(seed)
     observations.require_some_variance(emulator_variance)
     require_count("draws", draws)
     require_count("chains", chains)
     target = InputPosterior(fit, observations, *_read_inputs(fit, fixed, priors), emulator_variance)
-
-    def seeds() -> list[int]:
-        return rng.integers(2**63, size=chains).tolist()
-
-    clouds = run_tasks(target.approach, [(seed,) for seed in seeds()], "Finding the posterior")
-    for thinning in THINNINGS:
-        # A peak that one chain has lost is offered to it again by the others.
-        proposal = fit_proposal(np.vstack([cloud.positions for cloud in clouds]), rng, chains)
-        tasks = [
-            (cloud, proposal, draws, thinning, seed) for cloud, seed in zip(clouds, seeds(), strict=True)
-        ]
-        clouds = run_tasks(target.explore, tasks, "Sampling")
-        x = np.stack([target.encoded(cloud.positions[:draws]) for cloud in clouds])
-        result = Calibration(target, x, np.stack([cloud.values[:draws, 1] for cloud in clouds]), thinning)
-        if draws < FEWEST_DRAWS or result.convergence.ok:
-            break
+    result = _sample(target, draws, chains, rng)
     for doubt in result.doubts:
         warn(doubt)
     return result
+
+
+def _sample(target: InputPosterior, draws: int, chains: int, rng: np.random.Generator) -> Calibration:
+    """A chain's draws are rows of the encoded inputs, each followed by its log likelihood."""
+
+    def pooled(populations: Sequence[Particles]) -> list[_Chain]:
+        # A mode that one chain has lost is offered to it again by the others.
+        proposal = fit_proposal(np.vstack([each.positions for each in populations]), rng, chains)
+        return [(each, proposal, int(rng.integers(2**63))) for each in populations]
+
+    def advance(chain: _Chain, thinning: int) -> tuple[np.ndarray, _Chain]:
+        start, proposal, seed = chain
+        moved = target.explore(start, proposal, draws, MOVES_PER_DRAW * thinning, np.random.default_rng(seed))
+        rows = np.column_stack([target.encoded(moved.positions), moved.values[:, 1]])
+        return rows[:draws], (moved, proposal, seed + 1)
+
+    def result(rows: Sequence[np.ndarray], thinning: int = 1) -> Calibration:
+        stacked = np.stack(rows)
+        return Calibration(target, stacked[..., :-1], stacked[..., -1], MOVES_PER_DRAW * thinning)
+
+    seeds = [(seed,) for seed in rng.integers(2**63, size=chains).tolist()]
+    rows, _, thinning = run_until_converged(
+        pooled(run_tasks(target.approach, seeds, "Finding the posterior")),
+        advance,
+        merge=lambda earlier, later: np.vstack([earlier, later])[1::2],
+        diagnose=lambda rows: result(rows).convergence,
+        pool=lambda states: pooled([particles for particles, _, _ in states]),
+        longest=LONGEST,
+    )
+    return result(rows, thinning)
 
 
 def _read_inputs(fit: Fit, fixed: Any, priors: Any) -> tuple[dict[str, Any], dict[str, InputPrior]]:

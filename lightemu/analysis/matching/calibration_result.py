@@ -76,7 +76,10 @@ class Calibration(Shown):
 
     @cached_property
     def model(self) -> "pm.Model":
-        """The PyMC model that the draws come from."""
+        """The same posterior as a PyMC model, to extend or to sample yourself.
+
+        The draws do not come from `pm.sample` on it, but from sequential Monte Carlo on the same density.
+        """
         import pymc as pm
 
         from lightemu.analysis.matching.emulator_term import emulator_term

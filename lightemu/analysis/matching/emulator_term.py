@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
 from pytensor.graph import Apply, Op, Variable
-from pytensor.link.numba.dispatch import numba_funcify
 
 from lightemu.analysis.matching.observations import Observations, read_observations
 from lightemu.errors import InputError, listing
@@ -22,9 +21,12 @@ from lightemu.predictive.predictive import Predictive
 # Of an input's range. A shorter step would magnify the rounding error of a nearly singular kernel.
 STEP = 1e-3
 
+# The emulator is meant to run outside compiled code.
+warnings.filterwarnings("ignore", "Numba will use object mode to run DifferencedOp", UserWarning)
+
 
 class DifferencedOp(Op):
-    """Encoded points ↦ (a function's values, their slopes by central differences).
+    """Encoded points ↦ (a function's values, their gradients by central differences).
 
     The shifted points go to the emulator in one batch, which costs little more than one point does.
     """
@@ -43,20 +45,12 @@ class DifferencedOp(Op):
         shifted = np.where(valid[:, None], x, 0)[:, None] + np.vstack([np.zeros(x.shape[1]), shifts, -shifts])
         values = self.function(shifted.reshape(-1, x.shape[1])).reshape(*shifted.shape[:2], -1)
         values[~valid] = np.nan
-        slopes = np.zeros((*x.shape, values.shape[2]))
-        slopes[:, ~is_factor] = np.subtract(*np.split(values[:, 1:], 2, axis=1)) / (2 * STEP)
-        outputs[0][0], outputs[1][0] = values[:, 0].copy(), slopes
+        gradients = np.zeros((*x.shape, values.shape[2]))
+        gradients[:, ~is_factor] = np.subtract(*np.split(values[:, 1:], 2, axis=1)) / (2 * STEP)
+        outputs[0][0], outputs[1][0] = values[:, 0].copy(), gradients
 
     def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
         return [(outputs[1] * cotangents[0][:, None]).sum(axis=2)]
-
-
-@numba_funcify.register(DifferencedOp)
-def _call_back_to_python(op: DifferencedOp, **options: Any) -> Any:
-    """PyTensor's own fallback, without its warning: the emulator is meant to run outside compiled code."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Numba will use object mode")
-        return numba_funcify.dispatch(Op)(op, **options)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +67,7 @@ class EmulatorTerm:
 
     @property
     def covariance(self) -> Any:
-        """Between the outputs at each point."""
+        """The covariance between the outputs at each point."""
         return self._moments[..., 1:, :]
 
     @property
@@ -106,8 +100,8 @@ class EmulatorTerm:
         return values[0] if self.x.ndim == 1 else values
 
 
-def _stacked_moments(law: Predictive, outputs: np.ndarray, x: np.ndarray) -> np.ndarray:
-    moments = law.moments(x, outputs)
+def _stacked_moments(predictive: Predictive, outputs: np.ndarray, x: np.ndarray) -> np.ndarray:
+    moments = predictive.moments(x, outputs)
     return np.concatenate([moments.mean[:, None], moments.covariance()], axis=1)
 
 

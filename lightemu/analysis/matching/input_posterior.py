@@ -1,5 +1,6 @@
 """The posterior density of a simulator's inputs, and how one chain of walkers explores it."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,17 +10,10 @@ import pandas as pd
 
 from lightemu.analysis.matching.input_priors import InputPrior
 from lightemu.analysis.matching.observations import Observations
-from lightemu.analysis.matching.walkers import (
-    WALKERS,
-    Cloud,
-    anneal,
-    stage_proposal,
-    tempered,
-    walk,
-)
 from lightemu.errors import InputError
-from lightemu.inference.mcmc.jumps import Jumps
-from lightemu.inputs.seeds import Seed
+from lightemu.inference.mcmc.proposal import MixtureProposal
+from lightemu.inference.smc.particles import WALKERS, Particles, stage_proposal, walk
+from lightemu.inference.smc.tempering import temper, tempered
 from lightemu.models.fit import Fit
 from lightemu.numerics.linalg import threads_for
 
@@ -52,8 +46,8 @@ class InputPosterior:
             )
         return x
 
-    def judge(self, positions: np.ndarray) -> np.ndarray:
-        """The log prior and the log likelihood."""
+    def log_densities(self, positions: np.ndarray) -> np.ndarray:
+        """The log prior and the log likelihood of each position, as two columns."""
         values = np.full((len(positions), 2), -np.inf)
         pairs = zip(self.priors.values(), positions.T, strict=True)
         values[:, 0] = sum(prior.log_density(column) for prior, column in pairs)
@@ -64,22 +58,30 @@ class InputPosterior:
             )
         return values
 
-    def approach(self, seed: int) -> Cloud:
+    def approach(self, seed: int) -> Particles:
+        """Particles from the posterior, tempered from the prior."""
         rng = np.random.default_rng(seed)
         positions = np.column_stack([prior.draw(PRIOR_DRAWS, rng) for prior in self.priors.values()])
         with threads_for(0):
-            cloud = Cloud(positions, self.judge(positions))
-            if not np.isfinite(cloud.values[:, 1]).any():
+            particles = Particles(positions, self.log_densities(positions))
+            if not np.isfinite(particles.values[:, 1]).any():
                 raise InputError("The emulator cannot predict where the priors lie. Check their units.")
-            cloud = anneal(cloud, self.judge, rng)
+            particles = temper(particles, self.log_densities, rng)
             # Resampling leaves the walkers related, and their spread too narrow, until they have moved on.
-            proposal = stage_proposal(cloud.positions, rng)
-            return self.explore(cloud, proposal, PRIOR_DRAWS, WARM_UP_THINNING, rng)
+            proposal = stage_proposal(particles.positions, rng)
+            return self.explore(particles, proposal, PRIOR_DRAWS, WARM_UP_THINNING, rng)
 
-    def explore(self, cloud: Cloud, proposal: Jumps, draws: int, thinning: int, seed: Seed) -> Cloud:
+    def explore(
+        self,
+        particles: Particles,
+        proposal: MixtureProposal,
+        draws: int,
+        thinning: int,
+        rng: np.random.Generator,
+    ) -> Particles:
         """Each walker's draws are consecutive, so that the diagnostics see their autocorrelation."""
-        each = len(cloud.positions) // WALKERS
-        start = cloud.take(np.arange(each - 1, each * WALKERS, each))
-        rng, kept = np.random.default_rng(seed), -(-draws // WALKERS)
+        each = len(particles.positions) // WALKERS
+        start = particles.take(np.arange(each - 1, each * WALKERS, each))
+        kept = math.ceil(draws / WALKERS)
         with threads_for(0):
-            return walk(start, self.judge, tempered(1), proposal, kept, rng, thinning)
+            return walk(start, self.log_densities, tempered(1), proposal, kept, rng, thinning)

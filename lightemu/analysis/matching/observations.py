@@ -33,23 +33,23 @@ class Observations:
 
     @cached_property
     def covariance(self) -> np.ndarray:
-        """All but the emulator's."""
+        """The covariance of the observations and of the discrepancy, without the emulator's."""
         return self.error + self.discrepancy + np.diag(self.resolution**2)
 
     def misfits(
-        self, law: Predictive, x: np.ndarray, emulator_variance: bool = True, jointly: bool = True
+        self, predictive: Predictive, x: np.ndarray, emulator_variance: bool = True, jointly: bool = True
     ) -> Iterator["Misfit"]:
         """At encoded points, block by block. Blocks may be larger if not all are judged `jointly`."""
         k = len(self.values)
-        width = max(4 * k * k if jointly else 20 * k, min(law.width, 1000), 250)
+        width = max(4 * k * k if jointly else 20 * k, min(predictive.width, 1000), 250)
         for rows in blocks(len(x), width):
-            moments = law.moments(x[rows], self.positions)
+            moments = predictive.moments(x[rows], self.positions)
             if not emulator_variance:
                 moments = Moments(moments.mean, np.zeros_like(moments.variance), np.inf)
             yield Misfit(self, moments)
 
-    def log_likelihood(self, law: Predictive, x: np.ndarray, emulator_variance: bool) -> np.ndarray:
-        return np.concatenate([part.log_density for part in self.misfits(law, x, emulator_variance)])
+    def log_likelihood(self, predictive: Predictive, x: np.ndarray, emulator_variance: bool) -> np.ndarray:
+        return np.concatenate([part.log_density for part in self.misfits(predictive, x, emulator_variance)])
 
     def require_some_variance(self, emulator_variance: bool) -> None:
         exact = (self.error + self.discrepancy).diagonal() == 0

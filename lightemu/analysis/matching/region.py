@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from lightemu.analysis.matching.descent import FAMILIES, descend
-from lightemu.analysis.matching.walkers import WALKERS, Cloud, below, spread_out
 from lightemu.analysis.matching.waves import Wave
+from lightemu.inference.smc.particles import WALKERS, Particles, resample_move
+from lightemu.inference.smc.subset_simulation import FAMILIES, below, subset_simulation
 from lightemu.inputs.designs.gaps import farthest_first
 from lightemu.inputs.space import Space
 from lightemu.numerics.blocks import blocks
@@ -72,8 +72,8 @@ class Region:
     def search(self, rng: np.random.Generator) -> Search:
         """For a region too small to hit by chance."""
         with threads_for(0):
-            shares, cloud = descend(len(self.space), self._judge, rng)
-        cube, excess = special.ndtr(cloud.positions), cloud.values[:, 1]
+            shares, particles = subset_simulation(len(self.space), self._log_prior_and_excess, rng)
+        cube, excess = special.ndtr(particles.positions), particles.values[:, 1]
         error = np.std(shares, ddof=1) / np.sqrt(len(shares))
         share = max(np.mean(shares), np.finfo(float).tiny) if (excess <= 1).any() else 0
         return Search(float(share), float(error), rng.permutation(cube[excess <= 1]), cube[[excess.argmin()]])
@@ -89,7 +89,7 @@ class Region:
         error = np.hypot(earlier.error * part, earlier.share * np.sqrt(part * (1 - part) / effective))
         return Search(float(earlier.share * part), float(error), earlier.inside[kept])
 
-    def _judge(self, scores: np.ndarray) -> np.ndarray:
+    def _log_prior_and_excess(self, scores: np.ndarray) -> np.ndarray:
         excess = self.excess(self.space.from_cube(special.ndtr(scores)))
         return np.column_stack([-(scores**2).sum(axis=1) / 2, excess])
 
@@ -98,10 +98,12 @@ class Region:
         if len(inside) >= count:
             return inside
         scores = special.ndtri(np.clip(inside, 1e-300, 1 - 1e-16))
-        cloud = Cloud(scores, self._judge(scores))
+        particles = Particles(scores, self._log_prior_and_excess(scores))
         with threads_for(0):
             moves = 2 * (count // WALKERS + 1)
-            more = spread_out(cloud, cloud.values[:, 1] <= 1, self._judge, below(1), rng, moves)
+            more = resample_move(
+                particles, particles.values[:, 1] <= 1, self._log_prior_and_excess, below(1), rng, moves
+            )
         return np.vstack([inside, special.ndtr(more.positions)])
 
 

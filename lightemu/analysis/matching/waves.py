@@ -15,7 +15,7 @@ from lightemu.inputs.space import Space
 from lightemu.models.fit import Fit
 from lightemu.predictive.predictive import Predictive
 
-THREE_SIGMA = 3.0  # holds 95% of any unimodal law (Pukelsheim 1994), so no cut-off is set lower
+THREE_SIGMA = 3.0  # holds 95% of any unimodal distribution (Pukelsheim 1994), so no cut-off is set lower
 REFERENCE_POINTS = 500
 RECOUNTED = 2_500
 
@@ -131,10 +131,10 @@ class Wave:
             failures = np.minimum(failures + len(x) * missed.mean(axis=0), len(x))
         return passed, failures[:-1]
 
-    def _fails(self, law: Predictive, x: np.ndarray) -> np.ndarray:
+    def _fails(self, predictive: Predictive, x: np.ndarray) -> np.ndarray:
         failed, (known, own) = np.zeros((len(x), len(self.cutoffs)), dtype=bool), self._placed(x)
         if known.any():
-            misfits = self.observations.misfits(law, own, jointly=False)
+            misfits = self.observations.misfits(predictive, own, jointly=False)
             failed[known] = np.vstack([part.fails(self.cutoff, self.joint_cutoff) for part in misfits])
         return failed
 

@@ -5,7 +5,6 @@ given latent values that were drawn under the current one, and so clings to it u
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
@@ -15,7 +14,7 @@ import numpy as np
 from lightemu.inference.censored.evidence import Evidence
 from lightemu.inference.censored.gibbs import draw_positive
 from lightemu.inference.search.mc3 import MOST_DRAWS
-from lightemu.inference.search.model_posterior import Draws, ModelPosterior, run_search_chains
+from lightemu.inference.search.model_posterior import Diagnose, Draws, ModelPosterior, run_search_chains
 from lightemu.inference.search.model_space import MOVABLE, Walk, can_toggle, log_model_prior, toggle
 from lightemu.numerics.compiled import uninterrupted
 from lightemu.numerics.linalg import solve_lower, threads_for
@@ -156,7 +155,7 @@ def run_censored_search(
     iterations: int,
     chains: int,
     rng: np.random.Generator,
-    good_enough: Callable[[Draws], bool] | None,
+    diagnose: Diagnose | None,
 ) -> ModelPosterior:
     """Each chain discards a quarter of `iterations` and then keeps that many, rounded up to whole draws."""
     models, starts = evidence.space.models, []
@@ -168,8 +167,5 @@ def run_censored_search(
             if can_toggle(walk, term):
                 toggle(walk, term)
         starts.append(_Chain(walk, moves(evidence), own, iterations // 4))
-    draws = min(MOST_DRAWS, iterations)
-    found, _, total = run_search_chains(
-        partial(_advance, evidence), starts, draws, -(-iterations // draws), good_enough
-    )
+    found, _, total = run_search_chains(partial(_advance, evidence), starts, iterations, MOST_DRAWS, diagnose)
     return ModelPosterior.from_draws(found, total)

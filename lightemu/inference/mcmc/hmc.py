@@ -12,7 +12,7 @@ type LogDensity = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 TARGET_ACCEPTANCE = 0.82
 DIVERGENCE = 1000.0  # an error in the energy this large means that the path has left the posterior
-MOST_LEAPS = 40
+MOST_LEAPFROG_STEPS = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,39 +27,31 @@ class Transition:
     state: State
     acceptance: float
     diverged: bool
-    leaps: int
+    leapfrog_steps: int
 
 
 def transition(
-    state: State,
-    log_density: LogDensity,
-    root: np.ndarray,
-    step_size: float,
-    rng: np.random.Generator,
-    on_the_way: LogDensity | None = None,
+    state: State, log_density: LogDensity, root: np.ndarray, step_size: float, rng: np.random.Generator
 ) -> Transition:
-    """One move, where root·root′ approximates the posterior covariance.
-
-    `on_the_way` stands in for the density before the last leap. Its gradients must be the same.
-    """
+    """One move, where root·root′ approximates the posterior covariance."""
     # A quarter turn makes a normal draw independent of the last. Varying it avoids resonance.
-    leaps = min(MOST_LEAPS, int(np.ceil(rng.uniform(1.2, 2.4) / step_size)))
+    leapfrog_steps = min(MOST_LEAPFROG_STEPS, int(np.ceil(rng.uniform(1.2, 2.4) / step_size)))
     step = step_size * rng.uniform(0.7, 1.1)
     momentum = rng.standard_normal(len(root))
     start_energy = momentum @ momentum / 2 - state.log_density
     end = state
-    for leap in range(leaps):
+    for taken in range(1, leapfrog_steps + 1):
         momentum = momentum + step / 2 * (end.gradient @ root)
         position = end.position + step * (root @ momentum)
-        end = State(position, *(on_the_way if on_the_way and leap < leaps - 1 else log_density)(position))
+        end = State(position, *log_density(position))
         if not np.isfinite(end.log_density):
-            return Transition(state, 0.0, True, leap + 1)
+            return Transition(state, 0.0, True, taken)
         momentum = momentum + step / 2 * (end.gradient @ root)
         error = momentum @ momentum / 2 - end.log_density - start_energy
         if not error < DIVERGENCE:
-            return Transition(state, 0.0, True, leap + 1)
+            return Transition(state, 0.0, True, taken)
     acceptance = float(np.exp(min(0.0, -error)))
-    return Transition(end if rng.random() < acceptance else state, acceptance, False, leaps)
+    return Transition(end if rng.random() < acceptance else state, acceptance, False, leapfrog_steps)
 
 
 class Tuner:

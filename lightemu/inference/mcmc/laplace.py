@@ -1,6 +1,6 @@
-"""Exact draws from any smooth density with one peak, built on its Laplace approximation.
+"""Exact draws from any smooth density with one mode, built on its Laplace approximation.
 
-Newton's method finds the peak. Proposals from around it are scored in batches and corrected by Metropolis
+Newton's method finds the mode. Proposals from around it are scored in batches and corrected by Metropolis
 and Hastings's rule. Where the approximation is rough, the proposal is refitted to its own weighted draws.
 If that does not serve either, each draw also takes a Hamiltonian move.
 """
@@ -9,17 +9,18 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 from scipy import linalg, special
 
 from lightemu.errors import InputError
 from lightemu.inference.mcmc.hmc import State, Tuner, transition
-from lightemu.numerics.linalg import invert_triangle, log_determinant
+from lightemu.inference.mcmc.proposal import MixtureProposal, within_sampling_error
+from lightemu.numerics.linalg import invert_triangle
 from lightemu.progress import progress_bar
 
-type Expansion = tuple[float, np.ndarray, np.ndarray]  # value, gradient, and a positive definite curvature
+type Expansion = tuple[float, np.ndarray, np.ndarray]  # value, gradient and negative Hessian
 
 MOST_NEWTON_STEPS = 200
 PILOT_PROPOSALS = 128
@@ -42,52 +43,54 @@ class Density(Protocol):
     """A log density of θ, up to a constant that its two methods share."""
 
     def log_densities(self, thetas: np.ndarray) -> np.ndarray:
-        """At each row."""
+        """The log density at each row."""
 
     def log_density(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
-        """With its gradient."""
+        """The log density at one point, and its gradient."""
 
 
 @dataclass(frozen=True, eq=False)
-class Peak:
+class Mode:
+    """A mode, and the normal approximation around it."""
+
     theta: np.ndarray
-    root: np.ndarray  # upper triangular; root·root′ is the inverse of the curvature there
+    root: np.ndarray  # upper triangular; root·root′ is the inverse of the negative Hessian there
     height: float
 
     @cached_property
-    def _whitener(self) -> np.ndarray:
-        return linalg.solve_triangular(self.root, np.eye(len(self.root))).T
+    def inverse_root(self) -> np.ndarray:
+        return linalg.solve_triangular(self.root, np.eye(len(self.root)))
 
     def whitened(self, thetas: np.ndarray) -> np.ndarray:
-        return (thetas - self.theta) @ self._whitener
+        return (thetas - self.theta) @ self.inverse_root.T
 
     def distances(self, thetas: np.ndarray) -> np.ndarray:
-        """In sds."""
+        """Mahalanobis distances from the mode."""
         whitened = self.whitened(thetas)
         return np.sqrt(np.einsum("...i,...i->...", whitened, whitened))
 
 
-def find_peak(expand: Callable[[np.ndarray], Expansion], theta: np.ndarray, rough: bool = False) -> Peak:
-    """By Newton's method, from `theta`."""
-    value, gradient, curvature = expand(theta)
-    # In squared standard errors. Where a pass is dear, the last step is taken on trust.
+def newton_mode(expand: Callable[[np.ndarray], Expansion], theta: np.ndarray, rough: bool = False) -> Mode:
+    """The mode, by Newton's method from `theta`."""
+    value, gradient, precision = expand(theta)
+    # In squared standard errors. Where an evaluation is costly, the last step is taken on trust.
     tolerance = 1e-2 if rough else 1e-8
     for _ in progress_bar("Finding the mode", iter(range(MOST_NEWTON_STEPS))):
         try:
-            root = invert_triangle(np.linalg.cholesky(np.asarray_chkfinite(curvature)).T)
+            root = invert_triangle(np.linalg.cholesky(np.asarray_chkfinite(precision)).T)
         except (np.linalg.LinAlgError, ValueError):
             break
         step = root @ (gradient @ root)
         gain = gradient @ step
         if gain < tolerance:
-            return Peak(theta + step, root, value + gain / 2)
+            return Mode(theta + step, root, value + gain / 2)
         for share in 0.5 ** np.arange(40):
             trial = expand(theta + share * step)
             if trial[0] > value:
                 break
         else:  # Rounding error now hides any rise.
-            return Peak(theta, root, value)
-        theta, (value, gradient, curvature) = theta + share * step, trial
+            return Mode(theta, root, value)
+        theta, (value, gradient, precision) = theta + share * step, trial
     raise InputError(
         "The posterior's mode could not be found, as these runs barely determine some coefficients. "
         "Use fewer terms, or give a proper prior."
@@ -96,31 +99,30 @@ def find_peak(expand: Callable[[np.ndarray], Expansion], theta: np.ndarray, roug
 
 @dataclass(frozen=True, eq=False)
 class Proposal:
-    """Student's t around the peak. Its tails outlast the posterior's, so no weight is unbounded."""
+    """Student's t around the mode. Its tails outlast the posterior's, so no weight is unbounded."""
 
     target: Density
-    peak: Peak
+    mode: Mode
     df: float | None = None
 
+    log_constant: ClassVar[float] = 0.0  # `log_density` is normalised
+
     @property
-    def _df(self) -> float:
-        # With fewer, the distances from the peak would vary more than a normal posterior's do.
-        return self.df or 10.0 * len(self.peak.theta)
+    def peak(self) -> Mode:
+        return self.mode
+
+    @cached_property
+    def _student(self) -> MixtureProposal:
+        mode = self.mode
+        # With fewer, the distances from the mode would vary more than a normal posterior's do.
+        df = self.df or 10.0 * len(mode.theta)
+        return MixtureProposal(np.ones(1), mode.theta[None], mode.root[None], mode.inverse_root[None], df)
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        stretch = np.sqrt(self._df / rng.chisquare(self._df, (count, 1)))
-        noise = rng.standard_normal((count, len(self.peak.theta))) * stretch
-        return self.peak.theta + noise @ self.peak.root.T
+        return self._student.draw(count, rng)
 
     def log_density(self, thetas: np.ndarray) -> np.ndarray:
-        return -(self._df + thetas.shape[-1]) / 2 * np.log1p(self.peak.distances(thetas) ** 2 / self._df)
-
-    @property
-    def log_constant(self) -> float:
-        """What `log_density` leaves out."""
-        df, size = self._df, len(self.peak.theta)
-        volume = size * math.log(df * math.pi) + log_determinant(self.peak.root)
-        return math.lgamma((df + size) / 2) - math.lgamma(df / 2) - volume / 2
+        return self._student.log_density(thetas)
 
     def log_weights(self, thetas: np.ndarray) -> np.ndarray:
         """The target's log density less the proposal's. Where it overflows, any other weight beats it."""
@@ -133,21 +135,20 @@ class Proposal:
 
     def refitted(self, thetas: np.ndarray, weights: np.ndarray) -> "Proposal":
         """With a pilot's mean and covariance, so far as its few heaviest draws do not decide them."""
-        size, peak = len(self.peak.theta), self.peak
+        size, mode = len(self.mode.theta), self.mode
         weights = np.minimum(weights, np.sort(weights)[-HEAVIEST])
         weights /= weights.sum()
-        whitened = peak.whitened(thetas)
+        whitened = mode.whitened(thetas)
         shift = weights @ whitened
         spread = (whitened - shift) * np.sqrt(weights)[:, None]
         variances, axes = np.linalg.eigh(spread.T @ spread)
-        # What chance alone could give is left out: of the shift as by James and Stein, and of the variances
-        # within Marchenko and Pastur's bounds.
+        # What chance alone could give is left out: of the shift as by James and Stein, and of the variances.
         noise, typical = size * (weights @ weights), np.median(variances)
         shift *= max(0.0, 1 - noise * typical / (shift @ shift))
-        by_chance = np.abs(np.sqrt(np.abs(variances) / typical) - 1) < 1.2 * np.sqrt(noise)
+        by_chance = within_sampling_error(variances / typical, 1.44 * noise)
         variances[by_chance] = variances[by_chance].sum() / max(1, by_chance.sum())
-        root = linalg.rq(peak.root @ (axes * np.sqrt(np.maximum(variances, 0.25))), mode="r")
-        return replace(self, peak=replace(peak, theta=peak.theta + peak.root @ shift, root=root))
+        root = linalg.rq(mode.root @ (axes * np.sqrt(np.maximum(variances, 0.25))), mode="r")
+        return replace(self, mode=replace(mode, theta=mode.theta + mode.root @ shift, root=root))
 
 
 def _leaving_chances(weights: np.ndarray) -> np.ndarray:
@@ -185,7 +186,7 @@ class LaplaceSampler:
     @classmethod
     def _refitted(cls, proposal: Proposal, rng: np.random.Generator) -> "LaplaceSampler | None":
         """One whose proposals alone would seldom leave a chain where it is, even in the posterior's tails."""
-        proposal = replace(proposal, df=4.0 + len(proposal.peak.theta))
+        proposal = replace(proposal, df=4.0 + len(proposal.mode.theta))
         best = None
         for refits in progress_bar("Fitting the proposal", range(MOST_REFITS + 1)):
             thetas, weights = proposal.pilot(REFIT_PROPOSALS, rng)
@@ -202,7 +203,7 @@ class LaplaceSampler:
         return best
 
     def tuner(self, length: int) -> Tuner:
-        return Tuner(self.proposal.peak.root, 0.5, length)
+        return Tuner(self.proposal.mode.root, 0.5, length)
 
     def chain(
         self, theta: np.ndarray, length: int, rng: np.random.Generator, tuner: Tuner, tune: int = 0
@@ -228,7 +229,10 @@ class LaplaceSampler:
                         State(theta, *density(theta)), density, tuner.root, tuner.step_size, rng
                     )
                     theta = move.state.position
-                    weight = move.state.log_density - float(proposal.log_density(theta))
+                    weight = move.state.log_density - proposal.log_density(theta[None])[0]
                     if (tune := tune - 1) >= 0:
                         tuner.learn(move)
                 yield theta, accepted / each
+
+
+Peak, find_peak = Mode, newton_mode

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from lightemu.inference.mcmc.hmc import LogDensity
 from lightemu.inference.mcmc.sampling import run_chains
 from lightemu.inference.process.bfgs import maximize
 from lightemu.inference.process.declaration import declare_processes
@@ -15,7 +14,6 @@ from lightemu.inference.process.step import KernelStep
 from lightemu.numerics.linalg import threads_for
 
 WARM_UP = 200
-FEWEST_GUIDED_RUNS = 50  # with fewer, gradients are cheap and the posterior is often too rough for a guide
 LARGEST_LOG = 60.0  # far outside any posterior, and short of overflow
 
 
@@ -26,17 +24,11 @@ class LogPosterior:
     evidence: Evidence
 
     def __call__(self, free: np.ndarray) -> tuple[float, np.ndarray]:
-        return self._from(self.evidence.value_and_gradient, free)
-
-    def value(self, free: np.ndarray) -> float:
-        return self._from(lambda theta: (self.evidence.value(theta), np.zeros(len(theta))), free)[0]
-
-    def _from(self, evidence: LogDensity, free: np.ndarray) -> tuple[float, np.ndarray]:
         if not np.abs(free).max() < LARGEST_LOG:
             return -np.inf, np.zeros_like(free)
         theta, derivative, log_jacobian, jacobian_gradient = self.evidence.parameters.constrain(free)
         prior, prior_gradient = self.evidence.parameters.log_prior(theta)
-        value, gradient = evidence(theta)
+        value, gradient = self.evidence.value_and_gradient(theta)
         return value + prior + log_jacobian, (gradient + prior_gradient) * derivative + jacobian_gradient
 
     def mode(self, start: np.ndarray) -> np.ndarray:
@@ -54,8 +46,7 @@ def sample_kernel(
         covariance = np.linalg.inv(curvature(lambda free: density(free)[1], centre, floor=0.3))
         # Starting apart is what lets R-hat see chains that fail to meet.
         spread = rng.multivariate_normal(centre, covariance, chains, method="cholesky")
-        usable = [free if np.isfinite(density.value(free)) else centre for free in spread]
+        usable = [free if np.isfinite(density(free)[0]) else centre for free in spread]
     starts = [parameters.variables(parameters.constrain(free)[0]) for free in usable]
-    value = density.value if len(evidence.x) >= FEWEST_GUIDED_RUNS else None
-    step = KernelStep(model.free_RVs, density, covariance, model=model, log_value=value)
-    return run_chains(model, step, draws, chains, rng, WARM_UP, starts, matrix_size=len(evidence.x))
+    step = KernelStep(model.free_RVs, density, covariance, model=model)
+    return run_chains(model, step, draws, chains, rng, WARM_UP, starts, len(evidence.x), KernelStep.pool)

@@ -7,26 +7,34 @@ import numpy as np
 import pymc as pm
 from pymc.step_methods.compound import BlockedStep
 
-from lightemu.inference.mcmc.guide import Guide
 from lightemu.inference.mcmc.hmc import LogDensity, State, Transition, Tuner, transition
-from lightemu.inference.mcmc.jumps import Jumps
+from lightemu.inference.mcmc.proposal import MixtureProposal
 from lightemu.inference.mcmc.sampling import Point
 
-SHORTEST_GUIDED_WARM_UP = 150
-TRIAL_MOVES = 30  # at the end of the warm-up, to see whether the guide is good enough
-LOWEST_GUIDED_ACCEPTANCE = 0.7
-GUIDED_SHARE = 15 / 16  # the other moves can enter and leave places that the warm-up never saw
-GUIDED_STEP = 0.6  # leaps are cheap, so they are made shorter and more accurate
+JUMPS = 8  # before each move, where the density alone is cheap
+FEWEST_JUMPING_WARM_UP = 100  # a shorter one has too few draws to fit a proposal to
+TRIAL_DRAWS = 30
+UNKNOWN = np.empty(0)  # the gradient after a jump, until a Hamiltonian move needs it
+LEAST_HAMILTONIAN_SHARE = 1 / 20  # of the draws; these moves reach places that the warm-up never saw
 
 
 class KernelStep(BlockedStep):
     """Hamiltonian Monte Carlo on some variables, with their density computed outside PyMC's graph.
 
-    `log_density` maps PyMC's transformed values of `vars`, joined end to end, to their log posterior
-    density (Jacobian included) and its gradient. It must not depend on other free variables.
-    `covariance` is a first guess at their posterior covariance.
-    `log_value` is that density without its gradient, if that is much cheaper. Most moves then follow
-    a stand-in for the gradient, learnt in the warm-up, and take one value each. The draws stay exact.
+    Parameters
+    ----------
+    vars : sequence of PyMC variables
+    log_density : callable
+        Maps PyMC's transformed values of `vars`, joined end to end, to their log posterior density
+        (Jacobian included) and its gradient. It must not depend on other free variables.
+    covariance : array
+        A first guess at the posterior covariance of those values.
+    model : pm.Model, optional
+    rng : int or Generator, optional
+    log_value : callable, optional
+        The density without its gradient, if that is much cheaper. Each draw then takes independence
+        Metropolis jumps, from a proposal fitted in the warm-up. The better these are accepted, the
+        fewer draws also take a Hamiltonian move. The draws stay exact.
     """
 
     name = "kernel_hmc"
@@ -52,35 +60,31 @@ class KernelStep(BlockedStep):
         model = pm.modelcontext(model)
         self.vars = [model.rvs_to_values[variable] for variable in vars]
         self.log_density, self.log_value = log_density, log_value
-        self.guide: Guide | None = None
-        self._state: State | None = None
-        self._has_true_gradient = False
         self.tuner = self._untuned = Tuner(np.linalg.cholesky(covariance), 0.4, 0)
-        self._warm_up_left, self._trial_moves = 0, 0
-        self.jumps: Jumps | None = None
+        self._state: State | None = None
         self._visited: list[np.ndarray] = []
+        self._proposal: MixtureProposal | None = None
+        self._hamiltonian_share = 1.0
         self.setup_chain(np.random.default_rng(rng), 0, 0)
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         """A chain without a warm-up keeps the last tuning, which lets a chain be continued."""
         super().setup_chain(rng, tune, draws)
         self.tune = tune > 0  # PyMC sets this only in series, and only on a model's sole step.
+        self._warm_up = tune
         if tune:
-            self._trial_moves = TRIAL_MOVES if self.log_value and tune >= SHORTEST_GUIDED_WARM_UP else 0
-            self.tuner = Tuner(self._untuned.root, self._untuned.step_size, tune - self._trial_moves)
-            self.guide, self._warm_up_left = None, tune
-        self._evaluated: list[State] = []
-        self._trial_acceptance = 0.0
+            self.tuner = Tuner(self._untuned.root, self._untuned.step_size, tune)
+            self._proposal, self._hamiltonian_share = None, 1.0
         # Always a new list, since the copies of a step that serve other chains would share the old one.
         self._visited = [] if tune else self._visited.copy()
 
     @staticmethod
     def pool(steps: Sequence["KernelStep"], rng: np.random.Generator) -> None:
-        """From now on, let each chain jump to wherever any of them has been, and follow true gradients."""
+        """From now on, let each chain jump to wherever any of them has been, before every move."""
         visited = np.array([position for step in steps for position in step._visited])
-        jumps = Jumps.fitted_to(visited, steps[0].tuner.root, rng)
+        proposal = MixtureProposal.fitted_to(visited, steps[0].tuner.root, rng)
         for step in steps:
-            step.jumps, step.guide = jumps, None
+            step._proposal, step._hamiltonian_share = proposal, 1.0
 
     def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
         values = [point[variable.name] for variable in self.vars]
@@ -89,46 +93,54 @@ class KernelStep(BlockedStep):
         stats = {
             "acceptance_rate": move.acceptance,
             "diverging": move.diverged,
-            "n_steps": move.leaps,
+            "n_steps": move.leapfrog_steps,
             "step_size": self.tuner.step_size,
             "lp": move.state.log_density,
         }
+        self._visited.append(move.state.position)
         if self.tune:
-            self._learn(move)
-        else:
-            self._visited.append(move.state.position)
+            self.tuner.learn(move)
+            if len(self._visited) == self._warm_up:
+                self._end_warm_up(move.state)
         drawn, start = {}, 0
         for variable, value in zip(self.vars, values, strict=True):
             drawn[variable.name] = move.state.position[start : start + value.size].reshape(value.shape)
             start += value.size
         return point | drawn, [stats]
 
-    def _evaluate(self, position: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = self.log_density(position)
-        if self.tune and self._trial_moves:
-            self._evaluated.append(State(position, value, gradient))
-        return value, gradient
-
     def _move(self, position: np.ndarray) -> Transition:
-        state, rng, root, step_size = self._state, self.rng, self.tuner.root, self.tuner.step_size
-        guided = self.guide is not None and (self.tune or rng.random() < GUIDED_SHARE)
-        if state is None or not (guided or self._has_true_gradient) or (state.position != position).any():
-            state = State(position, *self._evaluate(position))
-        if guided and self.guide and self.log_value:
-            move = self.guide.transition(state, self.log_value, root, GUIDED_STEP * step_size, rng)
+        state = self._state
+        if state is None or (state.position != position).any():
+            state = State(position, *self.log_density(position))
+        state = self._jump(state)
+        if self.rng.random() < self._hamiltonian_share:
+            if not state.gradient.size:
+                state = State(state.position, *self.log_density(state.position))
+            move = transition(state, self.log_density, self.tuner.root, self.tuner.step_size, self.rng)
         else:
-            state = self.jumps.move(state, self.log_density, rng) if self.jumps else state
-            move = transition(state, self._evaluate, root, step_size, rng)
-        self._state, self._has_true_gradient = move.state, not guided
+            move = Transition(state, float(state is not self._state), False, 0)
+        self._state = move.state
         return move
 
-    def _learn(self, move: Transition) -> None:
-        self._warm_up_left -= 1
-        if self._warm_up_left >= self._trial_moves:
-            self.tuner.learn(move)
-        else:
-            self._trial_acceptance += move.acceptance / TRIAL_MOVES
-        if self._warm_up_left == self._trial_moves > 0:
-            self.guide = Guide.fitted_to(self._evaluated)
-        elif self._warm_up_left == 0 and self._trial_acceptance < LOWEST_GUIDED_ACCEPTANCE:
-            self.guide = None
+    def _jump(self, state: State) -> State:
+        """Independence Metropolis moves, which also cross between modes."""
+        if self._proposal is None:
+            return state
+        offers = self._proposal.draw(JUMPS if self.log_value else 1, self.rng)
+        here, *densities = self._proposal.log_density(np.vstack([state.position, offers]))
+        for offer, there in zip(offers, densities, strict=True):
+            value, gradient = (self.log_value(offer), UNKNOWN) if self.log_value else self.log_density(offer)
+            if -self.rng.exponential() < value - state.log_density + here - there:
+                state, here = State(offer, value, gradient), there
+        return state
+
+    def _end_warm_up(self, state: State) -> None:
+        visited, self._visited = np.array(self._visited[self._warm_up // 4 :]), []
+        if self.log_value and self._warm_up >= FEWEST_JUMPING_WARM_UP:
+            self._proposal = MixtureProposal.fitted_to(visited, self.tuner.root, self.rng, components=1)
+            repeats = 0
+            for _ in range(TRIAL_DRAWS):
+                last, state = state, self._jump(state)
+                repeats += state is last
+            # Hamiltonian moves make up for the draws that jumps alone would repeat.
+            self._hamiltonian_share = max(LEAST_HAMILTONIAN_SHARE, 2 * repeats / TRIAL_DRAWS)

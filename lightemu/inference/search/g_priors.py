@@ -22,7 +22,7 @@ FIXED, INTEGRATED, MAXIMISED = range(3)
 RESIDUAL_FLOOR = 1e-14  # added to E, so that exact fits have finite Bayes factors
 LOG_G_RANGE = (-24.0, 48.0)
 NODES_PER_UNIT = 64
-NEGLIGIBLE = 16.0  # nats below the peak of the integrand
+NEGLIGIBLE = 16.0  # nats below the maximum of the integrand
 LARGEST_G = 1e20
 GOLDEN = (math.sqrt(5) - 1) / 2
 
@@ -31,7 +31,7 @@ class GPrior(NamedTuple):
     kind: int
     df: float  # ν
     nodes: np.ndarray  # rows of g, log(1 + g) and the log weight of a quadrature node
-    peak: np.ndarray  # the node at which the last integrand peaked, since the next peaks nearby
+    last_mode: np.ndarray  # the node at which the last integrand was highest, since the next is alike
 
 
 def check_g(g: str | float) -> None:
@@ -75,7 +75,7 @@ def log_bayes_factor(prior: GPrior, columns: int, squares: np.ndarray) -> float:
         return 0.0
     best = -np.inf
     if prior.kind == MAXIMISED:
-        # The Bayes factor has one peak, which golden sections find in log(1 + g).
+        # The Bayes factor has one maximum, which golden sections find in log(1 + g).
         near, far, inner = 0.0, LOG_G_RANGE[1], LOG_G_RANGE[1] * GOLDEN
         trial = inner
         for _ in range(36):
@@ -89,14 +89,14 @@ def log_bayes_factor(prior: GPrior, columns: int, squares: np.ndarray) -> float:
         return best if best > 0 else 0.0
     # The trapezoid rule is good to about 1e-7 with nodes one standard deviation of log g apart.
     stride = 1 + int((NODES_PER_UNIT - 1) / math.sqrt(4 + len(squares) * columns / 2))
-    start, total = prior.peak[0] // stride * stride, 0.0
+    start, total = prior.last_mode[0] // stride * stride, 0.0
     for side in range(2):
         node = start - side * stride
         while 0 <= node < len(nodes):
             value = _given_g(nodes[node, 0], nodes[node, 1], df, columns, squares) + nodes[node, 2]
             if value > best:
                 total, best = total * math.exp(best - value) + 1, value
-                prior.peak[0] = node
+                prior.last_mode[0] = node
             elif value > best - NEGLIGIBLE:
                 total += math.exp(value - best)
             else:

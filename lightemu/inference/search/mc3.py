@@ -5,14 +5,13 @@ vary, so the ratio of the two numbers enters the acceptance probability.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from lightemu.inference.search.g_priors import GPrior
-from lightemu.inference.search.model_posterior import Draws, ModelPosterior, run_search_chains
+from lightemu.inference.search.model_posterior import Diagnose, Draws, ModelPosterior, run_search_chains
 from lightemu.inference.search.model_space import (
     MOVABLE,
     ModelSpace,
@@ -173,7 +172,7 @@ def run_mc3(
     iterations: int,
     chains: int,
     rng: np.random.Generator,
-    good_enough: Callable[[Draws], bool] | None = None,
+    diagnose: Diagnose | None = None,
     most_draws: int = MOST_DRAWS,
 ) -> ModelPosterior:
     """Each chain discards half of `iterations` and then keeps that many, rounded up to whole draws."""
@@ -185,8 +184,6 @@ def run_mc3(
         )
         for number, own in enumerate(map(np.random.default_rng, rng.integers(2**63, size=chains)))
     ]
-    draws = min(most_draws, iterations)
-    found, ended, total = run_search_chains(
-        partial(_advance, models, regression), starts, draws, -(-iterations // draws), good_enough
-    )
+    advance = partial(_advance, models, regression)
+    found, ended, total = run_search_chains(advance, starts, iterations, most_draws, diagnose)
     return ModelPosterior.from_draws(found, total, [chain.best for chain in ended])

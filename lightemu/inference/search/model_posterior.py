@@ -1,5 +1,6 @@
 """What a search found: models with their probabilities, and the chains behind them if there were any."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -7,9 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lightemu.inference.mcmc.convergence import MOST_ENTRIES, Convergence, diagnose
-from lightemu.numerics.parallel import run_tasks
+from lightemu.inference.mcmc.driver import run_until_converged
 
-LONGEST = 8  # how many times longer than planned a poor chain may run
 BATCHES = 8  # of each chain, for Monte Carlo errors
 SETTLED = 0.02  # a term this close to never or always present has too few moves to diagnose
 
@@ -21,6 +21,9 @@ class Draws(NamedTuple):
     shares: np.ndarray  # by terms: the share of the iterations since the last draw that held each
     log_bayes_factor: np.ndarray
     log_prior: np.ndarray
+
+
+type Diagnose = Callable[[Draws], Convergence]
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +59,7 @@ class ModelPosterior:
         )
 
     def included(self, models: np.ndarray) -> np.ndarray:
-        """Models by terms."""
+        """Which terms each of these models holds, as models by terms."""
         return np.unpackbits(self.packed[models], axis=1, count=len(self.inclusion), bitorder="little") > 0
 
     def ranked(self, count: int) -> np.ndarray:
@@ -85,8 +88,8 @@ class ModelPosterior:
         return order[np.r_[:heavy, drawn]], np.r_[weights[:heavy], np.full(len(drawn), quotas[heavy])]
 
 
-def judge_search(draws: Draws, names: Sequence[str]) -> Convergence:
-    """Judged on the size of the model and on the terms that are most in doubt."""
+def assess_search(draws: Draws, names: Sequence[str]) -> Convergence:
+    """The diagnostics of the model's size and of the terms that are most in doubt."""
     doubt = 0.5 - np.abs(draws.included.mean(axis=(0, 1)) - 0.5)
     terms = np.argsort(-doubt, kind="stable")[: min(MOST_ENTRIES, (doubt > SETTLED).sum())]
     columns = np.dstack([draws.included.sum(axis=2), draws.included[:, :, terms]])
@@ -115,26 +118,32 @@ def as_trace(draws: Draws, names: Sequence[str]) -> Any:
 def run_search_chains(
     advance: Callable[[Any, int, int], tuple[Draws, Any]],
     chains: Sequence[Any],
-    draws: int,
-    spacing: int,
-    good_enough: Callable[[Draws], bool] | None,
+    iterations: int,
+    most_draws: int,
+    diagnose: Diagnose | None,
 ) -> tuple[Draws, Sequence[Any], int]:
-    """The draws, the chains as they end, and the iterations that each ran.
+    """The draws, the chains as they end, and the iterations that each ran, rounded up to whole draws.
 
     `advance(chain, draws, spacing)` gives that many draws and the chain that continues from them.
-    Until they are `good_enough`, chains double in length, up to LONGEST times.
+    With `diagnose`, poor chains run longer.
     """
+    draws = min(most_draws, iterations)
+    spacing = math.ceil(iterations / draws)
+    found, chains, thinning = run_until_converged(
+        chains,
+        advance=lambda chain, thinning: advance(chain, draws, spacing * thinning),
+        merge=_merged,
+        diagnose=(lambda found: diagnose(_stacked(found))) if diagnose else None,
+    )
+    return _stacked(found), chains, draws * spacing * thinning
 
-    def advance_all(chains: Sequence[Any], spacing: int) -> tuple[Draws, Sequence[Any]]:
-        tasks = [(chain, draws, spacing) for chain in chains]
-        done = run_tasks(advance, tasks, "Searching") if len(tasks) > 1 else [advance(*tasks[0])]
-        parts, moved = zip(*done, strict=True)
-        return Draws(*map(np.stack, zip(*parts, strict=True))), moved
 
-    (found, chains), longer = advance_all(chains, spacing), 1
-    while good_enough and longer < LONGEST and not good_enough(found):
-        more, chains = advance_all(chains, spacing * longer)
-        whole = Draws(*(np.concatenate(pair, axis=1) for pair in zip(found, more, strict=True)))
-        shares = (whole.shares[:, ::2] + whole.shares[:, 1::2]) / 2
-        found, longer = Draws(*(part[:, 1::2] for part in whole))._replace(shares=shares), 2 * longer
-    return found, chains, draws * spacing * longer
+def _stacked(chains: Sequence[Draws]) -> Draws:
+    return Draws(*map(np.stack, zip(*chains, strict=True)))
+
+
+def _merged(earlier: Draws, later: Draws) -> Draws:
+    whole = Draws(*map(np.concatenate, zip(earlier, later, strict=True)))
+    return Draws(*(part[1::2] for part in whole))._replace(
+        shares=(whole.shares[::2] + whole.shares[1::2]) / 2
+    )

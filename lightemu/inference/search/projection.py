@@ -39,7 +39,7 @@ class Projection(NamedTuple):
 
 
 def condensed(matrix: np.ndarray) -> np.ndarray:
-    """As few rows as keep the cross product."""
+    """A matrix with the same cross product, and no more rows than columns."""
     return triangular_factor(matrix) if len(matrix) > matrix.shape[1] else matrix
 
 
@@ -104,7 +104,7 @@ class Regression:
             spare=np.empty_like(self.targets),
             squares=np.zeros((len(self.targets), 2)),
         )
-        return projection, self.prior._replace(peak=self.prior.peak.copy())
+        return projection, self.prior._replace(last_mode=self.prior.last_mode.copy())
 
 
 @compiled_inline_sum

@@ -10,7 +10,7 @@ from lightemu.errors import InputError, warn
 from lightemu.inference.conjugate.update import FEWEST_DF
 from lightemu.inference.search.enumeration import enumerate_models
 from lightemu.inference.search.mc3 import run_mc3, start_at
-from lightemu.inference.search.model_posterior import ModelPosterior, judge_search
+from lightemu.inference.search.model_posterior import ModelPosterior, assess_search
 from lightemu.inference.search.model_space import ModelSpace
 from lightemu.inference.search.projection import Regression, output_directions, score
 from lightemu.inputs.runs import Runs
@@ -87,22 +87,17 @@ def checked_search(
     settings: SearchSettings,
     rng: np.random.Generator,
 ) -> ModelPosterior:
-    """Runs `search(iterations, chains, rng, good_enough)`, and warns if it falls short."""
+    """Runs `search(iterations, chains, rng, diagnose)`, and warns if it falls short."""
     names = term_names(models.basis.terms, models.basis.space)
-    good_enough = None if settings.iterations else lambda draws: judge_search(draws, names).ok
-    iterations = settings.iterations or planned
-    posterior = search(iterations, settings.chains, rng, good_enough)
-    if good_enough is None or posterior.iterations > iterations:
-        warn_unless_converged(posterior, names)
-    return posterior
-
-
-def warn_unless_converged(posterior: ModelPosterior, names: tuple[str, ...]) -> None:
-    if posterior.draws and (problems := judge_search(posterior.draws, names).problems):
+    diagnose, iterations = partial(assess_search, names=names), settings.iterations or planned
+    posterior = search(iterations, settings.chains, rng, None if settings.iterations else diagnose)
+    known_to_be_good = not settings.iterations and posterior.iterations <= iterations
+    if posterior.draws and not known_to_be_good and (problems := diagnose(posterior.draws).problems):
         warn(
             f"The search has not converged in {posterior.iterations:,} iterations of each chain: "
             f"{'; '.join(problems)}. Ask for more iterations, or give fewer candidate terms."
         )
+    return posterior
 
 
 def prior_inclusion(runs: Runs, models: ModelSpace, exact: bool, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -11,7 +11,7 @@ import pandas as pd
 from lightemu.display import Figures, Heading, Part, Shown
 from lightemu.errors import InputError, listing, require_count
 from lightemu.inference.mcmc.convergence import Convergence
-from lightemu.inference.search.model_posterior import Draws, ModelPosterior, as_trace, judge_search
+from lightemu.inference.search.model_posterior import Draws, ModelPosterior, as_trace, assess_search
 from lightemu.inference.search.model_space import ModelSpace
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import term_names
@@ -34,7 +34,7 @@ def inclusion_table(
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TermSearch(Shown):
-    """The posterior over polynomials."""
+    """The posterior over the polynomials that some candidate terms can make."""
 
     emulator: Any  # a dataclass with the field `terms`
     runs: Runs  # before any transform
@@ -105,7 +105,7 @@ class TermSearch(Shown):
 
     @cached_property
     def convergence(self) -> Convergence:
-        return judge_search(self._draws, self.candidates)
+        return assess_search(self._draws, self.candidates)
 
     def best(self) -> Fit:
         """The emulator with the terms of the most probable model."""

@@ -6,18 +6,18 @@ chance many times over. So they form two halves, and each half moves by a propos
 
 import numpy as np
 
-from lightemu.analysis.matching.walkers import (
+from lightemu.inference.mcmc.proposal import MixtureProposal
+from lightemu.inference.smc.particles import (
     MOST_STAGES,
     WALKERS,
-    Cloud,
-    Judge,
-    below,
+    Measure,
+    Particles,
+    Target,
     narrowed_axes,
     stage_proposal,
     thinning_for,
     walk,
 )
-from lightemu.inference.mcmc.jumps import Jumps
 from lightemu.progress import progress_bar
 
 FAMILIES = 3  # in each half. Each has its own walkers and its own estimate, so their spread gives the error.
@@ -27,13 +27,22 @@ FITTED_SHARE = 0.5  # more than are kept, since a proposal had better be too wid
 STRETCH = 0.8  # shared among the narrowed directions, since stretching each one costs acceptance
 
 
-def descend(size: int, judge: Judge, rng: np.random.Generator) -> tuple[np.ndarray, Cloud]:
-    """Estimates of the chance that the judge's measure is at most 1, and states where it is.
+def below(level: float) -> Measure:
+    """The log prior, cut off where the statistic exceeds the level."""
+    return lambda values: np.where(values[:, 1] <= level, values[:, 0], -np.inf)
+
+
+def subset_simulation(size: int, target: Target, rng: np.random.Generator) -> tuple[np.ndarray, Particles]:
+    """Estimates of the chance that the target's statistic is at most 1, and states where it is.
 
     If there are none, the chances are 0 and the states are those that came nearest.
     """
     starts = rng.standard_normal((2, FAMILIES * WALKERS * MOVES, size))
-    halves, chances, level = [Cloud(start, judge(start)) for start in starts], np.ones((2, FAMILIES)), np.inf
+    halves, chances, level = (
+        [Particles(start, target(start)) for start in starts],
+        np.ones((2, FAMILIES)),
+        np.inf,
+    )
     for _ in progress_bar("Searching", range(MOST_STAGES)):
         measures = np.array([half.values[:, 1] for half in halves])
         level = max(1.0, *np.quantile(measures, KEPT_SHARE, axis=1, method="lower"))
@@ -44,27 +53,29 @@ def descend(size: int, judge: Judge, rng: np.random.Generator) -> tuple[np.ndarr
         proposals = [_proposal(half, rng) for half in reversed(halves)]
         thinning = thinning_for(halves[0].positions, MOVES)
         halves = [
-            walk(half.take(_heirs(kept, rng)), judge, below(level), proposal, MOVES, rng, thinning)
+            walk(half.take(_ancestors(kept, rng)), target, below(level), proposal, MOVES, rng, thinning)
             for half, kept, proposal in zip(halves, inside, proposals, strict=True)
         ]
         if level == 1:
             break
-    states = Cloud(
+    states = Particles(
         np.vstack([half.positions for half in halves]), np.vstack([half.values for half in halves])
     )
     return chances.ravel() if level == 1 else np.zeros(chances.size), states
 
 
-def _heirs(kept: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _ancestors(kept: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """The rows that start each family's walkers. A family that has died out borrows from the others."""
     rows = np.arange(kept.size).reshape(kept.shape)
     choices = [own[alive] if alive.any() else rows[kept] for own, alive in zip(rows, kept, strict=True)]
     return np.concatenate([rng.choice(choice, WALKERS) for choice in choices])
 
 
-def _proposal(cloud: Cloud, rng: np.random.Generator) -> Jumps:
+def _proposal(particles: Particles, rng: np.random.Generator) -> MixtureProposal:
     """Stretched, or in a corner of the cube it falls short of the next level's tail, more at each stage."""
-    best = cloud.positions[np.argsort(cloud.values[:, 1])[: int(FITTED_SHARE * len(cloud.values))]]
+    best = particles.positions[
+        np.argsort(particles.values[:, 1])[: int(FITTED_SHARE * len(particles.values))]
+    ]
     axes = narrowed_axes(best)
     along = (best - best.mean(axis=0)) @ axes @ axes.T
     return stage_proposal(best + STRETCH / max(1, axes.shape[1]) * along, rng)
