@@ -20,7 +20,7 @@ from lightemu.models.fit import Fit
 from lightemu.numerics.parallel import run_tasks
 
 MOVES_PER_DRAW = 8
-LONGEST = 32  # how many times longer than planned a poor chain may run
+LONGEST = 16  # how many times longer than planned a poor chain may run
 
 type _Chain = tuple[Particles, MixtureProposal, int]  # with the seed of its next stretch
 
@@ -94,7 +94,7 @@ def _sample(target: InputPosterior, draws: int, chains: int, rng: np.random.Gene
     rows, _, thinning = run_until_converged(
         pooled(run_tasks(target.approach, seeds, "Finding the posterior")),
         advance,
-        merge=lambda earlier, later: np.vstack([earlier, later])[1::2],
+        merge=None,  # Early draws weigh the modes wrongly, and would hold the chains back.
         diagnose=lambda rows: result(rows).convergence,
         pool=lambda states: pooled([particles for particles, _, _ in states]),
         longest=LONGEST,

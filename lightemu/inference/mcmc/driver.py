@@ -11,7 +11,7 @@ LONGEST = 8  # how many times longer than asked a poor chain may run
 def run_until_converged[Chain, Draws](
     chains: Sequence[Chain],
     advance: Callable[[Chain, int], tuple[Draws, Chain]],
-    merge: Callable[[Draws, Draws], Draws],
+    merge: Callable[[Draws, Draws], Draws] | None,
     diagnose: Callable[[Sequence[Draws]], Convergence] | None,
     pool: Callable[[Sequence[Chain]], Sequence[Chain]] | None = None,
     longest: int = LONGEST,
@@ -26,7 +26,7 @@ def run_until_converged[Chain, Draws](
         `advance(chain, thinning)` gives the draws of a stretch that is `thinning` times the planned
         length, and the chain that continues from them.
     merge
-        Every second draw of two successive stretches.
+        Every second draw of two successive stretches. Without it, the earlier one is discarded.
     diagnose
         Of all chains' draws. Without it the chains run once.
     pool
@@ -49,6 +49,6 @@ def run_until_converged[Chain, Draws](
         convergence = diagnose(draws)
         if convergence.ok or convergence.draws < FEWEST_DRAWS:
             break
-        more, chains = advance_all(pool(chains) if pool else chains, thinning)
-        draws, thinning = list(map(merge, draws, more)), 2 * thinning
+        more, chains = advance_all(pool(chains) if pool else chains, thinning if merge else 2 * thinning)
+        draws, thinning = list(map(merge, draws, more)) if merge else more, 2 * thinning
     return draws, chains, thinning

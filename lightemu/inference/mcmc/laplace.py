@@ -235,4 +235,5 @@ class LaplaceSampler:
                 yield theta, accepted / each
 
 
-Peak, find_peak = Mode, newton_mode
+Peak = Mode
+find_peak = newton_mode
