@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from lightemu.inference.mcmc.convergence import EXACT
 from lightemu.inference.mcmc.thinning import Thinning
 from lightemu.kernels.user_prior import NamedDistribution
 from lightemu.models.default.emulator import DefaultEmulator
@@ -24,7 +25,11 @@ def _process(kind: type[ProcessFit], **fields: Any) -> ProcessFit:
         combinations = Combinations(fit.runs, tolerance=1e-6, largest_weights=3.0)
         fit = replace(fit, output_basis=OutputBasis.of_outputs(fit.runs, combinations))
     thinning = Thinning(kept=256, stride=4, sweeps=3, squares_weight=0.3)
-    return fit if fit.trace is None else fit.with_draws(fit.trace, thinning, fewest_runs=4)
+    if fit.trace is None:
+        return fit
+    for name in {"B", "Sigma", "sigma"} & set(fit.trace["posterior"].data_vars):
+        fit.trace["posterior"][name].attrs |= EXACT
+    return fit.with_draws(fit.trace, thinning, fewest_runs=4)
 
 
 BUILDERS: dict[str, Any] = {
