@@ -1,6 +1,7 @@
 """The public names. Type checkers read them here, and the package imports each on first use."""
 
 from . import kernels as kernels
+from . import likelihoods as likelihoods
 from . import simulators as simulators
 from .analysis.matching.calibration import calibrate as calibrate
 from .analysis.matching.emulator_term import emulator_term as emulator_term
@@ -42,7 +43,7 @@ from .models.run_counts import runs_needed as runs_needed
 from .models.search.averaged import AveragedPolynomial as AveragedPolynomial
 from .models.selection import select_terms as select_terms
 from .models.time_input import TimeInputGP as TimeInputGP
-from .models.tobit.emulator import Tobit as Tobit
+from .models.tobit import Tobit as Tobit
 from .reporting.plotting import plot as plot
 from .reporting.report import write_report as write_report
 from .sensitivity.comparison import compare_sobol as compare_sobol

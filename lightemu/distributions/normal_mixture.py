@@ -10,15 +10,18 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
+from lightemu.distributions.marginals import Marginals
+from lightemu.distributions.quantiles import Tail
 from lightemu.numerics.compiled import compiled_in_place_sum, compiled_inline
 from lightemu.numerics.elementary import bounded_exp, tail_factor
 
 type Array = np.ndarray
 
-PEAK = 1 / math.sqrt(2 * math.pi)
+HEIGHT = 1 / math.sqrt(2 * math.pi)
 NARROWEST = 1e-300  # a scale that stands for zero
 FARTHEST = 1e100  # a score that stands for infinity
 LAST_STEP = 0.02  # in the narrowest component's sds; the error left is about its cube
+SMALLEST_TAIL = 1e-280  # the loops lose smaller ones
 
 
 @compiled_inline
@@ -33,7 +36,7 @@ def _cdf(score: float, log_height: float) -> tuple[float, float]:
     """Φ, less 1 above zero so that neither tail rounds away, and φ. `log_height` stands for −score²/2."""
     height = bounded_exp(log_height)
     tail = height * tail_factor(abs(score))
-    return -tail if score > 0 else tail, PEAK * height
+    return -tail if score > 0 else tail, HEIGHT * height
 
 
 @compiled_in_place_sum
@@ -47,41 +50,20 @@ def _spreads(location: Array, scale: Array, out: Array) -> None:
 
 
 @compiled_in_place_sum
-def _tail(means: Array, sds: Array, z: float, side: float) -> tuple[float, float, float]:
-    """With its first two slopes in side·z."""
-    chance = density = bend = 0.0
-    for j in range(len(means)):
-        score, inverse = side * _score(z - means[j], sds[j]), 1 / (sds[j] + NARROWEST)
-        rest, height = _cdf(score, score * score / -2)
-        chance += 1 + rest if score > 0 else rest
-        density, bend = density + height * inverse, bend - height * score * inverse**2
-    return chance / len(means), density / len(means), bend / len(means)
-
-
-@compiled_in_place_sum
-def _tails(location: Array, scale: Array, z: Array, side: float) -> None:
-    for i in range(len(z)):
-        z[i] = _tail(location[i], scale[i % len(scale)], z[i], side)[0]
-
-
-@compiled_in_place_sum
-def _solve(
-    location: Array, scale: Array, z: Array, reach: Array, near: Array, chance: float, side: float
-) -> None:
-    """Halley's method on the log tail until a step is `near`, kept within `reach` by bisection."""
-    for i in range(len(z)):
-        at = side * z[i]
-        low, high = at - reach[i], at + reach[i]
-        for _ in range(200 if low < high else 0):
-            found, density, bend = _tail(location[i], scale[i % len(scale)], side * at, side)
-            low, high = (at, high) if found < chance else (low, at)
-            step = np.log(chance / found) * found / density
-            at += step / min(max(1 + step * (bend / density - density / found) / 2, 0.5), 2.0)
-            if abs(step) < near[i]:
-                break
-            if not low < at < high:
-                at = (low + high) / 2
-        z[i] = side * at
+def _tails(location: Array, scale: Array, y: Array, side: int, rows: Array, out: Array) -> None:
+    for n in range(len(y)):
+        means, sds, value = location[rows[n]], scale[rows[n] % len(scale)], y[n]
+        total = density = derivative = 0.0
+        for j in range(len(means)):
+            score, inverse = -side * _score(value - means[j], sds[j]), 1 / (sds[j] + NARROWEST)
+            rest, height = _cdf(score, score * score / -2)
+            total += 1 + rest if score > 0 else rest
+            density, derivative = density + height * inverse, derivative + height * score * inverse**2
+        out[0, n], out[1, n], out[2, n] = (
+            total / len(means),
+            density / len(means),
+            side * derivative / len(means),
+        )
 
 
 @compiled_in_place_sum
@@ -134,8 +116,11 @@ def _exponentials(location: Array, scale: Array, lower: Array, upper: Array, out
 
 
 @dataclass(frozen=True, eq=False)
-class NormalMixture:
-    """Arrays are points by outputs by components. Every point may share one row of scales."""
+class NormalMixture(Marginals):
+    """Arrays are points by outputs by components. Every point may share one row of scales.
+
+    A scale of zero is a point mass.
+    """
 
     location: Array
     scale: Array
@@ -145,31 +130,62 @@ class NormalMixture:
         count = self.location.shape[-1]
         return [np.ascontiguousarray(each).reshape(-1, count) for each in (self.location, self.scale)]
 
-    def _flat(self, values: Array) -> Array:
-        return np.array(np.broadcast_to(values, self.location.shape[:-1]), dtype=float, order="C").ravel()
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.location.shape[:-1]
+
+    @property
+    def smooth(self) -> bool:
+        return True
 
     def _shaped(self, flat: Array) -> Array:
-        return flat.reshape(flat.shape[:-1] + self.location.shape[:-1])
+        return flat.reshape(flat.shape[:-1] + self.shape)
 
-    def mean_and_sd(self) -> tuple[Array, Array]:
+    @cached_property
+    def _moments(self) -> tuple[Array, Array]:
         _spreads(*self._rows, sums := np.empty((2, len(self._rows[0]))))
         shift, square = self._shaped(sums)
         return self.location[..., 0] + shift, np.sqrt(square - shift**2)
 
-    def tail(self, z: Array, side: float) -> Array:
-        """The chance of at most z if `side` is 1, or of more if it is −1."""
-        _tails(*self._rows, found := self._flat(z), float(side))
-        return self._shaped(found)
+    @property
+    def mean(self) -> Array:
+        return self._moments[0]
+
+    @property
+    def sd(self) -> Array:
+        return self._moments[1]
+
+    def tail(self, y: Array, side: int, rows: Array, with_density: bool = False) -> Tail:
+        _tails(*self._rows, y, side, rows, found := np.empty((3, len(y))))
+        return Tail(*found)
+
+    def cdf(self, y: Array) -> Array:
+        return self.tail_probability(y, -1)
+
+    @np.errstate(divide="ignore", invalid="ignore")
+    def logpdf(self, y: Array) -> Array:
+        errors = np.asarray(y)[..., None] - self.location
+        each = -((errors / self.scale) ** 2) / 2 + np.log(HEIGHT / self.scale)
+        each = np.where(self.scale == 0, np.where(errors == 0, np.inf, -np.inf), each)
+        return special.logsumexp(each, axis=-1) - np.log(each.shape[-1])
+
+    @np.errstate(divide="ignore", invalid="ignore")
+    def log_tail_probability(self, y: Array, side: int) -> Array:
+        found = super().log_tail_probability(y, side)
+        if (far := found < np.log(SMALLEST_TAIL)).any():
+            errors = np.broadcast_to(y, self.shape)[far, None] - self.location[far]
+            each = special.log_ndtr(-side * errors / np.broadcast_to(self.scale, self.location.shape)[far])
+            found[far] = special.logsumexp(each, axis=-1) - np.log(each.shape[-1])
+        return found
 
     def quantile(self, probability: float) -> Array:
-        mean, sd = self.mean_and_sd()
-        start = mean + sd * special.ndtri(probability)
         if self.location.shape[-1] == 1:
-            return start
-        side, chance = (1.0, probability) if probability <= 0.5 else (-1.0, 1 - probability)
-        reach, near = 2 * sd / math.sqrt(chance), LAST_STEP * self.scale.min(axis=-1)  # by Cantelli's bound
-        _solve(*self._rows, found := self._flat(start), self._flat(reach), self._flat(near), chance, side)
-        return self._shaped(found)
+            return self.mean + self.sd * special.ndtri(probability)
+        return super().quantile(probability)
+
+    @property
+    def _last_step(self) -> Array:
+        return LAST_STEP * self.scale.min(axis=-1)
 
     def powers(self, lower: Array, upper: Array, origin: Array) -> Array:
         """E[(z − origin)ᵏ; lower < z ≤ upper] for k from 1 to 4, with limits for each output."""

@@ -1,13 +1,13 @@
-"""Laws of single cells, laid out as points by locations."""
+"""Distributions of single cells, laid out as points by locations, and mixed over scenarios."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from scipy import special
 
 from lightemu.distributions.marginals import Marginals
-
-BISECTIONS = 40  # of a float's bits, which leaves a relative error below 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,12 +49,12 @@ class Placed(Marginals):
 
 
 @dataclass(frozen=True, eq=False)
-class EqualMixture:
-    """One of `parts`, each as likely as the others. None of them takes a negative value."""
+class EqualMixture(Marginals):
+    """One of `parts`, each as likely as the others."""
 
     parts: Sequence[Marginals]
 
-    @property
+    @cached_property
     def mean(self) -> np.ndarray:
         return np.mean([part.mean for part in self.parts], axis=0)
 
@@ -66,15 +66,10 @@ class EqualMixture:
     def cdf(self, y: np.ndarray) -> np.ndarray:
         return np.mean([part.cdf(y) for part in self.parts], axis=0)
 
-    def quantile(self, probability: float) -> np.ndarray:
-        ends = np.abs([part.quantile(probability) for part in self.parts])
-        lowest, highest = ends.min(axis=0), ends.max(axis=0)
-        if (lowest == highest).all():
-            return lowest
-        # Floats of one sign are ordered as their bits are, so this halves the range on a log scale.
-        low, high = lowest.view(np.int64), highest.view(np.int64)
-        for _ in range(BISECTIONS):
-            middle = low + (high - low) // 2
-            enough = self.cdf(middle.view(float)) >= probability
-            low, high = np.where(enough, low, middle), np.where(enough, middle, high)
-        return np.where(self.cdf(lowest) >= probability, lowest, high.view(float))
+    def logpdf(self, y: np.ndarray) -> np.ndarray:
+        return special.logsumexp([part.logpdf(y) for part in self.parts], axis=0) - np.log(len(self.parts))
+
+    def _bracket(self, probability: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """It starts from the lowest of the parts' quantiles, which is often a point mass at zero."""
+        ends = np.array([part.quantile(probability) for part in self.parts])
+        return ends.min(axis=0), ends.min(axis=0), ends.max(axis=0)

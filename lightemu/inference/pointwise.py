@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import special
 
+from lightemu.likelihoods.gaussian import Gaussian
 from lightemu.numerics.blocks import blocks
 from lightemu.numerics.linalg import invert_triangles
 
@@ -12,12 +12,9 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
-def log_likelihood_by_run(
-    trace: "xr.DataTree", design: np.ndarray, side: np.ndarray | None = None
-) -> "xr.Dataset":
+def log_likelihood_by_run(trace: "xr.DataTree", design: np.ndarray, likelihood: Gaussian) -> "xr.Dataset":
     """Under each draw, in batches; PyMC would take the draws one by one.
 
-    `side` is runs by outputs: −1 or 1 where a value is censored below or above, and counts by its chance.
     Under a full Σ each output is taken given the earlier ones.
     """
     import xarray as xr
@@ -27,15 +24,11 @@ def log_likelihood_by_run(
     coefficients, spreads = (posterior[name].values.reshape(-1, *posterior[name].shape[2:]) for name in names)
     values = np.empty((len(coefficients), len(design)))
     for batch in blocks(len(coefficients), observed.size, values=100_000):
-        errors, sds = observed.values - design @ coefficients[batch], spreads[batch]
+        eta, sds = design @ coefficients[batch], spreads[batch]
         if sds.ndim == 3:
             upper = np.linalg.cholesky(sds, upper=True)
-            scores, sds = errors @ invert_triangles(upper), upper.diagonal(axis1=1, axis2=2)
-        else:
-            scores = errors / sds[:, None]
-        each = -(scores**2) / 2 - np.log(np.sqrt(2 * np.pi) * sds[:, None])
-        if side is not None:
-            each[:, side != 0] = special.log_ndtr(scores[:, side != 0] * -side[side != 0])
-        values[batch] = each.sum(axis=2)
+            sds = upper.diagonal(axis1=1, axis2=2)
+            eta = observed.values - (observed.values - eta) @ (invert_triangles(upper) * sds[:, None])
+        values[batch] = likelihood.log_density(observed.values, eta, sds[:, None]).sum(axis=2)
     coords = {"chain": posterior["chain"], "draw": posterior["draw"], "run": observed["run"]}
     return xr.Dataset({"Y": (tuple(coords), values.reshape(*posterior["B"].shape[:2], -1))}, coords=coords)

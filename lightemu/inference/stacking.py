@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from lightemu.distributions.marginals import t_logpdf
+from lightemu.distributions.t_tails import t_logpdf
 
 RIDGE_RUNS = 10  # the pull towards equal weights is worth about this many runs
 HOPELESS = 100  # a mean square this many times the best earns no weight

@@ -7,19 +7,20 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from lightemu.distributions.transforms import TRANSFORMS
-from lightemu.errors import InputError, listing, require_choice, require_count
+from lightemu.errors import require_count
 from lightemu.inference.conjugate.update import FEWEST_DF
 from lightemu.inputs.basis import Basis
-from lightemu.inputs.columns import Table, name_runs
+from lightemu.inputs.columns import Table
 from lightemu.inputs.preparation import prepare_runs
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.inputs.space import Space
 from lightemu.inputs.terms import Terms, resolve_terms
+from lightemu.likelihoods.gaussian import Gaussian
+from lightemu.likelihoods.likelihood import Likelihood
 from lightemu.models.fit import Fit
+from lightemu.predictive.observed import observe
 from lightemu.predictive.predictive import Predictive
-from lightemu.predictive.transforms import Transformed
 from lightemu.storage.stored import Stored
 
 
@@ -63,21 +64,13 @@ class Emulator[F: Fit](Stored, ABC):
         latent = replace(self, transform=None) if self.transform else self
         return self.wrap(runs, latent.fit_runs(self.modelled(runs), rng)).timed(start)
 
+    def likelihood(self, outputs: tuple[str, ...]) -> Likelihood:
+        """How those outputs arise from the latent function."""
+        return Gaussian(self.transform)
+
     def modelled(self, runs: Runs) -> Runs:
-        """The runs with their outputs transformed."""
-        if self.transform is None:
-            return runs
-        require_choice("The transform", self.transform, TRANSFORMS)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            y = TRANSFORMS[self.transform].forward(runs.y)
-        outside = ~np.isfinite(y)
-        if outside.any():
-            raise InputError(
-                f"The {self.transform} transform needs outputs {TRANSFORMS[self.transform].domain}, which "
-                f"{listing(np.array(runs.outputs)[outside.any(axis=0)])} is not in "
-                f"{name_runs(runs.take(outside.any(axis=1)).labels)}. Choose another transform, or none."
-            )
-        return replace(runs, y=y)
+        """The runs with their outputs checked, cut off at any limits, and transformed."""
+        return self.likelihood(runs.outputs).modelled(runs)
 
     def wrap(self, runs: Runs, latent: F) -> F:
         """A fit to `modelled(runs)` as a fit to `runs`."""
@@ -86,9 +79,9 @@ class Emulator[F: Fit](Stored, ABC):
         kept = runs if len(latent.runs) == len(runs) else runs.take(self.modelled(runs).originals)
         return replace(latent, emulator=self, runs=kept).remember(modelled=latent.runs)
 
-    def observed(self, latent: Predictive) -> Predictive:
-        """The outputs' distribution, from that on the scale which is modelled."""
-        return latent if self.transform is None else Transformed(latent, TRANSFORMS[self.transform])
+    def observed(self, latent: Predictive, outputs: tuple[str, ...] = ()) -> Predictive:
+        """The outputs' distribution, from that on the modelled scale. Only limits need their names."""
+        return observe(latent, self.likelihood(outputs))
 
     def remedies(self, inaccurate: bool) -> list[str]:
         """Changes to try when validation finds a fit too sure or, if `inaccurate`, too far off."""
@@ -123,3 +116,8 @@ class SampledEmulator[F: Fit](Emulator[F]):
         rng = as_generator(seed)
         fit = self.fit_prepared(self.prepare(X, Y, space), rng)
         return fit.sample(draws, chains, rng) if draws else fit
+
+    def fit_prepared(self, runs: Runs, rng: np.random.Generator) -> F:
+        """The fit at the mode. `fit_runs` takes the outputs as given, and applies the likelihood itself."""
+        start = time.perf_counter()
+        return self.fit_runs(runs, rng).timed(start)

@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 
 from lightemu.distributions.marginals import Marginals
-from lightemu.distributions.transforms import TRANSFORMS
 from lightemu.errors import InputError, listing, require_choice, require_count, warn
 from lightemu.inference.mcmc.convergence import Convergence, assess
 from lightemu.inference.pointwise import log_likelihood_by_run
@@ -20,6 +19,7 @@ from lightemu.inputs.columns import Table, name_runs
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.inputs.space import Space
+from lightemu.likelihoods.transforms import TRANSFORMS
 from lightemu.models.prediction import Prediction, central
 from lightemu.predictive.predictive import Predictive
 from lightemu.storage.netcdf import save
@@ -52,13 +52,18 @@ class Fit(Stored, ABC):
         return self.runs.failed_labels
 
     @cached_property
+    def likelihood(self) -> Any:
+        """How the outputs arise from the latent function: a `lightemu.likelihoods.Likelihood`."""
+        return self.emulator.likelihood(self.outputs)
+
+    @cached_property
     def modelled(self) -> Runs:
         """The runs, with their outputs on the scale that is modelled."""
         return self.emulator.modelled(self.runs)
 
     @cached_property
     def predictive(self) -> Predictive:
-        return self.emulator.observed(self._latent())
+        return self.emulator.observed(self._latent(), self.outputs)
 
     @cached_property
     def model(self) -> "pm.Model":
@@ -111,15 +116,8 @@ class Fit(Stored, ABC):
 
     def record_log_likelihood(self) -> None:
         """Of each run under each draw, for the outputs as given. A square root gives zero a chance."""
-        if (design := self._user_design) is None:
-            return
-        side, jacobian = None, np.zeros(len(design))
-        if transform := TRANSFORMS.get(self.emulator.transform):
-            y = transform.inverse(self.trace["observed_data"]["Y"].values)
-            side = -(y <= transform.lowest).astype(int)
-            with np.errstate(divide="ignore"):
-                jacobian = np.where(side, 0, transform.log_slope(y)).sum(axis=1)
-        self.trace["log_likelihood"] = log_likelihood_by_run(self.trace, design, side) + jacobian
+        if (design := self._user_design) is not None:
+            self.trace["log_likelihood"] = log_likelihood_by_run(self.trace, design, self.likelihood)
 
     @cached_property
     def convergence(self) -> Convergence:
@@ -166,9 +164,9 @@ class Fit(Stored, ABC):
 
     def coefficients(self, level: float = 0.95) -> pd.DataFrame:
         """The polynomial's coefficients in the user's units, one row for each output and term."""
-        names, law = self.predictive.coefficients()
-        lower, upper = map(law.quantile, central(level))
-        columns = {"mean": law.mean, "sd": law.sd, "lower": lower, "upper": upper}
+        names, marginals = self.predictive.coefficients()
+        lower, upper = map(marginals.quantile, central(level))
+        columns = {"mean": marginals.mean, "sd": marginals.sd, "lower": lower, "upper": upper}
         index = pd.MultiIndex.from_product([self.outputs, names], names=["output", "term"])
         return pd.DataFrame({name: values.T.ravel() for name, values in columns.items()}, index=index)
 

@@ -15,12 +15,12 @@ from lightemu.models.emulator import Emulator
 from lightemu.models.fit import Fit
 from lightemu.models.lightweight import Lightweight
 from lightemu.models.search.averaged import AveragedPolynomial
+from lightemu.models.search.averaged_tobit import AveragedTobit
 from lightemu.models.search.candidates import DEFAULT_MODEL_PRIOR, SearchSettings
+from lightemu.models.search.censored import search_tobit
 from lightemu.models.search.regression import search_regression
 from lightemu.models.search.result import TermSearch
-from lightemu.models.tobit.average import AveragedTobit
-from lightemu.models.tobit.emulator import Tobit
-from lightemu.models.tobit.search import search_tobit
+from lightemu.models.tobit import Tobit
 
 
 def select_terms(

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
 from lightemu.errors import InputError, listing
 from lightemu.inference.conjugate.priors import ALIASED, Prior, prior_rows
@@ -28,17 +27,6 @@ def require_few_regressors(basis: Basis) -> Basis:
             f"would need at least {len(basis) + FEWEST_DF:,} runs. Use fewer terms or a Gaussian process."
         )
     return basis
-
-
-def mode_table(
-    basis: Basis, outputs: tuple[str, ...], names: list[str], estimates: np.ndarray, roots: np.ndarray
-) -> pd.DataFrame:
-    """Estimates and standard errors in the user's units. Each output's start with the coefficients."""
-    to_user = np.eye(len(names))
-    to_user[: len(basis), : len(basis)] = basis.to_user_units
-    columns = {"estimate": estimates @ to_user.T, "se": np.linalg.norm(to_user @ roots, axis=2)}
-    index = pd.MultiIndex.from_product([outputs, names], names=["output", "term"])
-    return pd.DataFrame({name: values.ravel() for name, values in columns.items()}, index=index)
 
 
 def rounding_error(runs: Runs) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Weighted sums of outputs by simulation, for laws whose sums have no closed form."""
+"""Weighted sums of outputs by simulation, for distributions whose sums have no closed form."""
 
 from dataclasses import dataclass, replace
 

@@ -11,15 +11,13 @@ from scipy import linalg, optimize, special, stats
 
 import lightemu as le
 from lightemu.cli import main
-from lightemu.models.generalized_linear import FAMILIES as KNOWN_FAMILIES
-from lightemu.models.generalized_linear import CountMarginals
 
 FAMILIES = ["poisson", "negative-binomial", "binomial"]
 every_family = pytest.mark.parametrize("family", FAMILIES)
 TRIALS = {"y": 12, "z": 400}
 
 
-def scipy_law(family, eta, alpha=4.0, trials=(12, 400)):
+def scipy_family(family, eta, alpha=4.0, trials=(12, 400)):
     if family == "binomial":
         return stats.binom(trials, special.expit(eta))
     if family == "poisson":
@@ -31,7 +29,7 @@ def runs(family, count, seed=0):
     rng = np.random.default_rng(seed)
     X = pd.DataFrame({"a": rng.uniform(10, 20, count), "b": rng.uniform(size=count)})
     eta = np.c_[0.3 * (X.a - 15), 1.5 + 3 * X.b]
-    return X, pd.DataFrame(scipy_law(family, eta).rvs(random_state=rng), columns=list(TRIALS))
+    return X, pd.DataFrame(scipy_family(family, eta).rvs(random_state=rng), columns=list(TRIALS))
 
 
 def emulator(family, **options):
@@ -78,13 +76,13 @@ def test_the_declared_log_density_is_the_one_that_is_sampled(family):
 
 
 @every_family
-def test_the_gradient_and_curvature_match_differences(family):
+def test_the_gradient_and_hessian_match_differences(family):
     fit = sampled(family)
     expand, theta = fit.regressions[0].expand, fit.modes[0] + 0.05
-    _, gradient, curvature = expand(theta)
-    slopes = [optimize.approx_fprime(theta, lambda at, i=i: expand(at)[i], 1e-6) for i in (0, 1)]
-    assert gradient == pytest.approx(slopes[0], abs=1e-3)
-    assert curvature == pytest.approx(-slopes[1], abs=1e-3)
+    _, gradient, precision = expand(theta)
+    differences = [optimize.approx_fprime(theta, lambda at, i=i: expand(at)[i], 1e-6) for i in (0, 1)]
+    assert gradient == pytest.approx(differences[0], abs=1e-3)
+    assert precision == pytest.approx(-differences[1], abs=1e-3)
 
 
 @every_family
@@ -93,7 +91,7 @@ def test_under_a_wide_prior_the_mode_is_maximum_likelihood(family):
     design = np.c_[np.ones(len(X)), X]
 
     def loss(at):
-        return -scipy_law(family, design @ at[:3], np.exp(at[-1]), 12).logpmf(Y.y).mean()
+        return -scipy_family(family, design @ at[:3], np.exp(at[-1]), 12).logpmf(Y.y).mean()
 
     start = [-4, 0.3, 0, 1][: 4 if family == "negative-binomial" else 3]
     best = optimize.minimize(loss, start, method="BFGS", options={"gtol": 1e-7})
@@ -107,14 +105,14 @@ def test_predictions_match_scipy(family):
     fit = emulator(family).fit(*runs(family, 35), seed=0, draws=20, chains=1)
     posterior, p = fit.trace["posterior"], fit.predict(X)
     alpha = posterior["alpha"].values[0, :, None] if "alpha" in posterior else None
-    law = scipy_law(family, np.c_[np.ones(3), X] @ posterior["B"].values[0], alpha)
+    theirs = scipy_family(family, np.c_[np.ones(3), X] @ posterior["B"].values[0], alpha)
     counts = np.arange(3000)[:, None, None]
-    mass = law.pmf(counts[..., None]).mean(axis=1)
+    mass = theirs.pmf(counts[..., None]).mean(axis=1)
     cdf, mean = mass.cumsum(axis=0), (counts * mass).sum(axis=0)
     assert p.mean.values == pytest.approx(mean)
     assert p.sd.values == pytest.approx(np.sqrt(((counts - mean) ** 2 * mass).sum(axis=0)), rel=1e-4)
-    assert p.cdf(Y + 0.5).values == pytest.approx(law.cdf(Y).mean(axis=0))
-    assert p.logpdf(Y).values == pytest.approx(np.log(law.pmf(Y).mean(axis=0)))
+    assert p.cdf(Y + 0.5).values == pytest.approx(theirs.cdf(Y).mean(axis=0))
+    assert p.logpdf(Y).values == pytest.approx(np.log(theirs.pmf(Y).mean(axis=0)))
     assert np.isneginf(p.logpdf(Y + 0.5).values).all()
     assert (p.cdf(-1).values == 0).all()
     for probability in (0.001, 0.3, 0.975):
@@ -131,8 +129,8 @@ def test_quantiles_and_scores_are_right_for_counts_of_any_size(family):
     level = np.array([-30, -3, 0, 2, 5, 7, 9])[:, None, None]
     eta = level + np.array([0.01, 0.5])[:, None] * rng.standard_normal(5) / np.maximum(level / 4, 1)
     size = np.full((2, 1), trials if family == "binomial" else 6.0)
-    ours, counts = CountMarginals(KNOWN_FAMILIES[family], eta, size), np.arange(60_000)[:, None, None]
-    cdf = scipy_law(family, eta, size, trials).pmf(counts[..., None]).mean(axis=-1).cumsum(axis=0)
+    ours, counts = emulator(family).likelihood(("y",)).mixture(eta, size), np.arange(60_000)[:, None, None]
+    cdf = scipy_family(family, eta, size, trials).pmf(counts[..., None]).mean(axis=-1).cumsum(axis=0)
     for probability in (1e-8, 1e-5, 0.3, 0.975):
         assert (ours.quantile(probability) == (cdf < probability).sum(axis=0)).all()
     for y in (0.0, ours.quantile(0.6), 40.0, 50_000.0):

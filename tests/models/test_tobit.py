@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import arviz as az
@@ -10,20 +11,17 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from scipy import integrate, special, stats
+from scipy import special, stats
 
 import lightemu as le
-from lightemu.distributions.normal_mixture import NormalMixture
-from lightemu.inference.censored import declaration as censored_declaration
-from lightemu.inference.censored import regression as censored
+from lightemu.inference.censored.declaration import declare_censored
 from lightemu.inference.censored.gibbs import ChibSweep, draw_positive
 from lightemu.inference.censored.laplace import censored_proposal
-from lightemu.inference.censored.limits import Limits
 from lightemu.inference.censored.regression import CensoredData, CensoredRegression, to_theta
 from lightemu.inference.conjugate.priors import prior_rows
 from lightemu.inference.mcmc.hmc import Tuner
 from lightemu.inference.mcmc.laplace import LaplaceSampler, Peak, Proposal
-from lightemu.predictive.censored_marginals import CensoredNormals
+from lightemu.predictive.polynomial import Mixing
 
 REFERENCE_PRIOR = le.ConjugatePrior(scale=0.001, df=0.001)
 CASES = [("tobin", "left_censored"), ("affairs", "left_censored"), ("affairs", "doubly_censored")]
@@ -110,20 +108,20 @@ def test_simulation_based_calibration_detects_a_wrong_prior():
     assert calibration_p_value("proposals", prior_df=14) < 1e-4
 
 
-@pytest.mark.parametrize("large", [False, True])
-def test_the_declaration_and_the_samplers_density_are_the_textbook_posterior(monkeypatch, large):
-    if large:
-        monkeypatch.setattr(censored, "MOST_KEPT_VALUES", 0)
-        monkeypatch.setattr(censored_declaration, "MOST_KEPT_VALUES", 0)
+@pytest.mark.parametrize("kept", [0, 10**7])
+def test_the_declaration_and_the_samplers_density_are_the_textbook_posterior(kept):
     X, z = simulate(40)
     mean, variances = np.array([0, 1, 0.5]), np.array([np.inf, 4, 2])
     fit = le.Tobit("linear", upper=1.5, prior=le.ConjugatePrior(mean, variances, 2.0, 3.5)).fit(X, z, draws=0)
-    declared = fit.model.compile_logp(jacobian=False, mode="FAST_COMPILE")
-    slope = fit.model.compile_dlogp([fit.model["B"]], jacobian=False, mode="FAST_COMPILE")
+    problem = replace(fit.problem, most_kept=kept)
+    model = fit.model if kept else declare_censored(problem, fit.modes)
+    assert ("run" in model.coords) == bool(kept)
+    declared = model.compile_logp(jacobian=False, mode="FAST_COMPILE")
+    gradient = model.compile_dlogp([model["B"]], jacobian=False, mode="FAST_COMPILE")
 
     def textbook(beta, sigma):
-        law = stats.norm(beta[0] + X.to_numpy() @ beta[1:], sigma)
-        value = np.select([z <= 0, z >= 1.5], [law.logcdf(0), law.logsf(1.5)], law.logpdf(z)).sum()
+        normal = stats.norm(beta[0] + X.to_numpy() @ beta[1:], sigma)
+        value = np.select([z <= 0, z >= 1.5], [normal.logcdf(0), normal.logsf(1.5)], normal.logpdf(z)).sum()
         value += stats.norm(mean[1:], sigma * np.sqrt(variances[1:])).logpdf(beta[1:]).sum()
         return value + stats.invgamma(1.75, scale=1).logpdf(sigma**2) + np.log(sigma)
 
@@ -131,27 +129,36 @@ def test_the_declaration_and_the_samplers_density_are_the_textbook_posterior(mon
     for _ in range(5):
         beta, sigma = np.array([-12.5, 1, 2]) + rng.normal(0, 0.1, 3), rng.uniform(0.3, 2)
         point = {"B": beta[:, None], "sigma_log__": np.log([sigma])}
-        estimate = np.append(np.linalg.solve(fit.basis.to_user_units, beta), sigma)
-        ours = fit.problem.regressions[0].log_density(fit.problem.thetas(estimate[None])[0])[0]
+        estimate = np.append(np.linalg.solve(fit.basis.to_user_units, beta), np.log(sigma))
+        ours = problem.regressions[0].log_density(problem.thetas(estimate[None])[0])[0]
         gaps.append(np.array([declared(point), ours - 5 * np.log(sigma)]) - textbook(beta, sigma))
     assert np.ptp(gaps, axis=0).max() < 1e-9
     differences = [(textbook(beta + h, sigma) - textbook(beta - h, sigma)) / 2e-6 for h in 1e-6 * np.eye(3)]
-    np.testing.assert_allclose(slope(point), differences, rtol=1e-5, atol=1e-5)
+    np.testing.assert_allclose(gradient(point), differences, rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize("kept", [0, 10**7])
-def test_batched_weights_are_exact_though_they_skip_rows_far_below_the_limit(monkeypatch, kept):
-    monkeypatch.setattr(censored, "MOST_KEPT_VALUES", kept)
-    monkeypatch.setattr(censored, "ROUGH_ROWS", 1000)
+def test_batched_weights_are_exact_though_they_skip_rows_far_below_the_limit(kept):
     X, z = simulate(20_000, noise=0.2)
     z[(X.a + 2 * X.b).idxmax()] = 0
-    regression = le.Tobit("quadratic").fit(X, z, draws=0).problem.regressions[0]
+    regression = replace(le.Tobit("quadratic").fit(X, z, draws=0).problem, most_kept=kept).regressions[0]
     proposal = censored_proposal(regression, regression.laplace())
     thetas = proposal.draw(10, np.random.default_rng(0))
     for batch, tolerance in ((thetas, 1e-5), (thetas * 3, 1e-2 if not kept else 1e-5)):
         direct = np.array([regression.log_density(theta)[0] for theta in batch]) - proposal.log_density(batch)
         np.testing.assert_allclose(proposal.log_weights(batch), direct, rtol=0, atol=tolerance)
     assert len(proposal.target._in_doubt) < 0.8 * len(regression.data.censored)
+
+
+def test_the_mode_of_very_many_runs_zeroes_the_textbook_gradient():
+    X, z = simulate(250_000)
+    mode, design = le.Tobit("linear").fit(X, z, draws=0).mode, np.c_[np.ones(len(X)), X]
+    *beta, sigma = mode["estimate"]
+    scores = (z.clip(0) - design @ beta) / sigma
+    gradient = (
+        np.where(z > 0, scores, -np.exp(stats.norm.logpdf(scores) - stats.norm.logcdf(scores))) @ design
+    )
+    assert np.abs(gradient / sigma * mode["se"][:-1]).max() < 1e-3
 
 
 @pytest.mark.parametrize("mean", [3.0, 0.1, 0.0, -2.0, -40.0, -1000.0])
@@ -294,50 +301,6 @@ def test_every_output_that_is_always_censored_is_named():
         le.Tobit("linear").fit(X, pd.DataFrame({"dry": 0 * z, "y": z, "drier": z - 99}))
 
 
-@pytest.mark.parametrize("upper", [np.inf, 4.0])
-@pytest.mark.parametrize("transform", [None, "log", "log1p", "sqrt"])
-def test_the_law_agrees_with_simulation(transform, upper):
-    location, scale = np.array([0.2, 1.1]), np.array([0.9, 0.5])
-    law = CensoredNormals(
-        location[None, None], scale[None, None], Limits(*np.array([[0.5], [upper]]), transform)
-    )
-    z = (location + scale * special.ndtri((np.arange(200_000)[:, None] + 0.5) / 200_000)).ravel()
-    y = {None: z, "log": np.exp(z), "log1p": np.expm1(z), "sqrt": z.clip(0) ** 2}[transform]
-    floor = 0 if transform == "log" else 0.5
-    y = np.sort(np.where(y <= 0.5, floor, np.minimum(y, upper)))
-    ours = [law.mean, law.sd, law.censoring[0], law.censoring[1], law.quantile(0.01), law.quantile(0.8)]
-    theirs = [y.mean(), y.std(), (y == floor).mean(), (y == upper).mean(), *np.quantile(y, [0.01, 0.8])]
-    np.testing.assert_allclose(np.ravel(ours), theirs, rtol=1e-3, atol=1e-5)
-    spread = y @ (2 * np.arange(len(y)) + 1 - len(y)) / len(y) ** 2
-    for value in (floor, 1.3, 4.0):
-        assert law.crps(np.array([[value]])).item() == pytest.approx(
-            np.abs(y - value).mean() - spread, abs=1e-4
-        )
-        assert law.cdf(np.array([[value]])).item() == pytest.approx((y <= value).mean(), abs=1e-4)
-    inside = integrate.quad(lambda v: np.exp(law.logpdf(np.array([[v]])).item()), 0.5, 3)[0]
-    mass = np.exp(law.logpdf(np.array([[floor]], dtype=float)).item())
-    assert mass + inside == pytest.approx((y <= 3).mean(), abs=1e-4)
-
-
-@pytest.mark.parametrize("spread", [0.3, 100.0])
-def test_a_mixture_of_normals_matches_scipy_far_into_its_tails(spread):
-    rng = np.random.default_rng(0)
-    location, scale = 1e4 + spread * rng.standard_normal((20, 2, 37)), rng.lognormal(0, 0.5, (1, 2, 37))
-    ours, theirs = NormalMixture(location, scale), stats.norm(location, scale)
-    for probability in (1e-100, 1e-6, 0.3, 0.975, 1 - 1e-9):
-        z = ours.quantile(probability)
-        below, above = theirs.cdf(z[..., None]).mean(axis=-1), theirs.sf(z[..., None]).mean(axis=-1)
-        np.testing.assert_allclose([ours.tail(z, 1), ours.tail(z, -1)], [below, above], rtol=1e-11)
-        np.testing.assert_allclose([below / probability, above / (1 - probability)], 1, rtol=1e-4)
-
-
-def test_log_scale_moments_stay_finite_however_wide_the_law():
-    location, scale = np.array([[[0.0, 900.0]], [[-900.0, -5.0]]]), np.array([[[60.0, 1.0]], [[1.0, 1e-3]]])
-    law = CensoredNormals(location, scale, Limits(np.array([0.1]), np.array([np.inf]), "log"))
-    assert np.isfinite([law.mean, law.sd, law.quantile(0.99), law.crps(np.ones((2, 1)))]).all()
-    assert law.mean[1] == law.quantile(0.99)[1] == 0
-
-
 def test_below_a_detection_limit_zero_is_predicted():
     X, z = simulate(300)
     dose = np.exp(z)
@@ -369,10 +332,10 @@ def test_plug_in_fixes_the_parameters(sampled):
     fit, X = sampled
     posterior = fit.trace["posterior"].to_dataset().sel(output="w")
     eta = np.c_[np.ones(len(X)), X] @ posterior["B"].mean(("chain", "draw")).values
-    law = stats.norm(eta, np.sqrt(float((posterior["sigma"] ** 2).mean())))
+    normal = stats.norm(eta, np.sqrt(float((posterior["sigma"] ** 2).mean())))
     prediction = fit.plug_in("mean").predict(X)
-    np.testing.assert_allclose(prediction.censored_above["w"], law.sf(5), atol=1e-10)
-    np.testing.assert_allclose(prediction.quantile(0.9)["w"], law.ppf(0.9).clip(0, 5), atol=1e-10)
+    np.testing.assert_allclose(prediction.censored_above["w"], normal.sf(5), atol=1e-10)
+    np.testing.assert_allclose(prediction.quantile(0.9)["w"], normal.ppf(0.9).clip(0, 5), atol=1e-10)
     assert (prediction.censored_above["y"] == 0).all()
     with pytest.raises(le.InputError, match="sample"):
         fit.plug_in("mode").plug_in("median")
@@ -395,6 +358,24 @@ def test_a_saved_fit_predicts_the_same(sampled, tmp_path, estimate):
     loaded = le.load(tmp_path / "tobit.nc")
     pd.testing.assert_frame_equal(loaded.predict(X).to_frame(), fit.predict(X).to_frame())
     assert repr(loaded) == repr(fit)
+
+
+def test_a_file_of_format_1_gains_the_jacobian_in_its_log_likelihood():
+    fit = le.load(Path(__file__).parents[1] / "formats/1/tobit-log.nc")
+    draw, y = fit.trace["posterior"].isel(chain=1, draw=5), fit.runs.y
+    lognormal = stats.lognorm(
+        draw["sigma"].values, scale=np.exp(fit.basis.user_design(fit.runs.x) @ draw["B"].values)
+    )
+    expected = np.where(y <= 1.2, lognormal.logcdf(1.2), lognormal.logpdf(y)).sum(axis=1)
+    np.testing.assert_allclose(fit.trace["log_likelihood"]["Y"][1, 5], expected)
+
+
+def test_a_saved_fit_keeps_its_components_whatever_rule_chose_them(sampled, tmp_path):
+    fit, X = sampled
+    few = fit.with_trace(fit.trace, Mixing(most=3))
+    few.save(tmp_path / "tobit.nc")
+    pd.testing.assert_frame_equal(le.load(tmp_path / "tobit.nc").predict(X).mean, few.predict(X).mean)
+    assert not np.allclose(few.predict(X).mean, fit.predict(X).mean)
 
 
 def test_chains_in_other_processes_give_the_same_draws():

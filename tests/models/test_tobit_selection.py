@@ -5,7 +5,6 @@ import pytest
 from scipy import optimize, special, stats
 
 import lightemu as le
-from lightemu.inference.censored import evidence as censored_evidence
 from lightemu.inference.censored import search as censored_search
 
 MODELS = [(), ("a",), ("b",), ("a", "b")]
@@ -34,10 +33,16 @@ def log_evidence_given_g(design, shrunk, y, g):
     size, (axis, weights) = design.shape[1] + 1, np.polynomial.hermite_e.hermegauss(11)
     places = np.indices([len(axis)] * size).reshape(size, -1).T
     log_weights = (np.log(weights) + axis**2 / 2)[places].sum(axis=1)
-    peak = optimize.minimize(lambda point: -log_joint(point[None])[0], np.zeros(size))
-    root = 1.2 * np.linalg.cholesky(peak.hess_inv)
+    mode = optimize.minimize(lambda point: -log_joint(point[None])[0], np.zeros(size))
+    steps = 1e-3 * np.eye(size)
+    corners = [
+        a * b * log_joint((mode.x + a * steps + b * steps[:, None]).reshape(-1, size))
+        for a in (1, -1)
+        for b in (1, -1)
+    ]
+    root = 1.2 * np.linalg.cholesky(np.linalg.inv(-sum(corners).reshape(size, size) / 4e-6))
     return (
-        special.logsumexp(log_joint(peak.x + axis[places] @ root.T) + log_weights)
+        special.logsumexp(log_joint(mode.x + axis[places] @ root.T) + log_weights)
         + np.log(root.diagonal()).sum()
     )
 
@@ -86,12 +91,14 @@ def test_quadrature_exposes_a_joint_ratio_without_its_power(quadrature, monkeypa
     assert found[()]["probability"] > special.softmax(expected)[0] + 0.08
 
 
-def test_laplace_needs_no_correction_with_many_rows(monkeypatch):
-    X, y = simulate(1500)
-    plain = le.select_terms(le.Tobit(upper=UPPER), X, y, force=["a", "b"]).posterior
-    monkeypatch.setattr(censored_evidence, "MANY_PER_PARAMETER", np.inf)
-    corrected = le.select_terms(le.Tobit(upper=UPPER), X, y, force=["a", "b"]).posterior
-    assert plain.log_bayes_factor == pytest.approx(corrected.log_bayes_factor, abs=0.04)
+def test_laplace_needs_no_correction_with_many_rows():
+    X, y = simulate(1500, slope=0.3)
+    search = le.select_terms(le.Tobit("linear", upper=UPPER), X, y, g="paper")
+    found = search.top_models(4).set_index("terms")["log_bayes_factor"].to_dict()
+    exact = np.array(
+        [log_evidence_by_quadrature(X[list(terms)].values, y.values, "paper") for terms in MODELS]
+    )
+    assert [found[terms] for terms in MODELS] == pytest.approx(list(exact - exact[0]), abs=0.04)
 
 
 def test_with_nothing_censored_it_is_the_ordinary_search():

@@ -1,6 +1,5 @@
 """The PyMC declaration of a censored regression. Importing this imports PyMC."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,8 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import Apply, Op
 
-from lightemu.inference.censored.regression import MOST_KEPT_VALUES, ROW_BLOCK_VALUES, Design
+from lightemu.inference.censored.problem import TobitProblem
+from lightemu.inference.censored.regression import ROW_BLOCK_VALUES, Design
 from lightemu.inference.conjugate.declaration import (
     declare_sds,
     log_kernel,
@@ -44,25 +44,18 @@ class DesignProduct(Op):
 
 
 def declare_censored(
-    x: np.ndarray,
-    design: Design,
-    units: tuple[np.ndarray, np.ndarray],
-    observed: np.ndarray,
-    limits: tuple[np.ndarray, np.ndarray],
-    priors: Sequence[PriorRows],
-    start: tuple[np.ndarray, np.ndarray],
-    terms: Sequence[str],
-    outputs: Sequence[str],
-    runs: Sequence[Any],
+    problem: TobitProblem, modes: np.ndarray, priors: list[PriorRows] | None = None
 ) -> pm.Model:
-    """Y = clip(HB + sigma·ε, lower, upper), with a conjugate prior for each output.
+    """Y = clip(HB + sigma·ε, lower, upper), with a conjugate prior for each output: by default, its own.
 
-    `design` and `priors` are for β, where B = G·β + shift and `units` is (G, shift).
+    Chains start at `modes`, each output's (β, log σ). The priors are for β less the output's centre.
     """
-    inverse, shift = np.linalg.inv(units[0]), units[1]
-    small = len(x) * len(terms) <= MOST_KEPT_VALUES
-    # Millions of labels would take more memory than the values that they label.
-    coords = {"term": terms, "output": outputs} | ({"run": run_coordinate(runs)} if small else {})
+    runs, basis, (to_user, shift) = problem.runs, problem.basis, problem.units
+    priors = priors or [regression.prior for regression in problem.regressions]
+    inverse, small = np.linalg.inv(to_user), len(runs) * len(basis) <= problem.most_kept
+    coords: dict[str, Any] = {"term": basis.names, "output": runs.outputs}
+    if small:  # Millions of labels would take more memory than the values that they label.
+        coords["run"] = run_coordinate(runs.labels)
     dfs = np.array([prior.df for prior in priors])
     scales = np.array([(prior.scale_root**2).sum() for prior in priors])
 
@@ -75,10 +68,10 @@ def declare_censored(
         return total
 
     with pm.Model(coords=coords, model=None) as model:
-        sigma = declare_sds(start[1], dfs, scales)
+        sigma = declare_sds(np.exp(modes[:, -1]), dfs, scales)
         coefficients = pm.CustomDist(
             "B",
-            start[0],
+            to_user @ modes[:, :-1].T,
             sigma,
             logp=coefficient_logp,
             support_point=starting_value,
@@ -86,10 +79,9 @@ def declare_censored(
             dims=("term", "output"),
         )
         if small:
-            mean = (design(x) @ inverse) @ coefficients
+            mean = (basis.design(runs.x) @ inverse) @ coefficients
         else:
-            mean = DesignProduct(x, design)(inverse @ coefficients)
-        lower, upper = (limit if np.isfinite(limit).any() else None for limit in limits)
+            mean = DesignProduct(runs.x, basis.design)(inverse @ coefficients)
         dims = ("run", "output") if small else None
-        pm.Censored("Y", pm.Normal.dist(mean, sigma), lower, upper, observed=observed, dims=dims)
+        problem.likelihood.declare("Y", mean, sigma, observed=runs.y, dims=dims)
     return model

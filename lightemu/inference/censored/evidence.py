@@ -33,11 +33,11 @@ def _log_sum(logs: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class _Expansion:
-    """One output's posterior in one model, around its peak at one g."""
+    """One output's posterior in one model, around its mode at one g."""
 
     space: CensoredSpace
     regression: CensoredRegression
-    peak: Peak
+    mode: Peak
     g: float
 
     @cached_property
@@ -50,13 +50,13 @@ class _Expansion:
     @cached_property
     def by_g(self) -> np.ndarray:
         """The log evidence jointly with each g. Another g only adds a quadratic to the log posterior."""
-        peak, shrunk = self.peak, self.regression.prior.precision_root
-        spread = shrunk @ peak.root[:-1]
+        mode, shrunk = self.mode, self.regression.prior.precision_root
+        spread = shrunk @ mode.root[:-1]
         variances, axes = np.linalg.eigh(spread @ spread.T)
         change = (self.g / self.space.g - 1)[:, None]
         stretch = 1 + change * np.clip(variances, 0, 1 - 1e-12)
-        added = np.log(stretch) + change * (shrunk @ peak.theta[:-1] @ axes) ** 2 / stretch
-        return self._log_prior_constant + log_mass(peak) - added.sum(axis=1) / 2
+        added = np.log(stretch) + change * (shrunk @ mode.theta[:-1] @ axes) ** 2 / stretch
+        return self._log_prior_constant + log_mass(mode) - added.sum(axis=1) / 2
 
     @property
     def typical_g(self) -> float:
@@ -65,7 +65,7 @@ class _Expansion:
 
     def corrected(self, draws: int) -> float:
         # One seed for all models makes the evidence a fixed function, which a Metropolis chain needs.
-        proposal = censored_proposal(self.regression, self.peak, CORRECTION_DF)
+        proposal = censored_proposal(self.regression, self.mode, CORRECTION_DF)
         thetas = proposal.draw(draws, np.random.default_rng(0))
         squares = ((thetas[:, :-1] @ self.regression.prior.precision_root.T) ** 2).sum(axis=1)
         log_weights = proposal.log_weights(thetas) + self._over_g(squares) - proposal.log_constant
@@ -118,19 +118,19 @@ class Evidence:
         return sum(self._guess(output, columns, root)[0] for output in range(len(self._anchors)))
 
     def _guess(self, output: int, columns: np.ndarray, root: np.ndarray) -> tuple[float, np.ndarray]:
-        """The log evidence and the peak, if the likelihood were its quadratic."""
-        g, slope, curvature = self._anchors[output]
+        """The log evidence and the mode, if the likelihood were its quadratic."""
+        g, gradient, precision = self._anchors[output]
         held, shrunk = np.append(columns, -1), root[self.space.flat_count :] / math.sqrt(g)
-        curvature = np.asfortranarray(curvature[held][:, held])
-        curvature[:-1, :-1] += shrunk.T @ shrunk
-        factor = cholesky_in_place(curvature)
-        whitened = solve_lower(factor, slope[held, None])
+        precision = np.asfortranarray(precision[held][:, held])
+        precision[:-1, :-1] += shrunk.T @ shrunk
+        factor = cholesky_in_place(precision)
+        whitened = solve_lower(factor, gradient[held, None])
         volume = log_determinant(shrunk[:, self.space.flat_count :]) - log_determinant(factor)
         return float((whitened**2).sum() + volume) / 2, solve_lower(factor, whitened, transposed=True)[:, 0]
 
     @cached_property
     def _anchors(self) -> list[tuple[float, np.ndarray, np.ndarray]]:
-        """For each output: g, and the log likelihood as slope·θ − θ′·curvature·θ/2 near the fullest model."""
+        """For each output: g, and the fullest model's log likelihood as gradient·θ − θ′·precision·θ/2."""
         space, anchors = self.space, []
         columns = space.columns_of(self.fullest)
         root = space.root(columns)
@@ -138,10 +138,10 @@ class Evidence:
         for output, data in enumerate(space.outputs):
             found = self._expand(output, columns, root, float(np.clip(len(data.y), *space.g[[0, -1]])), None)
             theta = np.zeros(data.width)
-            theta[np.append(columns, -1)] = found.peak.theta
+            theta[np.append(columns, -1)] = found.mode.theta
             whole = CensoredRegression(data, self._prior(output, np.empty((0, data.width - 1))))
-            _, gradient, curvature = whole.expand(theta, found.regression.power)
-            anchors.append((found.g, gradient + curvature @ theta, curvature))
+            _, gradient, precision = whole.expand(theta, found.regression.power)
+            anchors.append((found.g, gradient + precision @ theta, precision))
         return anchors
 
     def _prior(self, output: int, shrunk: np.ndarray) -> PriorRows:
@@ -162,7 +162,7 @@ class Evidence:
             prior = self._prior(output, root[self.space.flat_count :] / math.sqrt(g))
             regression = CensoredRegression(data, prior)
             found = _Expansion(self.space, regression, regression.laplace(start, rough=True), g)
-            g, start = found.typical_g, found.peak.theta
+            g, start = found.typical_g, found.mode.theta
             if abs(math.log(g / found.g)) < NEAR_LOG_G:
                 break
         return found

@@ -38,22 +38,22 @@ def _add_log_cdfs(centres: np.ndarray, shifts: np.ndarray, totals: np.ndarray) -
 
 @dataclass(frozen=True, eq=False)
 class CensoredDensity:
-    """Near the peak, it skips the censored values that are certain."""
+    """Near the mode, it skips the censored values that are certain."""
 
     regression: CensoredRegression
-    peak: Peak
+    mode: Peak
 
     @property
     def _reach(self) -> float:
-        """A distance from the peak, in sds, that proposals all but never pass."""
-        return math.sqrt(len(self.peak.theta)) + 7
+        """A distance from the mode, in sds, that proposals all but never pass."""
+        return math.sqrt(len(self.mode.theta)) + 7
 
     @cached_property
     def _in_doubt(self) -> np.ndarray:
         """The censored values whose chance differs from 1 for some θ within reach."""
-        data, peak = self.regression.data, self.peak
+        data, mode = self.regression.data, self.mode
         margins = [
-            rows @ peak.theta - self._reach * np.linalg.norm(rows @ peak.root, axis=1)
+            rows @ mode.theta - self._reach * np.linalg.norm(rows @ mode.root, axis=1)
             for rows in data.censored_rows()
         ]
         return data.censored[np.concatenate(margins) < CERTAIN]
@@ -72,28 +72,28 @@ class CensoredDensity:
         return self.regression.log_density(theta)
 
     def log_densities(self, thetas: np.ndarray) -> np.ndarray:
-        regression, data, peak = self.regression, self.regression.data, self.peak
-        within_reach = peak.distances(thetas).max() <= self._reach
-        # Shifts from the peak are tiny in a large problem, so single precision holds them to about 1e-9.
+        regression, data, mode = self.regression, self.regression.data, self.mode
+        within_reach = mode.distances(thetas).max() <= self._reach
+        # Shifts from the mode are tiny in a large problem, so single precision holds them to about 1e-9.
         precision: Any = np.float64 if data.is_small else np.float32
-        shifts = np.ascontiguousarray((thetas - peak.theta).T, dtype=precision)
+        shifts = np.ascontiguousarray((thetas - mode.theta).T, dtype=precision)
         totals = regression.uncensored_part(thetas, regression.power)
         for rows in self._rows(within_reach):
-            centres, rounded = rows @ peak.theta, rows.astype(precision, copy=False)
+            centres, rounded = rows @ mode.theta, rows.astype(precision, copy=False)
             for block in blocks(len(rows), len(thetas), BLOCK_VALUES):
                 _add_log_cdfs(centres[block], rounded[block] @ shifts, totals)
         return totals
 
 
-def censored_proposal(regression: CensoredRegression, peak: Peak, df: float | None = None) -> Proposal:
-    return Proposal(CensoredDensity(regression, peak), peak, df)
+def censored_proposal(regression: CensoredRegression, mode: Peak, df: float | None = None) -> Proposal:
+    return Proposal(CensoredDensity(regression, mode), mode, df)
 
 
 def censored_sampler(
-    regression: CensoredRegression, peak: Peak, rng: np.random.Generator, draws: int, skewed: bool = False
+    regression: CensoredRegression, mode: Peak, rng: np.random.Generator, draws: int, skewed: bool = False
 ) -> LaplaceSampler:
     """`skewed` says that the posterior is known to be so."""
-    proposal, data = censored_proposal(regression, peak), regression.data
+    proposal, data = censored_proposal(regression, mode), regression.data
     if not data.is_small:
         return LaplaceSampler.planned(proposal, rng, draws, False, False, LOWEST_LARGE_ACCEPTANCE)
     few = data.uncensored_count < FEWEST_PER_PARAMETER * data.width

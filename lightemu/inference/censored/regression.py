@@ -9,15 +9,15 @@ has rᵢ = ±(h, −limit), with + at an upper limit. A large problem builds tho
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 import numpy as np
 from scipy import linalg, special
 
-from lightemu.inference.censored.limits import censored_side
 from lightemu.inference.conjugate.update import PriorRows
 from lightemu.inference.mcmc.laplace import Peak, find_peak
+from lightemu.likelihoods.gaussian import censored_side, log_cdf_derivatives
 from lightemu.numerics.blocks import blocks
 from lightemu.numerics.linalg import log_determinant, triangular_factor
 
@@ -35,6 +35,7 @@ class CensoredData:
     design: Design  # from rows of x to their regressors
     y: np.ndarray  # a censored value is held as its limit
     side: np.ndarray  # −1 at the lower limit, 1 at the upper, 0 between
+    most_kept: int = field(default=MOST_KEPT_VALUES, kw_only=True)  # values; more are built block by block
 
     @classmethod
     def between(
@@ -57,7 +58,7 @@ class CensoredData:
 
     @property
     def is_small(self) -> bool:
-        return len(self.censored) * self.width <= MOST_KEPT_VALUES
+        return len(self.censored) * self.width <= self.most_kept
 
     def restricted(self, columns: np.ndarray) -> "CensoredData":
         """With only these regressors."""
@@ -114,16 +115,10 @@ def grow_triangle(triangle: np.ndarray, more: Iterable[np.ndarray]) -> np.ndarra
     return triangle
 
 
-def log_cdf_slopes(t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The slope of log Φ, which is φ/Φ, and minus its curvature."""
-    slope = np.sqrt(2 / np.pi) / special.erfcx(-t / np.sqrt(2))
-    return slope, np.clip(slope * (slope + t), 0, 1)
-
-
-def log_mass(peak: Peak) -> float:
-    """Laplace's approximation to the log integral, for a peak from `laplace`, less its extra power."""
-    volume = log_determinant(peak.root) + len(peak.theta) * np.log(2 * np.pi)
-    return float(peak.height + (volume - np.log(peak.theta[-1])) / 2)
+def log_mass(mode: Peak) -> float:
+    """Laplace's approximation to the log integral, for a mode from `laplace`, less its extra power."""
+    volume = log_determinant(mode.root) + len(mode.theta) * np.log(2 * np.pi)
+    return float(mode.height + (volume - np.log(mode.theta[-1])) / 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,41 +144,41 @@ class CensoredRegression:
 
     def log_density(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
         """With its gradient."""
-        return self.expand(theta, self.power, curved=False)[:2]
+        return self.expand(theta, self.power, with_hessian=False)[:2]
 
     def mode(self, start: np.ndarray | None = None) -> Peak:
-        """The peak of the density of (β, log σ), which under a flat prior is the likelihood's."""
-        return self._climb(self.power + self.data.width, start)
+        """The mode of the density of (β, log σ), which under a flat prior is the likelihood's."""
+        return self._maximise(self.power + self.data.width, start)
 
     def laplace(self, start: np.ndarray | None = None, rough: bool = False) -> Peak:
         """The normal approximation to θ. Half a power more moves it from the mode of τ to its mean."""
-        return self._climb(max(self.power + 0.5, 0.5), start, rough)
+        return self._maximise(max(self.power + 0.5, 0.5), start, rough)
 
     def expand(
-        self, theta: np.ndarray, power: float, curved: bool = True, stride: int = 1
+        self, theta: np.ndarray, power: float, with_hessian: bool = True, stride: int = 1
     ) -> tuple[float, np.ndarray, np.ndarray]:
-        """Value, gradient and curvature, with one censored row standing for `stride` of them."""
+        """Value, gradient and minus the Hessian, with one censored row standing for `stride` of them."""
         data, triangle = self.data, self.triangle
         value, gradient = float(self.uncensored_part(theta, power)), -(triangle @ theta) @ triangle
-        curvature = triangle.T @ triangle if curved else triangle
+        precision = triangle.T @ triangle if with_hessian else triangle
         if theta[-1] <= 0:
-            return value, gradient, curvature
+            return value, gradient, precision
         gradient[-1] += power / theta[-1]
-        if curved:
-            curvature[-1, -1] += power / theta[-1] ** 2
+        if with_hessian:
+            precision[-1, -1] += power / theta[-1] ** 2
         for rows in data.censored_rows() if stride == 1 else data.rows(data.censored[::stride]):
             t = rows @ theta
             if (certain := t > CERTAIN).any():
                 rows, t = rows[~certain], t[~certain]
-            slope, bend = log_cdf_slopes(t)
+            first, weights = log_cdf_derivatives(t)
             value += stride * special.log_ndtr(t).sum()
-            gradient += stride * (slope @ rows)
-            if curved:
-                weighted = rows * np.sqrt(stride * bend)[:, None]
-                curvature += weighted.T @ weighted
-        return value, gradient, curvature
+            gradient += stride * (first @ rows)
+            if with_hessian:
+                weighted = rows * np.sqrt(stride * weights)[:, None]
+                precision += weighted.T @ weighted
+        return value, gradient, precision
 
-    def _climb(self, power: float, start: np.ndarray | None, rough: bool = False) -> Peak:
+    def _maximise(self, power: float, start: np.ndarray | None, rough: bool = False) -> Peak:
         if start is None:
             start = linalg.solve_triangular(self.triangle, np.eye(self.data.width)[-1])
             start *= np.sqrt(power) * np.sign(start[-1])

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from pymc.step_methods.compound import BlockedStep
+from scipy import linalg
 
 from lightemu.errors import InputError
 from lightemu.inference.censored.gibbs import ChibSweep
 from lightemu.inference.censored.prior import require_limits, require_proper
+from lightemu.inference.censored.problem import TobitProblem
 from lightemu.inference.censored.regression import CensoredData, CensoredRegression, to_theta
 from lightemu.inference.conjugate.priors import Prior, conjugate_posterior, prior_rows
 from lightemu.inference.mcmc.laplace import LaplaceSampler
@@ -18,6 +20,8 @@ from lightemu.inference.mcmc.sampling import Point
 
 # (G, shift): PyMC's coefficients are G·β + shift, where shift is regressors by outputs.
 type Units = tuple[np.ndarray, np.ndarray]
+
+NUTS_WARM_UP = 300
 
 
 class CensoredStep(BlockedStep):
@@ -61,16 +65,38 @@ class CensoredStep(BlockedStep):
         }
 
 
-class ChibStep(CensoredStep):
+class SweepStep(CensoredStep):
+    """Chib's sweep for regressions that are already checked, and whose design need not be in memory."""
+
+    name = "chib"
+    default_tune_steps = 500
+
+    def __init__(
+        self,
+        vars: Sequence[Any],
+        regressions: Sequence[CensoredRegression],
+        units: Units,
+        model: pm.Model | None = None,
+        rng: Any = None,
+        blocked: bool = True,
+    ) -> None:
+        self._sweeps = [ChibSweep(regression) for regression in regressions]
+        self._bind(vars, model, units, rng)
+
+    def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
+        thetas = [
+            sweep(theta, self.rng) for sweep, theta in zip(self._sweeps, self._read(point), strict=True)
+        ]
+        return self._write(point, np.array(thetas)), [{}]
+
+
+class ChibStep(SweepStep):
     """Chib's Gibbs sweep for y = clip(design·B + sigma·ε, lower, upper), with independent outputs.
 
     `vars` is [B, sigma], the latter under the log transform. `y` is a vector, or runs by outputs.
     `prior` is "weak", "paper" or a `ConjugatePrior`, and must be the one that the model declares.
     Nothing else in the model may depend on B or sigma.
     """
-
-    name = "chib"
-    default_tune_steps = 500
 
     def __init__(
         self,
@@ -98,24 +124,8 @@ class ChibStep(CensoredStep):
         ]
         for regression in regressions:
             require_proper(regression, [f"column {column}" for column in range(regressors)])
-        self._sweeps = [ChibSweep(regression) for regression in regressions]
-        self._bind(vars, model, (np.eye(regressors), np.zeros((regressors, outputs))), rng)
-
-    @classmethod
-    def of(
-        cls, vars: Sequence[Any], regressions: Sequence[CensoredRegression], units: Units, model: pm.Model
-    ) -> "ChibStep":
-        """For regressions that are already checked, and whose design need not be in memory."""
-        step = BlockedStep.__new__(cls, vars, model=model)
-        step._sweeps = [ChibSweep(regression) for regression in regressions]
-        step._bind(vars, model, units, None)
-        return step
-
-    def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
-        thetas = [
-            sweep(theta, self.rng) for sweep, theta in zip(self._sweeps, self._read(point), strict=True)
-        ]
-        return self._write(point, np.array(thetas)), [{}]
+        units = np.eye(regressors), np.zeros((regressors, outputs))
+        super().__init__(vars, regressions, units, model, rng)
 
 
 class CensoredLaplaceStep(CensoredStep, LaplaceStep):
@@ -131,3 +141,13 @@ class CensoredLaplaceStep(CensoredStep, LaplaceStep):
     ) -> None:
         super().__init__(vars, samplers, model)
         self._bind(vars, model, units, None)
+
+
+def nuts_step(problem: TobitProblem, roots: np.ndarray, model: pm.Model) -> tuple[pm.NUTS, int]:
+    """With its warm-up. In the user's units it needs a dense metric, which comes from the mode's `roots`."""
+    to_user = problem.basis.to_user_units
+    root = linalg.block_diag(*(np.vstack([root[-1], to_user @ root[:-1]]) for root in roots))
+    # NUTS silently mixes up variables that it is given in another order than the model's: log sigma, then B.
+    root = root[np.arange(len(root)).reshape(roots.shape[:2]).T.ravel()]
+    step = pm.NUTS(model.free_RVs, scaling=root @ root.T, is_cov=True, target_accept=0.95, model=model)
+    return step, NUTS_WARM_UP

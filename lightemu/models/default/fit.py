@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from lightemu.distributions.marginals import Marginals, StudentT
-from lightemu.distributions.transforms import TRANSFORMS, TransformedMarginals
 from lightemu.inference.mcmc.convergence import Convergence
 from lightemu.inputs.kinds import extremes
 from lightemu.models.default.members import (
@@ -93,8 +92,7 @@ class DefaultFit(Fit, tag="default-fit"):
 
     def held_out(self) -> tuple[np.ndarray, Marginals]:
         latent = StudentT(self.held_mean, self.held_sd * np.sqrt(1 - 2 / self.df), self.df)
-        transform = TRANSFORMS.get(self.emulator.transform)
-        return self.held_rows, TransformedMarginals(latent, transform) if transform else latent
+        return self.held_rows, self.likelihood.observed(latent)
 
     def plug_in(self, estimate: str = "mode") -> "DefaultFit":
         return self._led_by(self.members[self.lead].plug_in(estimate))

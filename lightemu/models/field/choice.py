@@ -16,7 +16,7 @@ from lightemu.inputs.terms import Terms, term_names
 from lightemu.models.field.cells import CellLayout
 from lightemu.models.field.envelope import find_envelope
 from lightemu.models.field.terms import first_terms, grow
-from lightemu.models.tobit.emulator import Tobit, TobitFit
+from lightemu.models.tobit import Tobit, TobitFit
 from lightemu.progress import progress_bar
 
 SAMPLED_CELLS = 30_000

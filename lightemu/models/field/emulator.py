@@ -15,13 +15,13 @@ from lightemu.inputs.grids import Field
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.space import Space
 from lightemu.inputs.terms import Terms, check_terms, term_names
+from lightemu.likelihoods.gaussian import Gaussian
 from lightemu.models.emulator import Emulator
 from lightemu.models.field.cells import lay_out
 from lightemu.models.field.choice import choose, widening
 from lightemu.models.field.envelope import find_envelope
 from lightemu.models.field.fit import FieldFit, without_table
-from lightemu.models.tobit.emulator import Tobit
-from lightemu.predictive.predictive import Predictive
+from lightemu.models.tobit import Tobit
 
 
 @dataclass(frozen=True)
@@ -63,12 +63,9 @@ class FieldEmulator(Emulator[FieldFit], tag="field-emulator"):
         """Y is runs by the grid. A cell that is always NaN is masked."""
         return prepare_field(X, Y, self.coordinates, space)
 
-    def modelled(self, runs: Runs) -> Runs:
-        """The transform is that of its Tobit regression."""
-        return runs
-
-    def observed(self, latent: Predictive) -> Predictive:
-        return latent
+    def likelihood(self, outputs: tuple[str, ...]) -> Gaussian:
+        """One that changes no value. The transform and the limit belong to its Tobit regression."""
+        return Gaussian()
 
     def fit_prepared(self, runs: Runs, rng: np.random.Generator) -> FieldFit:
         start = time.perf_counter()

@@ -21,7 +21,7 @@ from lightemu.models.field.locations import read_locations
 from lightemu.models.field.prediction import FieldPrediction
 from lightemu.models.field.predictive import AtLocations
 from lightemu.models.fit import Fit
-from lightemu.models.tobit.emulator import TobitFit
+from lightemu.models.tobit import TobitFit
 from lightemu.predictive.predictive import Predictive
 from lightemu.predictive.scenarios import Scenarios, draw_scenarios
 

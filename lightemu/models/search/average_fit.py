@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from lightemu.inference.search.model_space import ModelSpace
+from lightemu.inputs.basis import Basis
 from lightemu.models.fit import Fit
 from lightemu.models.search.candidates import candidate_models
 from lightemu.models.search.result import inclusion_table
@@ -28,6 +29,11 @@ class AverageFit(Fit):
     def _models(self) -> ModelSpace:
         models = candidate_models(self.runs, self.emulator.terms, self.emulator, self.spare_runs)
         return replace(models, most_columns=self.most_columns)
+
+    @cached_property
+    def basis(self) -> Basis:
+        """The terms that any of the polynomials holds."""
+        return self._models.basis_of(self.included.any(axis=0))
 
     @property
     def inclusion(self) -> pd.DataFrame:

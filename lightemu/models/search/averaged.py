@@ -11,7 +11,6 @@ from lightemu.inference.conjugate.update import FEWEST_DF, Posterior, PriorRows,
 from lightemu.inference.search.model_posterior import ModelPosterior
 from lightemu.inference.search.model_space import ModelSpace
 from lightemu.inference.search.projection import condensed
-from lightemu.inputs.basis import Basis
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import Terms, check_terms
 from lightemu.models.emulator import Emulator
@@ -83,11 +82,6 @@ class AveragedPolynomialFit(AverageFit, tag="averaged-polynomial-fit"):
 
     emulator: AveragedPolynomial
     spare_runs = FEWEST_DF
-
-    @cached_property
-    def basis(self) -> Basis:
-        """The terms that any of the polynomials holds."""
-        return self._models.basis_of(self.included.any(axis=0))
 
     @cached_property
     def _held(self) -> np.ndarray:

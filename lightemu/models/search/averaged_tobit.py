@@ -7,21 +7,22 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lightemu.errors import InputError, require_count, warn
+from lightemu.inference.censored.problem import TobitPolynomials
 from lightemu.inference.search.model_posterior import ModelPosterior
 from lightemu.inference.search.model_space import ModelSpace
 from lightemu.inputs.runs import Runs
+from lightemu.models.polynomial_fit import scattered
 from lightemu.models.search.average_fit import AverageFit
 from lightemu.models.search.candidates import SearchSettings
+from lightemu.models.search.censored import search_tobit
 from lightemu.models.search.result import MOST_COMPONENTS
-from lightemu.models.tobit.emulator import Tobit
-from lightemu.models.tobit.problem import TobitPolynomials
-from lightemu.models.tobit.search import search_tobit
-from lightemu.predictive.censored import MOST_COMPONENTS as LAW_DRAWS
-from lightemu.predictive.censored import CensoredLaw
+from lightemu.models.tobit import CensoredFit, Tobit
 from lightemu.progress import progress_bar
 
 if TYPE_CHECKING:
     import pymc as pm
+
+NORMAL_DRAWS = 1000
 
 
 @dataclass(frozen=True)
@@ -52,26 +53,26 @@ class AveragedTobit(Tobit, SearchSettings, tag="averaged-tobit"):
         chosen, weights = posterior.thinned(self.components, rng)
         included = posterior.included(chosen)
         polynomials = self.polynomials(runs, models, included)
-        owners = np.searchsorted(np.cumsum(weights[:-1]), (np.arange(LAW_DRAWS) + rng.random()) / LAW_DRAWS)
-        draws = np.zeros((LAW_DRAWS, len(runs.outputs), len(polynomials.whole.basis) + 1))
+        owners = np.searchsorted(
+            np.cumsum(weights[:-1]), (np.arange(NORMAL_DRAWS) + rng.random()) / NORMAL_DRAWS
+        )
+        draws = np.zeros((NORMAL_DRAWS, len(runs.outputs), len(polynomials.whole.basis) + 1))
         for number in progress_bar("Fitting polynomials", np.unique(owners)):
             problem, own = polynomials.problem(number), owners == number
-            draws[own] = polynomials.padded(number, problem.modes().scattered(int(own.sum()), rng))
+            draws[own] = polynomials.padded(number, scattered(*problem.modes(), int(own.sum()), rng))
             if number == owners[0]:
                 for note in problem.notes:
                     warn(note)
         inclusion, enumerated = (posterior.inclusion, posterior.inclusion_error), posterior.draws is None
-        return AveragedTobitFit(
-            self, runs, included, weights, *inclusion, models.most_columns, enumerated, draws
-        )
+        fit = AveragedTobitFit(self, runs, included, weights, *inclusion, models.most_columns, enumerated)
+        return fit.with_draws(fit.as_draws(draws))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class AveragedTobitFit(AverageFit, tag="averaged-tobit-fit"):
+class AveragedTobitFit(AverageFit, CensoredFit, tag="averaged-tobit-fit"):
     """Each polynomial predicts under the weak prior: until sampled, from a normal around its mode."""
 
     emulator: AveragedTobit
-    draws: np.ndarray  # by outputs: the scaled basis's coefficients, zero where absent, then σ
 
     @cached_property
     def polynomials(self) -> TobitPolynomials:
@@ -80,23 +81,19 @@ class AveragedTobitFit(AverageFit, tag="averaged-tobit-fit"):
     def plug_in(self, estimate: str = "mode") -> "AveragedTobitFit":
         raise InputError("An average has no one set of coefficients to fix. Use search.best().plug_in().")
 
-    def _latent(self) -> CensoredLaw:
-        whole = self.polynomials.whole
-        if self.trace is not None:
-            return whole.traced_law(self.trace)
-        return whole.predictive(self.draws[..., :-1].mT, self.draws[..., -1])
-
     def _declare(self) -> "pm.Model":
-        from lightemu.models.tobit.average_sampling import declare_average
+        from lightemu.inference.censored.average import declare_average
 
         return declare_average(self.polynomials, self.weights)
 
     def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> "AveragedTobitFit":
-        from lightemu.models.tobit.average_sampling import sample_average
+        from lightemu.inference.censored.average import TobitAverageStep
+        from lightemu.inference.mcmc.sampling import require_room, run_chains
 
-        return replace(
-            self, trace=sample_average(self.model, self.polynomials, self.weights, draws, chains, rng)
-        )
+        require_room(draws * chains, (len(self.basis) + 1) * len(self.outputs))
+        variables = [self.model[name] for name in ("B", "sigma", "polynomial")]
+        step = TobitAverageStep(variables, self.polynomials, self.weights, model=self.model)
+        return self.with_trace(run_chains(self.model, step, draws, chains, rng))
 
     def _describe(self) -> list[str]:
         return [

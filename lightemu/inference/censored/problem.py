@@ -2,34 +2,24 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from lightemu.errors import InputError, listing, naming
 from lightemu.inference.censored.laplace import censored_sampler
-from lightemu.inference.censored.limits import Limits
 from lightemu.inference.censored.prior import only_censored_inform, require_proper, weak_prior
-from lightemu.inference.censored.regression import CensoredData, CensoredRegression, to_theta
+from lightemu.inference.censored.regression import (
+    MOST_KEPT_VALUES,
+    CensoredData,
+    CensoredRegression,
+    to_theta,
+)
 from lightemu.inference.conjugate.priors import Prior, prior_rows
 from lightemu.inference.conjugate.update import PriorRows
 from lightemu.inference.mcmc.laplace import LaplaceSampler
 from lightemu.inputs.basis import Basis
 from lightemu.inputs.runs import Runs
-from lightemu.models.trend import require_few_regressors
-from lightemu.predictive.censored import CensoredLaw
-
-
-class Mode(NamedTuple):
-    estimates: np.ndarray  # for each output: the scaled basis's coefficients, then σ
-    roots: np.ndarray  # for each output, root·root′ is the covariance of those
-
-    def scattered(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Draws around it, which are normal in β and log σ."""
-        offsets = np.einsum("kij,dkj->dki", self.roots, rng.standard_normal((count, *self.estimates.shape)))
-        drawn, sigmas = self.estimates + offsets, self.estimates[:, -1]
-        drawn[..., -1] = sigmas * np.exp(offsets[..., -1] / sigmas)
-        return drawn
+from lightemu.likelihoods.gaussian import Gaussian
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,26 +28,24 @@ class TobitProblem:
 
     runs: Runs  # cut off at the limits, and transformed
     basis: Basis
-    limits: Limits
+    likelihood: Gaussian
     prior: Prior
-    shared_data: list[CensoredData] | None = (
-        None  # in place of its own, where a larger problem has the work done
-    )
+    shared_data: list[CensoredData] | None = None  # where a larger problem has done the work
+    most_kept: int = MOST_KEPT_VALUES  # values of a design; more are built block by block
 
     @cached_property
     def data(self) -> list[CensoredData]:
         if self.shared_data is not None:
             return self.shared_data
         runs, found = self.runs, []
-        for k, (lower, upper) in enumerate(zip(*self.limits.latent, strict=True)):
+        for k, (lower, upper) in enumerate(zip(*self.likelihood.latent_ends, strict=True)):
             data = CensoredData.between(runs.x, self.basis.design, runs.y[:, k], lower, upper)
             centred = data.y - runs.centre[k] if runs.varying[k] else np.zeros(len(runs))
-            found.append(replace(data, y=centred))
+            found.append(replace(data, y=centred, most_kept=self.most_kept))
         return found
 
     @cached_property
     def regressions(self) -> list[CensoredRegression]:
-        require_few_regressors(self.basis)
         if hopeless := [
             output
             for output, data in zip(self.runs.outputs, self.data, strict=True)
@@ -99,47 +87,29 @@ class TobitProblem:
         """(G, shift), such that G·β + shift are the coefficients in the user's units."""
         return self.basis.to_user_units, np.outer(np.eye(len(self.basis))[0], self.runs.centre)
 
-    def predictive(
-        self,
-        coefficients: np.ndarray,
-        sigmas: np.ndarray,
-        roots: np.ndarray | None = None,
-        plugged_in: bool = False,
-    ) -> CensoredLaw:
-        """As `CensoredLaw` takes them. The posterior needs σ > 0, but a constant is predicted exactly."""
-        varying = self.runs.varying
-        coefficients, sigmas = np.where(varying, coefficients, self.units[1]), np.where(varying, sigmas, 0.0)
-        if roots is not None:
-            roots = np.where(varying[:, None, None], roots, 0.0)
-        return CensoredLaw(self.basis, self.limits, coefficients, sigmas, roots, plugged_in)
-
-    def traced_law(self, trace: Any) -> CensoredLaw:
-        coefficients, sigmas = (np.concatenate(trace["posterior"][name].values) for name in ("B", "sigma"))
-        return self.predictive(np.linalg.inv(self.basis.to_user_units) @ coefficients, sigmas)
-
-    def modes(self) -> Mode:
-        """For each output, the mode of (β, σ) with the centre added back, and the root of its covariance."""
-        estimates, roots = [], []
+    def modes(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each output, the mode of (β, log σ) with its centre added back, and a covariance root."""
+        modes, roots = [], []
         for regression, centre in zip(self.regressions, self.runs.centre, strict=True):
-            peak = regression.mode()
-            estimate = np.append(peak.theta[:-1], 1.0) / peak.theta[-1]
-            slopes = np.eye(len(estimate))
-            slopes[:, -1] = -estimate
-            roots.append(estimate[-1] * slopes @ peak.root)
-            estimate[0] += centre
-            estimates.append(estimate)
-        return Mode(np.array(estimates), np.array(roots))
+            found = regression.mode()
+            sigma = 1 / found.theta[-1]
+            jacobian = sigma * np.eye(len(found.theta))
+            jacobian[:, -1] = -sigma * np.append(sigma * found.theta[:-1], 1.0)
+            roots.append(jacobian @ found.root)
+            modes.append(np.append(sigma * found.theta[:-1], np.log(sigma)))
+            modes[-1][0] += centre
+        return np.array(modes), np.array(roots)
 
-    def thetas(self, estimates: np.ndarray) -> list[np.ndarray]:
-        """The inverse of `modes`."""
-        centred = estimates[:, :-1] - self.units[1].T
-        return [to_theta(*each) for each in zip(centred, estimates[:, -1], strict=True)]
+    def thetas(self, modes: np.ndarray) -> list[np.ndarray]:
+        """From each output's (β, log σ) to its regression's θ."""
+        centred = modes[:, :-1] - self.units[1].T
+        return [to_theta(*each) for each in zip(centred, np.exp(modes[:, -1]), strict=True)]
 
     def samplers(
-        self, rng: np.random.Generator, draws: int, estimates: np.ndarray | None = None
+        self, rng: np.random.Generator, draws: int, modes: np.ndarray | None = None
     ) -> list[LaplaceSampler]:
-        """For so many draws of each output. The `estimates` of `modes` shorten the search for each peak."""
-        starts = [None] * len(self.data) if estimates is None else self.thetas(estimates)
+        """For so many draws of each output. Known `modes` shorten the search for each proposal's centre."""
+        starts = [None] * len(self.data) if modes is None else self.thetas(modes)
         return [
             censored_sampler(regression, regression.laplace(start), rng, draws, skewed=bool(loose))
             for regression, start, loose in zip(self.regressions, starts, self.loose_terms, strict=True)

@@ -19,7 +19,7 @@ from lightemu.inputs.basis import Basis
 from lightemu.inputs.runs import Runs
 from lightemu.models.search.candidates import SearchSettings, candidate_models
 from lightemu.models.search.regression import checked_search
-from lightemu.models.tobit.emulator import Tobit
+from lightemu.models.tobit import Tobit
 from lightemu.numerics.linalg import threads_for
 from lightemu.progress import progress_bar
 

@@ -1,16 +1,16 @@
-"""Equally weighted mixtures of Poisson, binomial or negative binomial laws.
+"""Equally weighted mixtures of Poisson, binomial or negative binomial distributions.
 
 In all three P(k + 1)/P(k) = (ak + b)/(k + 1), where a = 1 − mean/variance and b = mean²/variance, which is
 Panjer's recursion. So quantiles and scores come from a walk up the counts, unless that would be long.
+A step of it costs about a hundredth of an incomplete gamma or beta function.
 """
 
-from abc import abstractmethod
 from functools import cached_property
 
 import numpy as np
-from scipy import special
 
-from lightemu.distributions.discrete import LARGEST_WHOLE, SCORE_TAIL, Discrete
+from lightemu.distributions.marginals import SCORE_TAIL
+from lightemu.likelihoods.family import FamilyMixture
 from lightemu.numerics.compiled import compiled_sum
 
 type Array = np.ndarray
@@ -47,39 +47,18 @@ def _walk(means: Array, variances: Array, first_masses: Array, start: Array, y: 
     return out
 
 
-class CountMixture(Discrete):
-    """The components lie along a last axis, after the points and outputs."""
-
-    @abstractmethod
-    def component_moments(self) -> tuple[Array, Array]:
-        """Means and variances."""
-
-    @abstractmethod
-    def log_masses(self, count: Array) -> Array:
-        """Under each component."""
-
-    @cached_property
-    def mean(self) -> Array:
-        return self.component_moments()[0].mean(axis=-1)
-
-    @cached_property
-    def sd(self) -> Array:
-        means, variances = self.component_moments()
-        gaps = means - self.mean[..., None]
-        return np.sqrt(variances.mean(axis=-1) + np.vecdot(gaps, gaps) / gaps.shape[-1])
-
-    def logpdf(self, y: Array) -> Array:
-        counts = np.clip(np.floor(y), 0, LARGEST_WHOLE)
-        each = self.log_masses(counts)
-        mixed = special.logsumexp(each, axis=-1) - np.log(each.shape[-1])
-        return np.where((counts == y) | np.isnan(y), mixed, -np.inf)
+class CountMixture(FamilyMixture):
+    def _general(self, chosen: Array) -> FamilyMixture:
+        """The distributions at a mask of points by outputs, in one row."""
+        parameter = np.broadcast_to(self.parameter, (*self.shape, self.parameter.shape[-1]))
+        return FamilyMixture(self.family, self.eta[chosen], parameter[chosen])
 
     @cached_property
     def _start(self) -> tuple[Array, Array]:
         """A count with next to no chance below it, by Bernstein's bound, and the components' masses there."""
         means, variances = self.component_moments()
         start = np.maximum(np.floor(means.min(axis=-1) - 7 * np.sqrt(variances.max(axis=-1)) - 17), 0)
-        return start, np.exp(self.log_masses(start if start.any() else np.zeros(())))
+        return start, np.exp(self.component_log_densities(start if start.any() else np.zeros(())))
 
     def _walked(self, goal: float, y: Array) -> Array:
         start, masses = self._start
@@ -87,20 +66,19 @@ class CountMixture(Discrete):
             np.ascontiguousarray(each).reshape(-1, each.shape[-1])
             for each in (*self.component_moments(), masses)
         )
-        values = np.array(np.broadcast_to(y, start.shape), dtype=float, order="C").ravel()
-        return _walk(*rows, start.ravel(), values, goal).reshape(2, *start.shape)
+        return _walk(*rows, start.ravel(), self.flattened(y), goal).reshape(2, *start.shape)
 
     def quantile(self, probability: float) -> Array:
         if not SMALLEST_TAIL < probability < 1 - SMALLEST_TAIL:
             return super().quantile(probability)
         found = self._walked(probability, np.zeros(()))[0]
         if (left := np.isnan(found)).any():
-            found[left] = Discrete.quantile(self.subset(left), probability)
+            found[left] = self._general(left).quantile(probability)
         return found
 
     def crps(self, y: Array) -> Array:
         end, score = self._walked(1 - SCORE_TAIL, y)
         score += np.maximum(self._start[0] - y, 0) + np.maximum(y - end - 1, 0)
         if (left := np.isnan(end)).any():
-            score[left] = Discrete.crps(self.subset(left), np.broadcast_to(y, left.shape)[left])
+            score[left] = self._general(left).crps(np.broadcast_to(y, left.shape)[left])
         return score

@@ -8,15 +8,15 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from lightemu.inference.censored.declaration import declare_censored
+from lightemu.inference.censored.problem import TobitPolynomials
 from lightemu.inference.censored.regression import log_mass
 from lightemu.inference.censored.steps import CensoredStep
 from lightemu.inference.conjugate.update import PriorRows
-from lightemu.inference.mcmc.sampling import Point, require_room, run_chains
-from lightemu.models.tobit.problem import TobitPolynomials
-from lightemu.models.tobit.sampling import add_log_likelihood, declare
+from lightemu.inference.mcmc.sampling import Point
 from lightemu.progress import progress_bar
 
-WARM_UP = 10  # for each polynomial, whose chain starts at its peak
+WARM_UP = 10  # for each polynomial, whose chain starts at its mode
 
 
 def declare_average(polynomials: TobitPolynomials, weights: np.ndarray) -> pm.Model:
@@ -39,7 +39,7 @@ def declare_average(polynomials: TobitPolynomials, weights: np.ndarray) -> pm.Mo
         stacked[place][: len(own)] = own
     first = int(np.argmax(weights))
     start = polynomials.padded(first, polynomials.problem(first).modes()[0])
-    with declare(whole, start, [PriorRows.flat(width - 1, 1)] * outputs) as model:
+    with declare_censored(whole, start, [PriorRows.flat(width - 1, 1)] * outputs) as model:
         polynomial = pm.Categorical("polynomial", weights)
         coefficients, sigma, (to_user, shift) = model["B"], model["sigma"], whole.units
         scaled = pt.concatenate([np.linalg.inv(to_user) @ (coefficients - shift), -np.ones((1, outputs))])
@@ -90,18 +90,3 @@ class TobitAverageStep(CensoredStep):
     def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
         number, thetas = self._ready.pop()
         return self._write(point, thetas) | {self.vars[2].name: np.array(number)}, [{}]
-
-
-def sample_average(
-    model: pm.Model,
-    polynomials: TobitPolynomials,
-    weights: np.ndarray,
-    draws: int,
-    chains: int,
-    rng: np.random.Generator,
-) -> Any:
-    whole = polynomials.whole
-    require_room(draws * chains, (len(whole.basis) + 1) * len(whole.runs.outputs))
-    variables = [model[name] for name in ("B", "sigma", "polynomial")]
-    step = TobitAverageStep(variables, polynomials, weights, model=model)
-    return add_log_likelihood(run_chains(model, step, draws, chains, rng), whole, model)

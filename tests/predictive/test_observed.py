@@ -6,7 +6,7 @@ from textbook import problem
 
 import lightemu as le
 from lightemu.distributions.marginals import StudentT
-from lightemu.distributions.transforms import TRANSFORMS, TransformedMarginals
+from lightemu.likelihoods import Gaussian
 from lightemu.predictive.simulated import Empirical
 
 X, Y = problem(40, noise=0.1)
@@ -20,8 +20,8 @@ CURVES = {
 }
 
 
-def law(name, df=12.0):
-    return TransformedMarginals(StudentT(np.array([[0.6]]), np.array([[0.4]]), df), TRANSFORMS[name])
+def transformed(name, df=12.0):
+    return Gaussian(name).observed(StudentT(np.array([[0.6]]), np.array([[0.4]]), df))
 
 
 @pytest.mark.parametrize("name", CURVES)
@@ -39,24 +39,24 @@ def test_a_transform_is_a_fit_to_the_transformed_outputs_mapped_back(emulator, n
 def test_moments_are_those_of_the_matching_normal(name):
     normal, inverse = stats.norm(0.6, 0.4 * np.sqrt(12 / 10)), CURVES[name][1]
     mean = normal.expect(inverse, lb=-8, ub=8)
-    assert_allclose(law(name).mean, mean, rtol=1e-6)
+    assert_allclose(transformed(name).mean, mean, rtol=1e-6)
     assert_allclose(
-        law(name).sd ** 2, normal.expect(lambda z: (inverse(z) - mean) ** 2, lb=-8, ub=8), rtol=1e-6
+        transformed(name).sd ** 2, normal.expect(lambda z: (inverse(z) - mean) ** 2, lb=-8, ub=8), rtol=1e-6
     )
 
 
 @pytest.mark.parametrize("name", CURVES)
 def test_density_and_score_follow_from_the_cdf(name):
     def cdf(y):
-        return law(name).cdf(np.array([[y]])).item()
+        return transformed(name).cdf(np.array([[y]])).item()
 
     y = np.array([[1.3]])
-    assert_allclose(np.exp(law(name).logpdf(y)), (cdf(1.30001) - cdf(1.29999)) / 2e-5, rtol=1e-6)
+    assert_allclose(np.exp(transformed(name).logpdf(y)), (cdf(1.30001) - cdf(1.29999)) / 2e-5, rtol=1e-6)
     below, above = (
         integrate.quad(lambda v: cdf(v) ** 2, -1, 1.3),
         integrate.quad(lambda v: (1 - cdf(v)) ** 2, 1.3, 99),
     )
-    assert_allclose(law(name).crps(y), below[0] + above[0], rtol=5e-3)
+    assert_allclose(transformed(name).crps(y), below[0] + above[0], rtol=5e-3)
     assert cdf(-2.0) == 0
 
 
@@ -82,7 +82,7 @@ def test_outputs_outside_the_domain_are_named():
         le.Lightweight(transform="log").fit(X, Y.assign(y2=Y.y2.where(Y.index != 7, 0)))
 
 
-def test_the_law_of_simulated_values_is_that_of_their_source():
+def test_the_distribution_of_simulated_values_is_that_of_their_source():
     draws = stats.norm(1, 2).ppf((np.arange(4000) + 0.5) / 4000).reshape(-1, 1, 1)
     ours, y = Empirical(draws, np.ones((1, 1))), np.array([[2.2]])
     exact = StudentT(np.ones((1, 1)), np.full((1, 1), 2.0), 1e6)

@@ -1,0 +1,268 @@
+"""The Tobit emulator: a polynomial regression whose outputs are cut off at known limits.
+
+To fit `Runs` that are already prepared, of any size, call `Tobit(...).fit_prepared(runs, rng)`. That gives
+the mode, and its `.sample(draws, chains, rng)` the full posterior. Neither holds the whole design, nor reads
+`runs.labels` when the design is large. `fit.predictive.marginals(x)` then predicts at encoded points.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from lightemu.errors import InputError, listing, require_choice, warn
+from lightemu.inference.censored.prior import require_limits
+from lightemu.inference.censored.problem import TobitProblem
+from lightemu.inference.conjugate.priors import Prior, check_prior
+from lightemu.inference.conjugate.update import FEWEST_DF
+from lightemu.inputs.basis import Basis
+from lightemu.inputs.runs import Runs
+from lightemu.inputs.terms import Terms, check_terms
+from lightemu.likelihoods.gaussian import Gaussian
+from lightemu.models.emulator import Plan, SampledEmulator
+from lightemu.models.fit import Fit
+from lightemu.models.polynomial_fit import ModeFit, PolynomialFit
+from lightemu.models.trend import require_few_regressors
+from lightemu.predictive.observed import Observed
+from lightemu.predictive.polynomial import Draws, Mixing
+from lightemu.predictive.predictive import Predictive
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+type Limit = float | Mapping[str, float | None] | None
+
+SAMPLERS = ("laplace", "gibbs", "nuts")
+MOST_LIKELIHOOD_VALUES = 10_000_000  # in a trace
+
+
+@dataclass(frozen=True)
+class Tobit(SampledEmulator["TobitFit"], tag="tobit"):
+    """A polynomial regression for outputs that pile up at a limit. Outputs are independent.
+
+    Parameters
+    ----------
+    terms : str, int or list of str
+        "linear", "quadratic", "cubic", a degree, or names such as ["a", "b", "a:b"].
+    lower, upper : float, None or dict by output name
+        A value at or beyond a limit is censored there. Limits are in your own units.
+    sampler : {"laplace", "gibbs", "nuts"}
+        All three draw from the same posterior.
+    prior : "weak", "paper" or ConjugatePrior
+        Only "weak" adapts to stay proper.
+    transform : {"log", "log1p", "sqrt"}, optional
+        With "log", `lower` is a positive detection limit, and what falls below it is predicted as 0.
+
+    Examples
+    --------
+    >>> fit = le.Tobit("linear", lower=0).fit(X, dose, seed=0)
+    >>> chance_of_zero = fit.predict(X_new).censored
+    """
+
+    terms: Terms = "quadratic"
+    lower: Limit = 0.0
+    upper: Limit = None
+    sampler: str = "laplace"
+    prior: Prior = "weak"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "terms", check_terms(self.terms))
+        require_choice("The sampler", self.sampler, SAMPLERS)
+        check_prior(self.prior)
+        for name in ("lower", "upper"):
+            if isinstance(limit := getattr(self, name), Mapping):
+                object.__setattr__(self, name, dict(limit))
+        for output in self._named_outputs or [""]:
+            self._limits_of(output)
+
+    @property
+    def stated_limits(self) -> tuple[Limit, Limit]:
+        return self.lower, self.upper
+
+    @property
+    def _named_outputs(self) -> list[str]:
+        return [name for limit in (self.lower, self.upper) if isinstance(limit, Mapping) for name in limit]
+
+    def _limits_of(self, output: str) -> tuple[float, float]:
+        given = (each.get(output) if isinstance(each, Mapping) else each for each in (self.lower, self.upper))
+        lower, upper = require_limits(*given)
+        if self.transform is not None:
+            transform = Gaussian(self.transform).scale
+            stated = [limit for limit in (lower, upper) if np.isfinite(limit)]
+            if self.transform == "sqrt":  # It ends at zero, so whatever lies below must count as censored.
+                stated.append(lower)
+            with np.errstate(divide="ignore", invalid="ignore"):
+                if not np.isfinite(transform.forward(np.array(stated))).all():
+                    raise InputError(
+                        f"The {self.transform} transform needs limits {transform.domain}, not "
+                        f"{listing(stated)}. As lower, give the smallest value that matters, such as a "
+                        "detection limit."
+                    )
+        return lower, upper
+
+    def likelihood(self, outputs: tuple[str, ...]) -> Gaussian:
+        if unknown := [name for name in self._named_outputs if name not in outputs]:
+            raise InputError(
+                f"There is a limit for {listing(unknown)}, but the outputs are {listing(outputs)}."
+            )
+        lower, upper = np.array([self._limits_of(output) for output in outputs]).T.copy()
+        return Gaussian(self.transform, (lower, upper))
+
+    def problem(self, runs: Runs) -> TobitProblem:
+        basis = Basis(runs.space, runs.resolve(self.terms))
+        return TobitProblem(self.modelled(runs), basis, self.likelihood(runs.outputs), self.prior)
+
+    def describe_censoring(self, runs: Runs) -> list[str]:
+        likelihood = self.likelihood(runs.outputs)
+        side = likelihood.side(runs.y)
+        shares = [
+            f"{(side == sign).mean():.1%} at the {name} limit"
+            for name, sign, limit in zip(("lower", "upper"), (-1, 1), likelihood.ends, strict=True)
+            if np.isfinite(limit).any()
+        ]
+        return [f"Censored: {', '.join(shares) or 'nothing'}"]
+
+    def remedies(self, inaccurate: bool) -> list[str]:
+        return ["Try more terms, or transform='log' with a detection limit as lower."]
+
+    def needs(self, plan: Plan) -> tuple[int, int]:
+        count = plan.coefficients(self.terms)
+        return count + FEWEST_DF, count
+
+    def fit_runs(self, runs: Runs, rng: np.random.Generator) -> "TobitFit":
+        problem = self.problem(runs)
+        require_few_regressors(problem.basis)
+        known = {"problem": problem, "modelled": problem.runs, "basis": problem.basis}
+        fit = TobitFit(self, runs, *problem.modes(), problem.notes).remember(**known)
+        for note in problem.notes:
+            warn(note)
+        return fit.with_draws(fit.normal_around(fit.modes)).remember(**known)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CensoredFit(PolynomialFit):
+    """What a Tobit fit shares with an average of them."""
+
+    mixing = Mixing(most=1000, tight_sigma=0.03, tight_skew=0.25)  # 0.03 is that of a t with over 550 df
+
+    def _draws(self, coefficients: np.ndarray, parameters: Any, roots: np.ndarray | None = None) -> Draws:
+        """The posterior needs σ > 0, but a constant is predicted exactly."""
+        varying, constants = self.modelled.varying, np.zeros(coefficients.shape[1:])
+        constants[0] = self.modelled.centre
+        roots = None if roots is None else roots * varying[:, None, None]
+        return Draws(np.where(varying, coefficients, constants), parameters * varying, roots)
+
+    @property
+    def _user_design(self) -> np.ndarray | None:
+        """None where the log likelihood would be too large to keep."""
+        sizes = self.trace["posterior"].sizes
+        small = sizes["draw"] * sizes["chain"] * len(self.runs) <= MOST_LIKELIHOOD_VALUES
+        return (
+            self.basis.user_design(self.runs.x)
+            if small and "run" in self.trace["observed_data"].dims
+            else None
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TobitFit(ModeFit, CensoredFit, tag="tobit-fit"):
+    emulator: Tobit
+    notes: tuple[str, ...] = ()
+    plugged_from: tuple[Any, ...] = field(default=(), kw_only=True)  # the estimate, and any draws and chains
+
+    @cached_property
+    def problem(self) -> TobitProblem:
+        return TobitProblem(self.modelled, self.basis, self.likelihood, self.emulator.prior)
+
+    @property
+    def mode(self) -> pd.DataFrame:
+        """The mode in (B, log sigma) with standard errors: under a flat prior, maximum likelihood."""
+        estimates, roots = self.modes.copy(), self.roots.copy()
+        estimates[:, -1] = np.exp(estimates[:, -1])
+        roots[:, -1] *= estimates[:, -1:]
+        return self._mode_table("sigma", estimates, roots)
+
+    def normal_around(self, thetas: np.ndarray) -> Draws:
+        """σ fixed, and normal coefficients with the covariance that they have at the mode."""
+        return self.as_draws(thetas[None], np.linalg.qr(self.roots[:, :-1].mT, mode="r").mT)
+
+    def fixed_at(self, thetas: np.ndarray, origin: tuple[Any, ...]) -> "TobitFit":
+        normal = self.normal_around(thetas)
+        return replace(self, trace=None, draws=normal, mixed=replace(normal, roots=None), plugged_from=origin)
+
+    def plug_in(self, estimate: str = "mode") -> "TobitFit":
+        """The fit with B and sigma fixed at their posterior "mode", "median" or "mean" (that of sigma²)."""
+        require_choice("The estimate", estimate, ("mode", "median", "mean"))
+        if estimate == "mode":
+            return self.fixed_at(self.modes, (estimate,))
+        if self.trace is None:
+            raise InputError(f"The posterior {estimate} needs draws. Call fit.sample() first.")
+        average = np.mean if estimate == "mean" else np.median
+        posterior = self.trace["posterior"]
+        coefficients = np.linalg.solve(self.basis.to_user_units, average(posterior["B"].values, axis=(0, 1)))
+        thetas = np.c_[coefficients.T, np.log(average(posterior["sigma"].values ** 2, axis=(0, 1))) / 2]
+        return self.fixed_at(thetas, (estimate, posterior.sizes["draw"], posterior.sizes["chain"]))
+
+    def with_trace(self, trace: Any, mixing: Mixing | None = None) -> "TobitFit":
+        return replace(super().with_trace(trace, mixing), plugged_from=())
+
+    def refit(self, runs: Runs, rng: np.random.Generator) -> Fit:
+        fit = super().refit(runs, rng)
+        if not self.plugged_from:
+            return fit
+        estimate, *sizes = self.plugged_from
+        return (fit.sample(sizes[0], sizes[1], rng) if sizes else fit).plug_in(estimate)
+
+    def residuals(self, runs: Runs) -> np.ndarray:
+        """Of other runs from the mode, on the modelled scale, with a censored value taken at its limit."""
+        return self.emulator.modelled(runs).y - self.basis.design(runs.x) @ self.modes[:, :-1].T
+
+    def working_values(self, runs: Runs) -> tuple[np.ndarray, np.ndarray]:
+        """For σ = 1: each log likelihood's derivative in the latent mean, and minus its second."""
+        sigma, y = np.exp(self.modes[:, -1]), self.likelihood.to_latent(runs.y)
+        found = self.likelihood.derivatives(y, y - self.residuals(runs), sigma)
+        return sigma * found.eta, -(sigma**2) * found.eta_eta
+
+    def as_field(self, ceiling: Callable[[np.ndarray], np.ndarray], widening: float = 1.0) -> Predictive:
+        """For a field's cells: zero where censored, with σ widened, and on a log scale under a ceiling.
+
+        A polynomial can climb steeply where data are thin, which on a log scale gives absurd values.
+        """
+        likelihood, latent = replace(self.likelihood, zero_below=True), self._latent()
+        draws, mixed = (
+            replace(each, parameters=widening * each.parameters) for each in (latent.draws, latent.mixed)
+        )
+        bound = (lambda x: likelihood.to_latent(ceiling(x)[:, None])) if likelihood.transform else None
+        return Observed(replace(latent, draws=draws, mixed=mixed, ceiling=bound), likelihood)
+
+    def _declare(self) -> "pm.Model":
+        from lightemu.inference.censored.declaration import declare_censored
+
+        return declare_censored(self.problem, self.modes)
+
+    def _step(self, draws: int, rng: np.random.Generator) -> tuple[Any, int]:
+        from lightemu.inference.censored.steps import CensoredLaplaceStep, SweepStep, nuts_step
+
+        problem, model = self.problem, self.model
+        variables = [model["B"], model["sigma"]]
+        if self.emulator.sampler == "nuts":
+            return nuts_step(problem, self.roots, model)
+        if self.emulator.sampler == "gibbs":
+            sweep = SweepStep(variables, problem.regressions, problem.units, model=model)
+            return sweep, sweep.default_tune_steps
+        step = CensoredLaplaceStep(
+            variables, problem.samplers(rng, draws, self.modes), problem.units, model=model
+        )
+        return step, step.warm_up
+
+    def _describe(self) -> list[str]:
+        fixed = [f"Coefficients and sigma fixed at the posterior {name}" for name in self.plugged_from[:1]]
+        return [
+            f"Tobit emulator with {len(self.basis)} coefficient(s) for each output",
+            *self.emulator.describe_censoring(self.runs),
+            *(fixed or self._describe_state()),
+            *self.notes,
+        ]

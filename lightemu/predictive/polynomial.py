@@ -1,0 +1,130 @@
+"""A polynomial with drawn or normal coefficients, and a likelihood's noise around it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from lightemu.distributions.marginals import Marginals, StudentT
+from lightemu.inputs.basis import Basis
+from lightemu.likelihoods.likelihood import Likelihood
+from lightemu.numerics.blocks import blocks
+from lightemu.predictive.predictive import Predictive, trace_positions
+from lightemu.predictive.simulated import Empirical, SimulatedSum
+from lightemu.storage.stored import Stored
+
+type Array = np.ndarray
+
+NORMAL_DF = 1e9
+FEWEST_THINNED = 12
+CACHED_VALUES = 200_000
+
+
+@dataclass(frozen=True, eq=False)
+class Draws(Stored, tag="polynomial-draws"):
+    """Equally likely states of a polynomial. With `roots` there is one, whose coefficients are normal."""
+
+    coefficients: Array  # draws by regressors of the scaled basis by outputs
+    parameters: Array  # draws by outputs: the likelihood's
+    roots: Array | None = None  # for each output, root·root′ is the covariance. The noise must be Gaussian.
+
+    def __len__(self) -> int:
+        return len(self.parameters)
+
+    def __getitem__(self, chosen: slice | Array) -> "Draws":
+        return Draws(self.coefficients[chosen], self.parameters[chosen], self.roots)
+
+
+@dataclass(frozen=True)
+class Mixing:
+    """Chooses the components that each value's distribution mixes over."""
+
+    most: int
+    tight_sigma: float = 0.0  # the sd of log σ under which one normal may serve
+    tight_skew: float = 0.0  # and the skewness of a coefficient, beyond what chance gives
+
+    def components(self, draws: Draws) -> Draws:
+        """One normal where the posterior is tight, or else evenly spaced draws."""
+        coefficients, sigmas, count = draws.coefficients, draws.parameters, len(draws)
+        if count > 1 and np.log(sigmas[:, sigmas[0] > 0]).std(axis=0).max(initial=0) < self.tight_sigma:
+            # Measured from one draw, so that a constant comes back exactly.
+            centre = coefficients[0] + (coefficients - coefficients[0]).mean(axis=0)
+            deviations = coefficients - centre
+            allowed = (self.tight_skew + 10 / np.sqrt(count)) * deviations.std(axis=0) ** 3
+            if (np.abs((deviations**2 * deviations).mean(axis=0)) <= allowed).all():
+                roots = np.linalg.qr(deviations.transpose(2, 0, 1), mode="r").mT / np.sqrt(count)
+                return Draws(centre[None], np.sqrt((sigmas**2).mean(axis=0))[None], roots)
+        return draws[:: -(-count // self.most)]
+
+
+@dataclass(frozen=True, eq=False)
+class Polynomial(Predictive):
+    """On the modelled scale. Where the mean of η passes a `ceiling`, all of η is moved down to it."""
+
+    basis: Basis
+    likelihood: Likelihood
+    draws: Draws  # for the coefficients' table and, if there are several, for joint draws
+    mixed: Draws  # for each value's own distribution
+    ceiling: Callable[[Array], Array] | None = None  # from points to points by outputs
+
+    @property
+    def width(self) -> int:
+        return self.mixed.parameters.size
+
+    def point_blocks(self, count: int) -> Iterator[slice]:
+        return blocks(count, max(self.width, 10), CACHED_VALUES)
+
+    def thinned(self, start: int, stride: int) -> "Polynomial":
+        if len(self.mixed) < stride * FEWEST_THINNED:
+            return self
+        return replace(self, mixed=self.mixed[start::stride])
+
+    @cached_property
+    def _stacked(self) -> Array:
+        """Regressors by every output's components."""
+        return self.mixed.coefficients.transpose(1, 2, 0).reshape(len(self.basis), -1)
+
+    def _bounded(self, eta: Array, x: Array, design: Array) -> Array:
+        """In place, for `eta` of any draws by points by outputs."""
+        if self.ceiling:
+            eta -= np.maximum(design @ self.mixed.coefficients.mean(axis=0) - self.ceiling(x), 0)
+        largest = self.likelihood.largest_eta
+        return np.minimum(eta, largest, out=eta) if largest < np.inf else eta
+
+    def marginals(self, x: Array) -> Marginals:
+        parameters, roots = self.mixed.parameters.T[None], self.mixed.roots
+        eta = np.empty((len(x), *parameters.shape[1:]))
+        if roots is not None:
+            parameters = np.repeat(parameters, len(x), axis=0)
+        for rows in blocks(len(x), len(self.basis), CACHED_VALUES):
+            design = self.basis.design(x[rows])
+            np.matmul(design, self._stacked, out=eta.reshape(len(x), self.width)[rows])
+            self._bounded(np.moveaxis(eta[rows], 2, 0), x[rows], design)
+            for output, root in enumerate(() if roots is None else roots):
+                spread, sigma = design @ root, parameters[rows, output, 0]
+                sigma[:] = np.sqrt(sigma**2 + np.einsum("ij,ij->i", spread, spread))
+        return self.likelihood.mixture(eta, parameters)
+
+    def sample(self, x: Array, draws: int, rng: np.random.Generator, places: Array | None = None) -> Array:
+        source = self.draws if len(self.draws) > 1 else self.mixed
+        chosen = source[trace_positions(len(source), draws, rng, places)]
+        coefficients, parameters = chosen.coefficients, chosen.parameters[:, None]
+        if chosen.roots is not None:
+            coefficients += np.einsum("kij,djk->dik", chosen.roots, rng.standard_normal(coefficients.shape))
+        drawn = np.empty((draws, len(x), parameters.shape[2]))
+        for rows in blocks(len(x), max(len(self.basis), parameters.size)):
+            design = self.basis.design(x[rows])
+            eta = self._bounded(design @ coefficients, x[rows], design)
+            drawn[:, rows] = self.likelihood.draw(eta, parameters, rng)
+        return drawn
+
+    def combine(self, weights: Array) -> Predictive:
+        return SimulatedSum(self, weights)
+
+    def coefficients(self) -> tuple[tuple[str, ...], Marginals]:
+        to_user, roots = self.basis.to_user_units, self.draws.roots
+        draws = to_user @ self.draws.coefficients
+        if roots is None:
+            return self.basis.names, Empirical(np.sort(draws, axis=0), draws.mean(axis=0))
+        return self.basis.names, StudentT(draws[0], np.linalg.norm(to_user @ roots, axis=2).T, NORMAL_DF)
