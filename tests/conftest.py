@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from every_emulator import EMULATORS, NAMES
 from hypothesis import settings
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
@@ -32,3 +33,8 @@ def ensemble(data_folder):
         return train[inputs], train[outputs], test[inputs], test[outputs], reference
 
     return load
+
+
+@pytest.fixture(params=EMULATORS, ids=lambda each: NAMES.get(id(each), type(each).__name__))
+def emulator(request):
+    return request.param

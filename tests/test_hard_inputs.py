@@ -4,79 +4,33 @@ import subprocess
 import sys
 import tracemalloc
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 import pandas as pd
 import pytest
+from every_emulator import (
+    COMPONENTS,
+    DEFAULT,
+    EMULATORS,
+    NEW,
+    TIME_INPUT,
+    TOBIT,
+    TRANSFORMED,
+    TRUTH,
+    X,
+    Y,
+    assert_unchanged,
+    at_times,
+    base_fit,
+    error,
+    with_repeat,
+)
 from numpy.testing import assert_allclose, assert_array_equal
-from textbook import SPACE, problem
+from textbook import SPACE
 
 import lightemu as le
 
-
-class TobitAtMode(le.Tobit):
-    def fit(self, X, Y, **options):
-        return le.Tobit(lower=self.lower, upper=self.upper).fit(X, Y, draws=0, **options)
-
-
-# Append an emulator here to hold it to every test in this file.
-SEPARATE = le.GaussianProcess(covariance="separate")
-COMPONENTS = le.PrincipalComponentGP()
-TIME_INPUT = le.TimeInputGP()  # It reads the times off y1, y2 and y3.
-DEFAULT = le.DefaultEmulator()
-TOBIT = TobitAtMode(lower=None, upper=3.6)  # It censors some runs of y1 and y2.
-TRANSFORMED = le.GaussianProcess(transform="sqrt")
-EMULATORS = [
-    le.Lightweight("quadratic"),
-    le.GaussianProcess(),
-    SEPARATE,
-    COMPONENTS,
-    TIME_INPUT,
-    le.AveragedPolynomial(),
-    DEFAULT,
-    TOBIT,
-    TRANSFORMED,
-]
-NAMES = {id(SEPARATE): "separate", id(TRANSFORMED): "transformed"}
-
 pytestmark = pytest.mark.filterwarnings("error::lightemu.DataWarning", "error::RuntimeWarning")
-X, Y = problem()
-NEW, TRUTH = problem(40, seed=1)
-Y, TRUTH = Y + 2, TRUTH + 2  # positive, for the transform
-
-
-@pytest.fixture(params=EMULATORS, ids=lambda each: NAMES.get(id(each), type(each).__name__))
-def emulator(request):
-    return request.param
-
-
-@cache
-def base_fit(emulator):
-    return emulator.fit(X, Y, seed=0)
-
-
-def at_times(emulator, times):
-    """For outputs whose names hold no times."""
-    return replace(emulator, times=list(times)) if emulator is TIME_INPUT else emulator
-
-
-def error(fit):
-    return np.sqrt(((fit.predict(NEW).mean[list(Y)] - TRUTH) ** 2).to_numpy().mean())
-
-
-def assert_unchanged(prediction, emulator, scale=1.0, shift=0.0, tolerance=1e-9):
-    """The tolerance is a share of the predictive sd."""
-    base = base_fit(emulator).predict(NEW)
-    floor = 1e-5 * (emulator is TOBIT)  # Far past its limit, an sd is below the rounding error of the mean.
-    gaps = (prediction.mean[list(Y)] - shift) / scale - base.mean
-    assert_allclose(gaps / base.sd.clip(lower=floor), 0, atol=tolerance)
-    assert_allclose(prediction.sd[list(Y)] / scale, base.sd, rtol=tolerance, atol=floor * tolerance)
-
-
-def with_repeat(move=0.0, change=0.0):
-    inputs = pd.concat([X, X[7:8].assign(x1=X.x1[7] + move)], ignore_index=True)
-    return inputs, pd.concat([Y, Y[7:8] + change], ignore_index=True)
 
 
 def test_the_limit_censors_some_runs():
@@ -226,12 +180,11 @@ def test_an_exact_polynomial_has_a_finite_variance_at_and_beside_runs(emulator, 
     assert np.isfinite(prediction.sample(2, seed=0)).all()
 
 
-def test_memory_is_bounded(emulator, monkeypatch):
+def test_memory_is_bounded(emulator):
     """Correlations to the runs, all at once, would take 480 bytes a point."""
-    if emulator in (TOBIT, TRANSFORMED):
-        # Their laws are twice the size, and are kept up to a fixed budget. This puts the points beyond it.
-        monkeypatch.setattr("lightemu.models.prediction.MOST_KEPT_VALUES", 1_000_000)
-    fit, points = base_fit(emulator), NEW.iloc[np.arange(200_000) % 40]
+    # Distributions that are twice the size are kept up to a fixed budget, which more points go beyond.
+    count = 1_200_000 if emulator in (TOBIT, TRANSFORMED) else 200_000
+    fit, points = base_fit(emulator), NEW.iloc[np.arange(count) % 40]
     expected = fit.predict(NEW).sd
     _ = fit.predict(points[:40_000]).sd  # What several blocks import or compile must not be counted.
     tracemalloc.start()

@@ -6,13 +6,12 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+from every_emulator import NEW, TOBIT, TRANSFORMED, TRUTH, X, Y, at_times, base_fit, with_repeat
 from numpy.testing import assert_allclose, assert_array_equal
-from test_hard_inputs import NEW, TOBIT, TRANSFORMED, TRUTH, X, Y, at_times, base_fit, emulator, with_repeat
 from textbook import SPACE
 
 import lightemu as le
 
-__all__ = ["emulator"]  # the fixture
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "ignore::lightemu.DataWarning")
 INPUTS, OUTPUTS = ["a b/c", "a:b", "é^2 <script>", "$"], ["<script>", "=1+1", "débit/s"]
 FEW = {"draws": 8}

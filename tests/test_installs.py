@@ -1,14 +1,10 @@
 """What depends on how and where lightemu is installed and run."""
 
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import joblib
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from subprocesses import run_python
 from textbook import problem
 
 import lightemu as le
@@ -17,14 +13,6 @@ from lightemu.cli import main
 X, Y = problem(24, noise=0.1)
 CENSORED = Y[["y1"]].clip(0.4) - 0.4
 SHORT = {"draws": 10, "chains": 2, "seed": 0}
-
-
-def run_python(script, folder, **environment):
-    paths = os.pathsep.join([str(Path(__file__).parent), str(Path(le.__file__).parents[1])])
-    environment = os.environ | {"PYTHONPATH": paths} | environment
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, cwd=folder, env=environment)
-    assert result.returncode == 0, result.stderr.decode()
-    return result
 
 
 def test_an_upgrade_of_an_inlined_function_is_compiled_afresh(tmp_path):

@@ -1,13 +1,12 @@
 """The package's layers stay apart, and the slow libraries load only when they are needed."""
 
 import ast
-import subprocess
-import sys
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
+from subprocesses import loaded_modules
 
 PACKAGE = Path(__file__).parents[1] / "lightemu"
 SHARED = ["display", "errors", "progress"]
@@ -52,13 +51,6 @@ def forbidden_imports(module, source):
         if name.split(".")[0] == "lightemu"
         and name.partition(".")[2].split(".")[0] not in [*allowed, "__version__"]
     ]
-
-
-def loaded_modules(code, folder):
-    script = f"import sys\n{code}\nprint(*sys.modules)"
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=folder)
-    assert result.returncode == 0, result.stderr
-    return set(result.stdout.splitlines()[-1].split())
 
 
 @pytest.mark.parametrize("module", MODULES, ids=str)

@@ -12,7 +12,7 @@ from scipy import special
 
 from lightemu.distributions.marginals import Marginals
 from lightemu.distributions.quantiles import Tail
-from lightemu.numerics.compiled import compiled_in_place_sum, compiled_inline
+from lightemu.numerics.compiled import compiled_inline, compiled_sum
 from lightemu.numerics.elementary import bounded_exp, tail_factor
 
 type Array = np.ndarray
@@ -39,7 +39,7 @@ def _cdf(score: float, log_height: float) -> tuple[float, float]:
     return -tail if score > 0 else tail, HEIGHT * height
 
 
-@compiled_in_place_sum
+@compiled_sum
 def _spreads(location: Array, scale: Array, out: Array) -> None:
     for i in range(len(location)):
         means, sds, first, second = location[i], scale[i % len(scale)], 0.0, 0.0
@@ -49,7 +49,7 @@ def _spreads(location: Array, scale: Array, out: Array) -> None:
         out[0, i], out[1, i] = first / len(means), second / len(means)
 
 
-@compiled_in_place_sum
+@compiled_sum
 def _tails(location: Array, scale: Array, y: Array, side: int, rows: Array, out: Array) -> None:
     for n in range(len(y)):
         means, sds, value = location[rows[n]], scale[rows[n] % len(scale)], y[n]
@@ -66,7 +66,7 @@ def _tails(location: Array, scale: Array, y: Array, side: int, rows: Array, out:
         )
 
 
-@compiled_in_place_sum
+@compiled_sum
 def _powers(location: Array, scale: Array, lower: Array, upper: Array, origin: Array, out: Array) -> None:
     for i in range(len(location)):
         means, sds, low, high = (
@@ -93,7 +93,7 @@ def _powers(location: Array, scale: Array, lower: Array, upper: Array, origin: A
             out[k, i] = total / len(means)
 
 
-@compiled_in_place_sum
+@compiled_sum
 def _exponentials(location: Array, scale: Array, lower: Array, upper: Array, out: Array) -> None:
     """exp(kz) tilts a normal by k sds. Each end is scaled on its own, as the whole may overflow."""
     for i in range(len(location)):

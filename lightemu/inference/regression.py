@@ -67,19 +67,19 @@ class Regression:
         return float(self.log_densities(theta[None])[0]), gradient, precision
 
     @np.errstate(all="ignore")
-    def mode(self) -> laplace.Peak:
+    def mode(self) -> laplace.Mode:
         start, count = self.prior_mean.copy(), min(len(self.y), SUMMARY_VALUES)
         summary = np.quantile(self.y, np.linspace(0, 1, count), method="nearest")
         each = self.likelihood.log_density(summary, INTERCEPTS[:, None], self._arguments(start)[1])
         heights = len(self.y) * each.mean(axis=1) - (INTERCEPTS / self.prior_sd[0]) ** 2 / 2
         start[0] = INTERCEPTS[np.nanargmax(heights)]
-        return laplace.find_peak(self.expand, start)
+        return laplace.newton_mode(self.expand, start)
 
     def sampler(
         self, mode: Array, root: Array, draws: int, skewed: bool, rng: np.random.Generator
     ) -> laplace.LaplaceSampler:
         """For so many draws. `skewed` says that the posterior is known to be so."""
-        proposal = laplace.Proposal(self, laplace.Peak(mode, root, self.log_density(mode)[0]))
+        proposal = laplace.Proposal(self, laplace.Mode(mode, root, self.log_density(mode)[0]))
         few = len(self.y) < laplace.FEWEST_PER_PARAMETER * len(mode)
         cheap = self.design.size <= laplace.CHEAP_VALUES
         return laplace.LaplaceSampler.planned(proposal, rng, draws, skewed or few, cheap)

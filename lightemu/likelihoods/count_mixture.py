@@ -15,7 +15,7 @@ from lightemu.numerics.compiled import compiled_sum
 
 type Array = np.ndarray
 
-MOST_STEPS = 5_000  # as dear as a search through the exact tails
+MOST_STEPS = 5_000  # as costly as a search through the exact tails
 SMALLEST_TAIL = 1e-6  # well above the 3e-11 that a walk may leave out below its start
 SMALLEST_MASS = 1e-290
 

@@ -115,7 +115,7 @@ class Trend:
         return prior_rows(self.stated_prior, len(self.basis), len(self.runs.outputs), order)
 
     def _scaled(self, prior: PriorRows) -> PriorRows:
-        # A flat prior has no units, and the matrix that changes them is dear for a long polynomial.
+        # A flat prior has no units, and the matrix that changes them is costly for a long polynomial.
         return (
             prior.rescaled(self.basis.to_user_units, self.runs.centre) if len(prior.precision_root) else prior
         )

@@ -57,9 +57,6 @@ def compiled_inline_sum(function: Callable[..., Any]) -> Callable[..., Any]:
     return compiled(function, reorder_sums=True, inline=True)
 
 
-compiled_in_place, compiled_in_place_sum = compiled, compiled_sum
-
-
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[None]:
     """Holds Ctrl-C back. numba crashes if it comes while a random generator is being handed over."""

@@ -14,7 +14,7 @@ import numpy as np
 from lightemu.inputs.basis import Basis, Column
 from lightemu.kernels.kernel import Summand
 from lightemu.numerics.blocks import blocks
-from lightemu.numerics.compiled import compiled_in_place
+from lightemu.numerics.compiled import compiled
 
 SMALLEST_MEAN = 1e-100  # of a correlation, so that it can divide
 CACHED_VALUES = 50_000  # few enough to stay in the processor's cache
@@ -110,7 +110,7 @@ class Functionals:
         return between
 
 
-@compiled_in_place
+@compiled
 def _add_products(
     overall: np.ndarray, ratios: np.ndarray, places: np.ndarray, first: int, work: np.ndarray, out: np.ndarray
 ) -> None:

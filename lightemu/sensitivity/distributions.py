@@ -82,7 +82,7 @@ def read_distribution(fit: Fit, distribution: Any) -> Inputs:
         margins = [Margin.discrete(*np.unique(column, return_counts=True)) for column in sample.T]
         description = f"The inputs follow a sample of {len(sample):,} rows."
     elif distribution is None or isinstance(distribution, Mapping):
-        given = {name: law for name, law in (distribution or {}).items() if name not in runs.constants}
+        given = {name: each for name, each in (distribution or {}).items() if name not in runs.constants}
         positions_of(runs, list(given), "The distribution")
         margins = [_margin(name, kind, given.get(name)) for name, kind in space.items()]
         description = _describe(space, list(given)) + _switches(runs, list(given))

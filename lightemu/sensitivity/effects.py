@@ -37,7 +37,7 @@ class Effect(Shown):
     grid: pd.Index
     outputs: tuple[str, ...]
     distribution: str
-    law: Marginals  # over the rows of all the effects that were computed together
+    marginals: Marginals  # over the rows of all the effects that were computed together
     rows: slice
     errors: np.ndarray
     space: Space
@@ -48,11 +48,11 @@ class Effect(Shown):
 
     @property
     def mean(self) -> pd.DataFrame:
-        return self._table(self.law.mean)
+        return self._table(self.marginals.mean)
 
     @property
     def sd(self) -> pd.DataFrame:
-        return self._table(self.law.sd)
+        return self._table(self.marginals.sd)
 
     @property
     def error(self) -> pd.DataFrame:
@@ -61,7 +61,7 @@ class Effect(Shown):
 
     def interval(self, level: float = 0.95) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The ends of the pointwise posterior band."""
-        lower, upper = (self._table(self.law.quantile(end)) for end in central(level))
+        lower, upper = (self._table(self.marginals.quantile(end)) for end in central(level))
         return lower, upper
 
     def to_frame(self, level: float = 0.95) -> pd.DataFrame:
@@ -160,12 +160,14 @@ def _effects(
     linear = fit.predictive.as_linear() if inputs.sample is None else None
     with threads_for(0):
         if linear is None:
-            law, errors = _simulated(fit, inputs, grids, cells, alone if kind == "interaction" else [], rng)
+            marginals, errors = _simulated(
+                fit, inputs, grids, cells, alone if kind == "interaction" else [], rng
+            )
         else:
             # Axes give values less their mean, whose product is the interaction.
             index = np.array([cells, *alone] if kind == "joint effect" else [cells])
-            law = linear.marginals(Functionals(_axes(inputs, grids), index))
-            errors = np.zeros_like(law.mean)
+            marginals = linear.marginals(Functionals(_axes(inputs, grids), index))
+            errors = np.zeros_like(marginals.mean)
     effects, start = [], 0
     for subset, own in zip(subsets, by_subset, strict=True):
         labels = tuple(names[at] for at in subset)
@@ -181,7 +183,7 @@ def _effects(
                 grid,
                 fit.outputs,
                 inputs.description,
-                law,
+                marginals,
                 rows,
                 errors,
                 fit.space,
@@ -226,7 +228,7 @@ def _simulated(
     rng: np.random.Generator,
 ) -> tuple[Marginals, np.ndarray]:
     """Averages over the same points with inputs overwritten, less the effects of the cells in `mains`."""
-    law, outputs, draws = fit.predictive, len(fit.outputs), draw_count(fit, None, exact=False)
+    predictive, outputs, draws = fit.predictive, len(fit.outputs), draw_count(fit, None, exact=False)
     distinct, where = np.unique(np.vstack([0 * cells[:1], cells, *mains]), axis=0, return_inverse=True)
     fixed = np.column_stack([grid[places - 1] for grid, places in zip(grids, distinct.T, strict=True)])
 
@@ -239,13 +241,13 @@ def _simulated(
         whole, *parts = (averages[where[1:]] - averages[0]).reshape(-1, len(cells), outputs)
         return whole - sum(parts)
 
-    width = len(distinct) * max(outputs, law.width // 3)
+    width = len(distinct) * max(outputs, predictive.width // 3)
     count = simulation.affordable(simulation.MEAN_VALUES, width, 16, 256)
-    replicates = simulation.replicated(law, lambda part: effects(part.mean(design(count))))
+    replicates = simulation.replicated(predictive, lambda part: effects(part.mean(design(count))))
     size = 2 * len(distinct) * outputs * draws
-    x = design(simulation.drawn_points(law, simulation.DRAWN_VALUES, size, 16, 128))
+    x = design(simulation.drawn_points(predictive, simulation.DRAWN_VALUES, size, 16, 128))
     # Draws include the nugget or residual. Two at the same points share all else, which sets the width.
-    twins = simulation.simulate(law, np.vstack([x, x]), draws, rng)
+    twins = simulation.simulate(predictive, np.vstack([x, x]), draws, rng)
     drawn = np.array([[effects(half) for half in np.split(values, 2)] for values in twins])
     one, other = np.swapaxes(drawn - drawn.mean(axis=0), 0, 1)
     deviations, mean = (one + other) / 2, replicates.mean(axis=0)

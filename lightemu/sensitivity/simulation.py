@@ -1,4 +1,4 @@
-"""The Monte Carlo path, for any law. Every posterior draw is taken at the same points."""
+"""The Monte Carlo path, for any emulator. Every posterior draw is taken at the same points."""
 
 from collections.abc import Callable, Iterator
 from itertools import combinations
@@ -19,15 +19,15 @@ def affordable(values: int, width: int, fewest: int, most: int) -> int:
     return 2 ** int(np.log2(np.clip(values // width, fewest, most)))
 
 
-def drawn_points(law: Predictive, values: int, width: int, fewest: int, most: int) -> int:
+def drawn_points(predictive: Predictive, values: int, width: int, fewest: int, most: int) -> int:
     """Under a trace of kernels, many covariances between the points have to be factorised."""
-    return fewest if law.mixes_kernels else affordable(values, width, fewest, most)
+    return fewest if predictive.mixes_kernels else affordable(values, width, fewest, most)
 
 
-def replicated(law: Predictive, estimate: Callable[[Predictive], np.ndarray]) -> np.ndarray:
+def replicated(predictive: Predictive, estimate: Callable[[Predictive], np.ndarray]) -> np.ndarray:
     """Each replicate may use its own part of a long trace. Their scatter then holds that error too."""
     starts = progress_bar("Integrating", range(REPLICATES))
-    return np.array([estimate(law.thinned(start, REPLICATES)) for start in starts])
+    return np.array([estimate(predictive.thinned(start, REPLICATES)) for start in starts])
 
 
 def standard_error(replicates: np.ndarray) -> np.ndarray:
@@ -42,16 +42,23 @@ def plausible(replicates: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     )
 
 
-def simulate(law: Predictive, x: np.ndarray, draws: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+def simulate(
+    predictive: Predictive, x: np.ndarray, draws: int, rng: np.random.Generator
+) -> Iterator[np.ndarray]:
     """Joint draws, each points by outputs. Those of a sampled fit are evenly spaced along its chains."""
     places = (np.arange(draws) + 0.5) / draws
-    batches = list(blocks(draws, len(x) * law.mean(x[:1]).size, DRAWN_VALUES))
+    batches = list(blocks(draws, len(x) * predictive.mean(x[:1]).size, DRAWN_VALUES))
     for batch in progress_bar("Simulating", batches):
-        yield from law.sample(x, batch.stop - batch.start, rng, places[batch])
+        yield from predictive.sample(x, batch.stop - batch.start, rng, places[batch])
 
 
 def simulated_variances(
-    law: Predictive, inputs: Inputs, members: np.ndarray, outputs: int, draws: int, rng: np.random.Generator
+    predictive: Predictive,
+    inputs: Inputs,
+    members: np.ndarray,
+    outputs: int,
+    draws: int,
+    rng: np.random.Generator,
 ) -> tuple[np.ndarray, Iterator[np.ndarray]]:
     """Replicates of the mean's variances, and posterior draws. `members` is groups by inputs.
 
@@ -67,11 +74,14 @@ def simulated_variances(
     def variances(values: np.ndarray) -> np.ndarray:
         return _pick_freeze(values.reshape(sets, -1, outputs))
 
-    count = affordable(MEAN_VALUES, sets * max(outputs, law.width // 3), 128, 2048)
-    replicates = replicated(law, lambda part: variances(part.mean(design(count))))
-    x = design(drawn_points(law, DRAWN_VALUES, sets * outputs * draws, 128, 1024))
+    count = affordable(MEAN_VALUES, sets * max(outputs, predictive.width // 3), 128, 2048)
+    replicates = replicated(predictive, lambda part: variances(part.mean(design(count))))
+    x = design(drawn_points(predictive, DRAWN_VALUES, sets * outputs * draws, 128, 1024))
     # The draws have fewer points. The mean at the same points shows their error, which is taken off.
-    rough, functions = variances(law.thinned(0, REPLICATES).mean(x)), simulate(law, x, draws, rng)
+    rough, functions = (
+        variances(predictive.thinned(0, REPLICATES).mean(x)),
+        simulate(predictive, x, draws, rng),
+    )
     return replicates, (variances(values) - rough + plausible(replicates, rng) for values in functions)
 
 

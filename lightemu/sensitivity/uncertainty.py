@@ -92,9 +92,9 @@ def uncertainty(
             terms = expansion.for_draws(rng)
             for number, coefficients in enumerate(expansion.draws(terms, count, rng)):
                 drawn[number, :2] = coefficients[0], terms.weights @ coefficients**2 + noise
-            law = linear.marginals(terms.functionals)
-            squares = law.mean**2 + law.sd**2
-            values[:2] = law.mean[0], terms.weights @ squares + noise
+            each = linear.marginals(terms.functionals)
+            squares = each.mean**2 + each.sd**2
+            values[:2] = each.mean[0], terms.weights @ squares + noise
             doubts = np.sqrt(terms.weights * np.maximum(terms.weights - 1, 0))[:, None] * squares
             errors[0], errors[1] = 0, np.hypot.reduce(doubts, axis=0)
     for array in (values, errors, drawn):
@@ -105,10 +105,10 @@ def uncertainty(
 def _simulated(
     fit: Fit, inputs: Inputs, thresholds: np.ndarray, count: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    def expected(law: Predictive) -> np.ndarray:
+    def expected(predictive: Predictive) -> np.ndarray:
         x, parts = inputs.points(POINTS, rng)[0], []
-        for rows in law.point_blocks(len(x)):
-            one = law.marginals(x[rows])
+        for rows in predictive.point_blocks(len(x)):
+            one = predictive.marginals(x[rows])
             limits = np.broadcast_to(np.nan_to_num(thresholds), one.mean.shape)
             parts.append([one.mean, one.sd**2, 1 - one.cdf(limits)])
         mean, variance, above = np.concatenate(parts, axis=1)

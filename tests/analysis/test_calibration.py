@@ -6,7 +6,7 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 from scipy import stats
-from test_installs import run_python
+from subprocesses import run_python
 
 import lightemu as le
 

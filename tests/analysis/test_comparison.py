@@ -32,8 +32,10 @@ def test_each_row_is_that_fit_s_validation(fits, comparison):
 
 def test_the_gap_follows_from_the_predictions(fits, comparison):
     fixed, mixed = (fits[name].predict(X_TEST) for name in ("plug-in", "full"))
-    law = fits["full"].predictive
-    means = [law.component(number).marginals(mixed.x).mean for number in range(len(law.weights))]
+    predictive = fits["full"].predictive
+    means = [
+        predictive.component(number).marginals(mixed.x).mean for number in range(len(predictive.weights))
+    ]
     shift = np.abs((fixed.mean - mixed.mean) / mixed.sd).to_numpy()
     expected = {
         "mean_shift": np.sqrt(np.mean(shift**2)),

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from scipy import special, stats
 from scipy.spatial.distance import pdist
-from test_layout import loaded_modules
+from subprocesses import loaded_modules
 
 import lightemu as le
 from lightemu.predictive.mixture import Mixture
@@ -145,8 +145,8 @@ def many():
 
 def test_the_overstated_variance_is_a_bound_and_leaves_the_mean(many):
     x, both = SPACE.from_cube(np.random.default_rng(0).random((500, 3))), np.arange(2)
-    for law in (many.predictive, Mixture(many.predictive.members[-1:].__getitem__, np.ones(1), 1)):
-        bound, exact = law.overstated().moments(x, both), law.moments(x, both)
+    for predictive in (many.predictive, Mixture(many.predictive.members[-1:].__getitem__, np.ones(1), 1)):
+        bound, exact = predictive.overstated().moments(x, both), predictive.moments(x, both)
         np.testing.assert_array_equal(bound.mean, exact.mean)
         assert (bound.variance > exact.variance).all()
         assert np.linalg.eigvalsh(bound.covariance() - exact.covariance()).min() > -1e-12
@@ -155,7 +155,7 @@ def test_the_overstated_variance_is_a_bound_and_leaves_the_mean(many):
 def test_the_bound_changes_neither_the_region_nor_what_each_output_rules_out(many, monkeypatch):
     match = partial(le.history_match, many, {"u": 0.5, "v": 0.2}, sd=0.02, points=30_000)
     quick = match()
-    monkeypatch.setattr(type(many.predictive), "overstated", lambda law: law)
+    monkeypatch.setattr(type(many.predictive), "overstated", lambda predictive: predictive)
     plain = match()
     assert quick.retained == plain.retained and quick.inside.equals(plain.inside)
     np.testing.assert_allclose(quick.outputs["ruled_out"], plain.outputs["ruled_out"], atol=0.02)

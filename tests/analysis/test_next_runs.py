@@ -30,12 +30,12 @@ EMULATORS = [
 
 @pytest.mark.parametrize("emulator", EMULATORS, ids=lambda emulator: type(emulator).__name__)
 def test_the_covariance_between_points_is_that_of_joint_draws(emulator):
-    law = emulator.fit(X, simulate(X, 0.02), space=SPACE, seed=0).predictive
+    predictive = emulator.fit(X, simulate(X, 0.02), space=SPACE, seed=0).predictive
     x = np.array([[0.0, 0.0, 0], [0.05, 0.02, 0], [0.5, 0.5, 1], [1.0, 0.9, 1]])
     weights, rng = np.array([1.0, 3.0]), np.random.default_rng(0)
-    drawn = law.sample(x, 20_000, rng)
+    drawn = predictive.sample(x, 20_000, rng)
     expected = sum(weight * np.cov(drawn[:, :, j].T) for j, weight in enumerate(weights))
-    for found in (law.covariance(x, weights, rng), Predictive.covariance(law, x, weights, rng)):
+    for found in (predictive.covariance(x, weights, rng), Predictive.covariance(predictive, x, weights, rng)):
         np.testing.assert_allclose(found, expected, atol=0.15 * expected.max())
 
 
@@ -52,8 +52,8 @@ def test_new_runs_go_where_there_are_none(emulator):
 def test_a_batch_spreads_out_and_leaves_less_variance_than_random_ones():
     def variance_after(more):
         both = pd.concat([X, more], ignore_index=True)
-        law = type(fit)(fit.emulator, prepare_runs(both, simulate(both), SPACE), fit.theta).predictive
-        return law.joint(grid).row_covariance.diagonal().mean()
+        predictive = type(fit)(fit.emulator, prepare_runs(both, simulate(both), SPACE), fit.theta).predictive
+        return predictive.joint(grid).row_covariance.diagonal().mean()
 
     fit = le.GaussianProcess().fit(X, simulate(X), space=SPACE, seed=0)
     grid = SPACE.encode(le.latin_hypercube(SPACE, 200, seed=1))

@@ -60,10 +60,10 @@ def test_measures_follow_their_definitions(fit, rng):
 def test_crps_matches_quadrature(rng):
     fit = LINEAR.fit(*linear_runs(9, rng))
     X, Y = linear_runs(1, rng)
-    ((_, law),) = fit.predict(X).marginals()
+    ((_, predictive),) = fit.predict(X).marginals()
     y = Y.iloc[0, 0]
-    below = integrate.quad(lambda t: law.cdf(t)[0, 0] ** 2, -np.inf, y)[0]
-    above = integrate.quad(lambda t: (1 - law.cdf(t)[0, 0]) ** 2, y, np.inf)[0]
+    below = integrate.quad(lambda t: predictive.cdf(t)[0, 0] ** 2, -np.inf, y)[0]
+    above = integrate.quad(lambda t: (1 - predictive.cdf(t)[0, 0]) ** 2, y, np.inf)[0]
     assert le.validate(fit, X, Y).per_output.crps["u"] == pytest.approx(below + above, rel=1e-5)
 
 
@@ -186,8 +186,8 @@ def test_joint_p_values_are_uniform_under_the_model(rng, case):
         if case == "proper":
             root = rng.standard_normal((4 + k - 1, k))
             y = y @ np.linalg.cholesky(np.linalg.inv(root.T @ root)).T
-        law = replace(template, runs=replace(template.runs, y=y[:12])).predictive
-        p_values.append(joint_test(law, x, y[12:], template.outputs, np.ones(k, bool)).p_too_large)
+        predictive = replace(template, runs=replace(template.runs, y=y[:12])).predictive
+        p_values.append(joint_test(predictive, x, y[12:], template.outputs, np.ones(k, bool)).p_too_large)
     assert np.abs(np.sort(p_values) - np.linspace(0, 1, 300)).max() < 1.63 / np.sqrt(300)
 
 
@@ -199,14 +199,14 @@ def test_the_joint_test_sees_wrong_correlation_that_coverage_misses(fit, rng):
     assert le.validate(fit, *linear_runs(50, rng, noise=0.01)).joint.p_too_small < 0.001
 
 
-def test_the_joint_test_drops_collinear_outputs_and_needs_a_joint_law(rng):
+def test_the_joint_test_drops_collinear_outputs_and_needs_a_joint_distribution(rng):
     (X, Y), (X_test, Y_test) = linear_runs(30, rng), linear_runs(30, rng)
     plain = le.validate(LINEAR.fit(X, Y), X_test, Y_test).joint
     fit = LINEAR.fit(X, Y.assign(total=Y.sum(axis=1)))
     joint = le.validate(fit, X_test, Y_test.assign(total=Y_test.sum(axis=1))).joint
     assert joint.statistic == pytest.approx(plain.statistic) and joint.notes
     result = le.validate(le.GaussianProcess(covariance="diagonal").fit(X, Y), X_test, Y_test)
-    assert result.joint is None and "joint law" in repr(result)
+    assert result.joint is None and "joint distribution" in repr(result)
 
 
 @pytest.mark.parametrize("emulator", [le.Lightweight("quadratic"), le.GaussianProcess(trend="linear")])

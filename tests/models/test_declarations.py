@@ -47,8 +47,8 @@ def test_the_lightweight_declaration_with_too_many_outputs_for_a_full_covariance
         B, sd = mean + 0.1 * rng.standard_normal(mean.shape), rng.uniform(0.5, 2, 52)
         gap = logp({"B": B, "sigma_log__": np.log(sd)}) - np.log(2 * sd).sum()
         gap -= stats.matrix_normal(mean, omega, np.diag(sd**2)).logpdf(B)
-        laws = [stats.invgamma((df + off) / 2, scale=scale.diagonal() / 2) for off in (0, -1, 1)]
-        gaps.append([gap - law.logpdf(sd**2).sum() for law in laws])
+        predictives = [stats.invgamma((df + off) / 2, scale=scale.diagonal() / 2) for off in (0, -1, 1)]
+        gaps.append([gap - predictive.logpdf(sd**2).sum() for predictive in predictives])
     right, *wrong = np.ptp(gaps, axis=0)
     assert right < 1e-9
     assert min(wrong) > 0.1

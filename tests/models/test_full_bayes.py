@@ -139,8 +139,10 @@ def test_a_sampled_fit_saves_and_loads_whole(sampled, tmp_path):
 @pytest.mark.parametrize("name", list(R_PRIORS)[1:])
 def test_a_users_prior_survives_saving(name, tmp_path):
     le.GaussianProcess(r_prior=R_PRIORS[name]()).fit(*textbook.problem(18)).save(tmp_path / "fit.nc")
-    laws = le.load(tmp_path / "fit.nc").emulator.r_prior.distribution(), R_PRIORS[name]()
-    assert_allclose(*(pm.logp(law, np.full(4, 0.7)).eval(mode="FAST_COMPILE") for law in laws))
+    predictives = le.load(tmp_path / "fit.nc").emulator.r_prior.distribution(), R_PRIORS[name]()
+    assert_allclose(
+        *(pm.logp(predictive, np.full(4, 0.7)).eval(mode="FAST_COMPILE") for predictive in predictives)
+    )
 
 
 def test_plug_in_fixes_the_kernel_at_each_estimate(sampled):
@@ -177,10 +179,10 @@ def test_the_few_kernels_that_are_mixed_stand_for_the_whole_trace():
     inputs, points = piston.random_inputs(50, seed=0), piston.random_inputs(30, seed=1)
     full = le.GaussianProcess().fit(inputs, piston(inputs)).sample(300, chains=2, seed=0)
     x = full.runs.encode(points)[0]
-    laws = [full.given(theta).marginals(x) for theta in np.concatenate(full.theta_draws)]
-    means = np.array([law.mean for law in laws])
-    sd = np.sqrt(np.mean([law.sd**2 for law in laws], axis=0) + means.var(axis=0))
+    predictives = [full.given(theta).marginals(x) for theta in np.concatenate(full.theta_draws)]
+    means = np.array([predictive.mean for predictive in predictives])
+    sd = np.sqrt(np.mean([predictive.sd**2 for predictive in predictives], axis=0) + means.var(axis=0))
     found = full.predict(points)
-    assert len(full.predictive.used) < len(laws) / 8
+    assert len(full.predictive.used) < len(predictives) / 8
     assert np.sqrt(np.mean(((found.mean.to_numpy() - means.mean(axis=0)) / sd) ** 2)) < 0.02
     assert np.sqrt(np.mean((found.sd.to_numpy() / sd - 1) ** 2)) < 0.03

@@ -99,8 +99,10 @@ def test_under_a_square_root_zero_counts_by_its_chance(emulator):
 
 def test_a_tobits_log_likelihood_is_of_the_outputs_as_given():
     mean, sd, found = first_draw(le.Tobit("linear", lower=1.5, transform="log").fit(X, POSITIVE, **SHORT))
-    law = stats.lognorm(sd, scale=np.exp(mean))
-    assert_allclose(found, np.where(POSITIVE.y1 <= 1.5, law.logcdf(1.5), law.logpdf(POSITIVE.y1)))
+    predictive = stats.lognorm(sd, scale=np.exp(mean))
+    assert_allclose(
+        found, np.where(POSITIVE.y1 <= 1.5, predictive.logcdf(1.5), predictive.logpdf(POSITIVE.y1))
+    )
 
 
 @pytest.mark.filterwarnings("ignore:Estimated shape parameter")

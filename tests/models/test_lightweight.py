@@ -36,9 +36,13 @@ def test_the_fit_is_the_dense_regression_in_the_users_units(prior, terms, names,
     mean, omega, scale, df = textbook.posterior(H, Y + 10, prior)
 
     table = fit.coefficients(0.9)
-    law = stats.t(df, mean.T.ravel(), np.sqrt(np.outer(scale.diagonal(), omega.diagonal()) / df).ravel())
+    predictive = stats.t(
+        df, mean.T.ravel(), np.sqrt(np.outer(scale.diagonal(), omega.diagonal()) / df).ravel()
+    )
     assert list(table.index) == [(output, term) for output in Y for term in ["Intercept", *names]]
-    assert_allclose(table, np.column_stack([law.mean(), law.std(), *law.interval(0.9)]), atol=1e-8)
+    assert_allclose(
+        table, np.column_stack([predictive.mean(), predictive.std(), *predictive.interval(0.9)]), atol=1e-8
+    )
 
     prediction = fit.predict(new)
     assert_allclose(prediction.mean, H0 @ mean)

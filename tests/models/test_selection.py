@@ -278,7 +278,7 @@ def test_bad_requests_are_refused(options, message):
         select(**options)
 
 
-def test_the_average_mixes_each_models_own_law():
+def test_the_average_mixes_each_models_own_distribution():
     search, new = select(X[["x1", "x2", "c"]]), X[["x1", "x2", "c"]]
     models, average = search.top_models(54), search.average()
     fits = [le.Lightweight(terms).fit(new, Y) for terms in models.terms]

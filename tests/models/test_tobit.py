@@ -20,7 +20,7 @@ from lightemu.inference.censored.laplace import censored_proposal
 from lightemu.inference.censored.regression import CensoredData, CensoredRegression, to_theta
 from lightemu.inference.conjugate.priors import prior_rows
 from lightemu.inference.mcmc.hmc import Tuner
-from lightemu.inference.mcmc.laplace import LaplaceSampler, Peak, Proposal
+from lightemu.inference.mcmc.laplace import LaplaceSampler, Mode, Proposal
 from lightemu.predictive.polynomial import Mixing
 
 REFERENCE_PRIOR = le.ConjugatePrior(scale=0.001, df=0.001)
@@ -200,7 +200,7 @@ def test_a_refitted_proposal_alone_follows_a_long_tail():
     rng = np.random.default_rng(0)
     (sampler,), (brief,) = (fit.problem.samplers(rng, draws) for draws in (4000, 20))
     assert brief.hamiltonian and not sampler.hamiltonian
-    chain = sampler.chain(sampler.proposal.peak.theta, 4000, rng, sampler.tuner(0))
+    chain = sampler.chain(sampler.proposal.mode.theta, 4000, rng, sampler.tuner(0))
     drawn = np.array([next(chain)[0] for _ in range(4000)])
 
     axes = [np.linspace(-2.5, 2.5, 60), np.linspace(-35, 3, 150), np.linspace(0.01, 4, 60)]
@@ -227,7 +227,7 @@ def test_proposals_stay_exact_between_hamiltonian_moves():
     normal = SimpleNamespace(
         log_densities=lambda z: -(z[:, 0] ** 2) / 2, log_density=lambda z: (-z @ z / 2, -z)
     )
-    sampler = LaplaceSampler(Proposal(normal, Peak(np.ones(1), np.eye(1), 0.0), 4.0), 1, True)
+    sampler = LaplaceSampler(Proposal(normal, Mode(np.ones(1), np.eye(1), 0.0), 4.0), 1, True)
     # Moves so short that they cannot hide a fault of the proposals.
     chain = sampler.chain(np.zeros(1), 4000, np.random.default_rng(0), Tuner(np.eye(1) / 100, 1.2, 0))
     drawn = np.array([next(chain)[0] for _ in range(8000)])
@@ -236,7 +236,7 @@ def test_proposals_stay_exact_between_hamiltonian_moves():
 
 def test_a_warm_up_leaves_a_first_proposal_whose_density_overflows():
     target = SimpleNamespace(log_densities=lambda z: np.where(z[:, 0] > 0, np.nan, -(z[:, 0] ** 2) / 2))
-    sampler = LaplaceSampler(Proposal(target, Peak(np.zeros(1), np.eye(1), 0.0)), 32, False)
+    sampler = LaplaceSampler(Proposal(target, Mode(np.zeros(1), np.eye(1), 0.0)), 32, False)
     for rng in np.random.default_rng(0).spawn(8):
         assert next(sampler.chain(-np.ones(1), 10, rng, sampler.tuner(10), 10))[0] < 0
 

@@ -151,8 +151,10 @@ def test_the_averages_model_declares_the_censored_likelihood(search):
         [],
     )
     for factor in (1, 1.3):
-        law = stats.norm(np.c_[np.ones(40), X] @ start["B"][:, 0] * factor, factor)
-        each = np.where(y == 0, law.logcdf(y), np.where(y == UPPER, law.logsf(y), law.logpdf(y)))
+        predictive = stats.norm(np.c_[np.ones(40), X] @ start["B"][:, 0] * factor, factor)
+        each = np.where(
+            y == 0, predictive.logcdf(y), np.where(y == UPPER, predictive.logsf(y), predictive.logpdf(y))
+        )
         point = start | {"B": start["B"] * factor, "sigma_log__": np.log([factor])}
         gaps.append(logp(point) - each.sum() + np.log(factor))
     assert gaps[0] == pytest.approx(gaps[1])

@@ -1,4 +1,4 @@
-"""Each law's covariance between outputs, against its own marginals and joint draws."""
+"""Each emulator's covariance between outputs, against its own marginals and joint draws."""
 
 import numpy as np
 import pytest

@@ -95,7 +95,7 @@ def mean_on(fit, nodes):
 
 @dataclass(frozen=True, eq=False)
 class Opaque(Predictive):
-    """A law that the closed forms do not know."""
+    """A distribution that the closed forms do not know."""
 
     inner: Predictive
     width = 6
@@ -340,11 +340,11 @@ def test_borrowed_correlations_leave_the_draws_of_a_trace_as_they_were():
 
 
 def test_a_borrowing_draw_has_its_own_kernels_mean_and_variance():
-    law = le.GaussianProcess().fit(X[:20], Y[:20], space=SPACE).predictive
-    laws, x = [law, law.combine(3 * np.eye(Y.shape[1]))], SPACE.encode(X[20:22])
-    trace = Mixture(lambda number: laws[number % 2], np.full(250, 1 / 250), 1, is_trace=True)
+    predictive = le.GaussianProcess().fit(X[:20], Y[:20], space=SPACE).predictive
+    predictives, x = [predictive, predictive.combine(3 * np.eye(Y.shape[1]))], SPACE.encode(X[20:22])
+    trace = Mixture(lambda number: predictives[number % 2], np.full(250, 1 / 250), 1, is_trace=True)
     drawn = trace.sample(x, 1000, np.random.default_rng(0), (np.arange(1000) % 250 + 0.5) / 250)
-    for first, own in enumerate(each.marginals(x) for each in laws):
+    for first, own in enumerate(each.marginals(x) for each in predictives):
         scores = (drawn[first::2] - own.mean) / own.sd
         np.testing.assert_allclose([scores.mean(), scores.std()], [0, 1], atol=0.12)
 

@@ -47,7 +47,7 @@ class JointTest:
 
 
 def joint_test(
-    law: Predictive, x: np.ndarray, y: np.ndarray, names: tuple[str, ...], usable: np.ndarray
+    predictive: Predictive, x: np.ndarray, y: np.ndarray, names: tuple[str, ...], usable: np.ndarray
 ) -> JointTest | str:
     """The test of runs (x, y) on the outputs marked `usable`, or the reason that there is none."""
     if not len(x):
@@ -58,9 +58,9 @@ def joint_test(
     rows = np.unique(first_at_same_point(x))
     if len(rows) > MOST_RUNS:
         rows = np.random.default_rng(0).choice(rows, MOST_RUNS, replace=False)
-    joint = law.joint(x[rows])
+    joint = predictive.joint(x[rows])
     if joint is None:
-        return "it needs one joint law, as GaussianProcess() (--model gp) or Lightweight has"
+        return "it needs one joint distribution, as GaussianProcess() (--model gp) or Lightweight has"
     outputs = _choose_outputs(joint, np.flatnonzero(usable))
     kept, row_root = _choose_runs(joint.row_covariance)
     if not len(outputs) or not len(kept):

@@ -83,7 +83,7 @@ class TobitAverageStep(CensoredStep):
         length = WARM_UP + count
         for sampler in self._polynomials.problem(number).samplers(self.rng, length):
             chain = sampler.chain(
-                sampler.proposal.peak.theta, length, self.rng, sampler.tuner(WARM_UP), WARM_UP
+                sampler.proposal.mode.theta, length, self.rng, sampler.tuner(WARM_UP), WARM_UP
             )
             yield np.array([theta for theta, _ in islice(chain, WARM_UP, length)])
 

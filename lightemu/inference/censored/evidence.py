@@ -15,7 +15,7 @@ from lightemu.inference.censored.laplace import censored_proposal
 from lightemu.inference.censored.regression import CensoredRegression, log_mass
 from lightemu.inference.censored.space import CensoredSpace
 from lightemu.inference.conjugate.update import PriorRows
-from lightemu.inference.mcmc.laplace import Peak
+from lightemu.inference.mcmc.laplace import Mode
 from lightemu.numerics.linalg import cholesky_in_place, log_determinant, solve_lower
 
 MANY_PER_PARAMETER = 20  # uncensored values, from which Laplace's method needs no correction
@@ -37,7 +37,7 @@ class _Expansion:
 
     space: CensoredSpace
     regression: CensoredRegression
-    mode: Peak
+    mode: Mode
     g: float
 
     @cached_property
@@ -68,7 +68,7 @@ class _Expansion:
         proposal = censored_proposal(self.regression, self.mode, CORRECTION_DF)
         thetas = proposal.draw(draws, np.random.default_rng(0))
         squares = ((thetas[:, :-1] @ self.regression.prior.precision_root.T) ** 2).sum(axis=1)
-        log_weights = proposal.log_weights(thetas) + self._over_g(squares) - proposal.log_constant
+        log_weights = proposal.log_weights(thetas) + self._over_g(squares)
         return float(_log_sum(log_weights)) - math.log(draws)
 
     def _over_g(self, squares: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lightemu.inference.censored.regression import CERTAIN, CensoredRegression
-from lightemu.inference.mcmc.laplace import CHEAP_VALUES, FEWEST_PER_PARAMETER, LaplaceSampler, Peak, Proposal
+from lightemu.inference.mcmc.laplace import CHEAP_VALUES, FEWEST_PER_PARAMETER, LaplaceSampler, Mode, Proposal
 from lightemu.numerics.blocks import blocks
 from lightemu.numerics.compiled import compiled
 from lightemu.numerics.elementary import bounded_exp, tail_factor
@@ -21,7 +21,7 @@ FACTORS = 16  # so many more cannot make a product of over 1e-100 underflow
 
 @compiled
 def _add_log_cdfs(centres: np.ndarray, shifts: np.ndarray, totals: np.ndarray) -> None:
-    """totals[j] += Σᵢ log Φ(centres[i] + shifts[i, j]), by products, since a logarithm is dear."""
+    """totals[j] += Σᵢ log Φ(centres[i] + shifts[i, j]), by products, since a logarithm is costly."""
     products = np.ones(len(totals))
     for i in range(len(centres)):
         centre, row = centres[i], shifts[i]
@@ -41,7 +41,7 @@ class CensoredDensity:
     """Near the mode, it skips the censored values that are certain."""
 
     regression: CensoredRegression
-    mode: Peak
+    mode: Mode
 
     @property
     def _reach(self) -> float:
@@ -85,12 +85,12 @@ class CensoredDensity:
         return totals
 
 
-def censored_proposal(regression: CensoredRegression, mode: Peak, df: float | None = None) -> Proposal:
+def censored_proposal(regression: CensoredRegression, mode: Mode, df: float | None = None) -> Proposal:
     return Proposal(CensoredDensity(regression, mode), mode, df)
 
 
 def censored_sampler(
-    regression: CensoredRegression, mode: Peak, rng: np.random.Generator, draws: int, skewed: bool = False
+    regression: CensoredRegression, mode: Mode, rng: np.random.Generator, draws: int, skewed: bool = False
 ) -> LaplaceSampler:
     """`skewed` says that the posterior is known to be so."""
     proposal, data = censored_proposal(regression, mode), regression.data

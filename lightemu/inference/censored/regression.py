@@ -16,7 +16,7 @@ import numpy as np
 from scipy import linalg, special
 
 from lightemu.inference.conjugate.update import PriorRows
-from lightemu.inference.mcmc.laplace import Peak, find_peak
+from lightemu.inference.mcmc.laplace import Mode, newton_mode
 from lightemu.likelihoods.gaussian import censored_side, log_cdf_derivatives
 from lightemu.numerics.blocks import blocks
 from lightemu.numerics.linalg import log_determinant, triangular_factor
@@ -115,10 +115,10 @@ def grow_triangle(triangle: np.ndarray, more: Iterable[np.ndarray]) -> np.ndarra
     return triangle
 
 
-def log_mass(mode: Peak) -> float:
+def log_mass(mode: Mode) -> float:
     """Laplace's approximation to the log integral, for a mode from `laplace`, less its extra power."""
     volume = log_determinant(mode.root) + len(mode.theta) * np.log(2 * np.pi)
-    return float(mode.height + (volume - np.log(mode.theta[-1])) / 2)
+    return float(mode.log_density + (volume - np.log(mode.theta[-1])) / 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,11 +146,11 @@ class CensoredRegression:
         """With its gradient."""
         return self.expand(theta, self.power, with_hessian=False)[:2]
 
-    def mode(self, start: np.ndarray | None = None) -> Peak:
+    def mode(self, start: np.ndarray | None = None) -> Mode:
         """The mode of the density of (β, log σ), which under a flat prior is the likelihood's."""
         return self._maximise(self.power + self.data.width, start)
 
-    def laplace(self, start: np.ndarray | None = None, rough: bool = False) -> Peak:
+    def laplace(self, start: np.ndarray | None = None, rough: bool = False) -> Mode:
         """The normal approximation to θ. Half a power more moves it from the mode of τ to its mean."""
         return self._maximise(max(self.power + 0.5, 0.5), start, rough)
 
@@ -178,7 +178,7 @@ class CensoredRegression:
                 precision += weighted.T @ weighted
         return value, gradient, precision
 
-    def _maximise(self, power: float, start: np.ndarray | None, rough: bool = False) -> Peak:
+    def _maximise(self, power: float, start: np.ndarray | None, rough: bool = False) -> Mode:
         if start is None:
             start = linalg.solve_triangular(self.triangle, np.eye(self.data.width)[-1])
             start *= np.sqrt(power) * np.sign(start[-1])
@@ -186,8 +186,8 @@ class CensoredRegression:
                 start = self._newton(power, start, stride, True).theta
         return self._newton(power, start, 1, rough or not self.data.is_small)
 
-    def _newton(self, power: float, theta: np.ndarray, stride: int, rough: bool) -> Peak:
-        return find_peak(partial(self.expand, power=power, stride=stride), theta, rough)
+    def _newton(self, power: float, theta: np.ndarray, stride: int, rough: bool) -> Mode:
+        return newton_mode(partial(self.expand, power=power, stride=stride), theta, rough)
 
 
 def to_theta(coefficients: np.ndarray, sigma: float | np.ndarray) -> np.ndarray:

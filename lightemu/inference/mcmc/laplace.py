@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, Protocol
+from typing import Protocol
 
 import numpy as np
 from scipy import linalg, special
@@ -55,7 +55,7 @@ class Mode:
 
     theta: np.ndarray
     root: np.ndarray  # upper triangular; root·root′ is the inverse of the negative Hessian there
-    height: float
+    log_density: float
 
     @cached_property
     def inverse_root(self) -> np.ndarray:
@@ -104,12 +104,6 @@ class Proposal:
     target: Density
     mode: Mode
     df: float | None = None
-
-    log_constant: ClassVar[float] = 0.0  # `log_density` is normalised
-
-    @property
-    def peak(self) -> Mode:
-        return self.mode
 
     @cached_property
     def _student(self) -> MixtureProposal:
@@ -233,7 +227,3 @@ class LaplaceSampler:
                     if (tune := tune - 1) >= 0:
                         tuner.learn(move)
                 yield theta, accepted / each
-
-
-Peak = Mode
-find_peak = newton_mode

@@ -1,1 +1,1 @@
-"""Gaussian processes: kernels, their evidence and posterior, and the laws that they predict by."""
+"""Gaussian processes: the solver, the evidence, and the posterior of a kernel's parameters."""

@@ -120,17 +120,19 @@ def _predict_held_out(
 ) -> tuple[list[str], np.ndarray, np.ndarray, np.ndarray]:
     """The members that every fold supports, the rows held out, and each one's means and sds there."""
     runs = members.runs
-    # With few runs, starting from the peak that all of them favour would give the held-out ones away.
+    # With few runs, starting from the mode that all of them favour would give the held-out ones away.
     earlier = members.modes if len(runs) >= max(FEW_RUNS, 8 * len(runs.space)) else {}
-    rows, laws, unscored = [], [], np.ones(len(runs), dtype=bool)
+    rows, predicted, unscored = [], [], np.ones(len(runs), dtype=bool)
     for held in progress_bar("Weighing the emulators", held_sets):
         refits = Members(runs.take(~held), members.rng, earlier, is_fold=True).fit(names)
         rows.append(np.flatnonzero(held & unscored))  # the slices of a grid cross
         unscored &= ~held
-        laws.append({name: refit.predictive.marginals(runs.x[rows[-1]]) for name, refit in refits.items()})
-    kept = [name for name in names if all(name in fold for fold in laws)]
-    means = np.array([np.vstack([fold[name].mean for fold in laws]) for name in kept])
-    sds = np.array([np.vstack([fold[name].sd for fold in laws]) for name in kept])
+        predicted.append(
+            {name: refit.predictive.marginals(runs.x[rows[-1]]) for name, refit in refits.items()}
+        )
+    kept = [name for name in names if all(name in fold for fold in predicted)]
+    means = np.array([np.vstack([fold[name].mean for fold in predicted]) for name in kept])
+    sds = np.array([np.vstack([fold[name].sd for fold in predicted]) for name in kept])
     return kept, np.concatenate(rows), means, sds
 
 

@@ -106,9 +106,9 @@ def _search_terms(
         )
         if scores[-1] > scores[best] + NEGLIGIBLE_GAIN:
             best = len(fits) - 1
-        slope, weight = (values[:, 0] for values in fit.working_values(train))
+        gradient, weight = (values[:, 0] for values in fit.working_values(train))
         room = min(COLUMNS_A_ROUND, MOST_COLUMNS - len(fit.basis))
-        if room <= 0 or (grown := grow(space, terms, train.x, slope, weight, room)) == terms:
+        if room <= 0 or (grown := grow(space, terms, train.x, gradient, weight, room)) == terms:
             break
         terms = grown
     return fits[best]

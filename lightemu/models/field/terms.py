@@ -37,7 +37,7 @@ def next_terms(space: Space, terms: tuple[Term, ...]) -> list[Term]:
 
 
 def grow(
-    space: Space, terms: tuple[Term, ...], x: np.ndarray, slope: np.ndarray, weight: np.ndarray, room: int
+    space: Space, terms: tuple[Term, ...], x: np.ndarray, gradient: np.ndarray, weight: np.ndarray, room: int
 ) -> tuple[Term, ...]:
     """Add up to `room` columns, taking each time the term that promises most for each of its columns."""
     candidates = next_terms(space, terms)
@@ -47,7 +47,7 @@ def grow(
         owned.setdefault(tuple(position for position, _ in column), []).append(number)
     telling = weight > 1e-9  # Cells far below the limit say nothing.
     design = basis.design(x[telling])
-    score = design.T @ slope[telling]
+    score = design.T @ gradient[telling]
     design *= np.sqrt(weight[telling])[:, None]
     information = design.T @ design
     least = ALIASED * np.diag(information)

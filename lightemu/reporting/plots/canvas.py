@@ -199,7 +199,7 @@ def spread(count: int, most: int) -> list[int]:
 def intervals(
     panel: Axes, x: Any, middle: Any, lower: Any, upper: Any, color: str = BLUE, marker: str = "o"
 ) -> Any:
-    """Points on vertical lines. A skewed law's mean may lie outside its interval, which errorbar refuses."""
+    """Points on vertical lines. A skewed mean may lie outside its interval, which errorbar refuses."""
     panel.vlines(x, lower, upper, color=color, alpha=0.45, linewidth=1)
     return panel.plot(x, middle, linestyle="", marker=marker, markersize=3.5, color=color)[0]
 
