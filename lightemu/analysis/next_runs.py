@@ -19,10 +19,25 @@ USED_UP = 1e-10  # a variance this far below the largest at the start is roundin
 
 
 def next_runs(fit: Fit, n: int, seed: Seed = None) -> pd.DataFrame:
-    """`n` runs in real units that most reduce the emulator's variance, averaged over its space.
+    """Choose the runs that most reduce the emulator's variance, averaged over its space.
 
-    They are chosen one by one, each given the earlier ones, so the first are the most useful. Each output
-    counts relative to its spread. Points nearer to a failed run than to any successful one are left out.
+    Each output counts relative to its spread. Points nearer to a failed run than to any successful one are
+    left out.
+
+    Parameters
+    ----------
+    fit : Fit
+        A fitted emulator.
+    n : int
+        The number of new runs.
+    seed : int or Generator, optional
+        Makes the result repeatable.
+
+    Returns
+    -------
+    DataFrame
+        Runs by inputs, in real units. Each is chosen given the earlier ones, so the first are the most
+        useful.
     """
     require_fit(fit)
     require_count("The number of runs", n)

@@ -29,7 +29,7 @@ class Regression:
     prior_sd: Array
 
     def _arguments(self, theta: Array) -> tuple[Array, Any]:
-        """η and the parameter."""
+        """The linear predictor η and the likelihood's own parameter, at θ."""
         parameter = np.exp(theta[..., -1:]) if self.likelihood.parameter else self.known
         return theta[..., : self.design.shape[1]] @ self.design.T, parameter
 
@@ -44,7 +44,7 @@ class Regression:
         )
 
     def log_density(self, theta: Array) -> tuple[float, Array]:
-        """With its gradient."""
+        """The log posterior density at θ, and its gradient."""
         return self.expand(theta, with_hessian=False)[:2]
 
     @np.errstate(all="ignore")

@@ -86,7 +86,7 @@ class Basis:
         return factors, rows
 
     def design(self, x: np.ndarray) -> np.ndarray:
-        """H: points by columns."""
+        """The design matrix H: points by regressors."""
         factors, rows = self._factor_table
         values = np.ones((len(factors) + 1, len(x)))
         for number, (position, code) in enumerate(factors):

@@ -36,9 +36,19 @@ def north_comes_first(first: Hashable, second: Hashable) -> bool:
 
 @dataclass(frozen=True)
 class Coordinates(Stored, ABC):
-    """Subclass it as a frozen dataclass to supply coordinates of your own.
+    """The coordinates of a field's cells. Subclass it as a frozen dataclass to supply your own.
 
-    `position` holds the grid's dimensions by name and in order, and `run` the inputs named by `inputs`.
+    Define `from_grid(position, run)`. `position` holds the grid's dimensions by name and in order, and `run`
+    the inputs named by `inputs`.
+
+    Attributes
+    ----------
+    inputs : tuple of str
+        The inputs that act only by moving the field.
+    distances : tuple of str
+        The coordinates that are never negative, and may be better on a log scale.
+    bounds : mapping
+        The (lower, upper) of each coordinate whose range is known beforehand.
     """
 
     distances: ClassVar[tuple[str, ...]] = ()  # never negative, and perhaps better on a log scale
@@ -72,12 +82,20 @@ class PlainGrid(Coordinates, tag="plain-grid"):
 
 @dataclass(frozen=True)
 class WindPolar(Coordinates, tag="wind-polar"):
-    """`distance` from the release, and `angle` anticlockwise from straight downwind, in radians.
+    """Coordinates of `distance` from a release, and `angle` anticlockwise from straight downwind, in radians.
 
-    `release` is (east, north), and each of those and `wind` is the name of an input, or a number. `wind` is
-    where the wind blows from: in radians anticlockwise from east, or with `compass` in degrees clockwise from
-    north. East is the grid's first axis, unless the axes' names say otherwise. Upwind cells are taken to be
-    zero unless `upwind` is "model".
+    East is the grid's first axis, unless the axes' names say otherwise.
+
+    Parameters
+    ----------
+    release : pair of str or float
+        (east, north), each the name of an input or a number.
+    wind : str or float
+        Where the wind blows from, in radians anticlockwise from east: the name of an input or a number.
+    upwind : {"zero", "model"}
+        Whether upwind cells are taken to be zero, or modelled.
+    compass : bool
+        Whether `wind` is in degrees clockwise from north instead.
     """
 
     release: tuple[str | float, str | float]

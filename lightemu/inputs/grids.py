@@ -55,7 +55,7 @@ class Grid(Stored, tag="grid"):
         return f"{' by '.join(map(str, self.shape))} cells"
 
     def label(self, values: np.ndarray, runs: pd.Index) -> "xr.DataArray":
-        """Runs by cells as maps."""
+        """Values of runs by cells as a DataArray of runs by the grid, with NaN in masked cells."""
         import xarray as xr
 
         maps = np.full((len(values), int(np.prod(self.shape))), np.nan)

@@ -22,10 +22,17 @@ LARGEST_SINGLE = float(np.finfo(np.float32).max)
 
 @dataclass(frozen=True)
 class Continuous(Stored, tag="continuous"):
-    """A real input between two bounds. With `log=True` the emulator works with its logarithm.
+    """A real input between two bounds.
 
-    A `two_valued` input is a switch coded as numbers. It is fitted like any other, but designs and analyses
-    give it only its two bounds, with equal probability.
+    Parameters
+    ----------
+    lower, upper : float
+        Finite bounds, with lower < upper.
+    log : bool
+        Whether the emulator works with its logarithm. The bounds must then be positive.
+    two_valued : bool
+        Whether it is a switch coded as numbers. It is fitted like any other input, but designs and analyses
+        give it only its two bounds, with equal probability.
     """
 
     lower: float
@@ -74,7 +81,13 @@ class Continuous(Stored, tag="continuous"):
 
 @dataclass(frozen=True)
 class Categorical(Stored, tag="categorical"):
-    """An input that takes one of some levels. The first is the baseline of polynomial terms."""
+    """An input that takes one of some levels.
+
+    Parameters
+    ----------
+    levels : iterable of str or numbers
+        Distinct values. The first is the baseline of polynomial terms.
+    """
 
     levels: tuple[Level, ...]
 

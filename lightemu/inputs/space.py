@@ -30,7 +30,19 @@ from lightemu.storage.stored import Stored
 
 
 class Space(Mapping[str, Input], Stored, tag="space"):
-    """The inputs of a simulator, by name and in order."""
+    """The inputs of a simulator, by name and in order.
+
+    Parameters
+    ----------
+    inputs : mapping of str to Continuous or Categorical
+        Each input's range or levels.
+
+    Examples
+    --------
+    >>> import lightemu as le
+    >>> le.Space({"speed": le.Continuous(200, 300), "base": le.Categorical(["land", "sea"])}).continuous
+    ('speed',)
+    """
 
     def __init__(self, inputs: Mapping[str, Input]) -> None:
         if not isinstance(inputs, Mapping) or not inputs:

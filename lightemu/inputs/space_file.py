@@ -13,7 +13,18 @@ FORMS = "Write name = { lower = 0, upper = 1 }, with log = true if wanted, or na
 
 
 def read_space(path: str | PathLike[str]) -> Space:
-    """Read a TOML file with a table for each input: `lower`, `upper` and perhaps `log`, or else `levels`."""
+    """Read a simulator's inputs from a TOML file.
+
+    Parameters
+    ----------
+    path : str or path
+        A file with a table for each input: `lower`, `upper` and perhaps `log`, or else `levels`.
+
+    Returns
+    -------
+    Space
+        The inputs, in the file's order.
+    """
     with naming(str(path)):
         try:
             entries = tomllib.loads(as_path(path, "space.toml").read_text(encoding="utf-8-sig"))

@@ -49,7 +49,7 @@ def exchangeable(count: int) -> LevelCorrelation:
 
 
 def check_level_form(form: LevelForm) -> LevelForm:
-    """The form, immutable."""
+    """The form of the correlation between levels, checked and made immutable."""
     if isinstance(form, str) or not isinstance(form, Iterable):
         require_choice("The correlation between levels (unless it is a list of groups)", form, FORMS)
         return form

@@ -88,7 +88,7 @@ def correlate(
     out: np.ndarray,
     scratch: np.ndarray,
 ) -> None:
-    """Fill `out`, points by others."""
+    """Fill `out` with the correlations between `points` (rows) and `others` (columns)."""
     for i in range(len(out)):
         start = i if upper_only else 0
         _correlate_row(
@@ -196,7 +196,7 @@ def _fall(family: int, power: float, row: np.ndarray, differentiated: bool) -> N
 def correlate_radially(
     family: int, power: float, points: np.ndarray, others: np.ndarray, out: np.ndarray
 ) -> None:
-    """Fill `out`, points by others."""
+    """Fill `out` with the correlations between `points` (rows) and `others` (columns)."""
     for i in range(len(out)):
         _distances(points, i, others, 0, out[i])
         _fall(family, power, out[i], False)

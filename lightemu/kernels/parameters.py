@@ -30,11 +30,11 @@ class Prior(ABC):
 
     @abstractmethod
     def distribution(self, shape: tuple[int, ...]) -> Any:
-        """As a PyMC distribution."""
+        """This prior as a PyMC distribution of the given shape."""
 
     @property
     def bounds(self) -> tuple[Any, Any]:
-        """On θ, in a search for the mode."""
+        """The lower and upper bounds on θ in a search for the mode."""
         return LOG_RATE_RANGE
 
     @property
@@ -51,7 +51,7 @@ class Prior(ABC):
         return np.maximum(theta, theta.max() - PLATEAU)
 
     def unconstrain(self, theta: np.ndarray) -> np.ndarray:
-        """The values that PyMC samples."""
+        """θ mapped to the unconstrained values that PyMC samples."""
         return theta
 
     def constrain(self, free: np.ndarray) -> tuple[np.ndarray, Any, float, Any]:
@@ -187,7 +187,7 @@ class Parameters:
         return np.log(theta, out=theta, where=self._positive)
 
     def theta_draws(self, trace: Any) -> np.ndarray:
-        """Chains by draws by the shape of θ."""
+        """The trace's draws of θ: chains by draws by the shape of θ."""
         drawn = {each.name: trace["posterior"][each.name].values for each in self.members}
         return self.theta(drawn | {each.name: drawn[each.name][..., None] for each in self if not each.dims})
 
@@ -198,7 +198,7 @@ class Parameters:
 
     @cached_property
     def bounds(self) -> np.ndarray:
-        """The lower ones, then the upper."""
+        """The bounds on θ as two rows: the lower, then the upper."""
         bounds = np.empty((2, self.size))
         for each, part in self._parts:
             bounds[0, part], bounds[1, part] = each.prior.bounds
@@ -229,7 +229,7 @@ class Parameters:
         return np.concatenate([each.prior.unconstrain(theta[part]) for each, part in self._parts])
 
     def constrain(self, free: np.ndarray) -> tuple[np.ndarray, np.ndarray, float, np.ndarray]:
-        """As for one `Prior`."""
+        """θ from unconstrained values and its derivative, then the log Jacobian and its gradient."""
         (theta, derivative, gradient), log_jacobian = np.empty((3, len(free))), 0.0
         for each, part in self._parts:
             theta[part], derivative[part], own, gradient[part] = each.prior.constrain(free[part])

@@ -66,7 +66,7 @@ class Stationary(Kernel):
 
     @cached_property
     def _power(self) -> float:
-        """Of the distance that r multiplies."""
+        """The exponent of the distance that r multiplies."""
         return float(self.power or self.domain.power) if self.family == "power-exponential" else 2.0
 
     @cached_property

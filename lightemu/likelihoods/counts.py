@@ -41,7 +41,7 @@ class _Count(Family):
         return CountMixture(self, eta, parameter)
 
     def derivatives(self, y: Array, eta: Array, parameter: Any) -> Derivatives:
-        """Under a canonical link."""
+        """The first two derivatives of the log likelihood in η, under a canonical link."""
         mean, variance = self.moments(eta, parameter)
         return Derivatives(y - mean, -variance)
 

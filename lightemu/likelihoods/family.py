@@ -67,7 +67,7 @@ class Family(Likelihood, Stored):
         return [(~self.possible(y), "impossible", remedy)]
 
     def require_possible(self, y: Array, outputs: Sequence[str], labels: Any) -> None:
-        """`y` is runs by outputs."""
+        """Refuse values of `y`, runs by outputs, that this family cannot produce."""
         for wrong, fault, remedy in self.faults(y):
             if wrong.any():
                 runs = name_runs([labels[row] for row in np.flatnonzero(wrong.any(axis=1))])

@@ -77,7 +77,7 @@ class Gaussian(Likelihood):
 
     @np.errstate(over="ignore")
     def inverse(self, z: Array) -> Array:
-        """Of the transform alone."""
+        """`z` on the outputs' own scale: the transform is undone, but no censoring is applied."""
         return self.scale.inverse(self._bounded(z))
 
     def _bounded(self, z: Array) -> Array:
@@ -132,7 +132,7 @@ class Gaussian(Likelihood):
         )
 
     def draw(self, eta: Array, sigma: Any, rng: np.random.Generator) -> Array:
-        """Latent values, before any limit."""
+        """A draw of the latent value for each η, before any censoring."""
         return eta + sigma * rng.standard_normal(eta.shape)
 
     def mixture(self, eta: Array, sigma: Array) -> NormalMixture:

@@ -47,7 +47,7 @@ class Likelihood(ABC):
 
     @abstractmethod
     def draw(self, eta: Array, parameter: Any, rng: np.random.Generator) -> Array:
-        """One value for each η."""
+        """A random draw of one value for each linear predictor η."""
 
     @abstractmethod
     def mixture(self, eta: Array, parameter: Array) -> Marginals:

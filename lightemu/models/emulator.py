@@ -37,9 +37,12 @@ class Plan(NamedTuple):
 
 @dataclass(frozen=True)
 class Emulator[F: Fit](Stored, ABC):
-    """An immutable specification.
+    """The base of every emulator: an immutable specification whose `fit` returns a `Fit`.
 
-    `transform` is "log", "log1p" or "sqrt". The outputs are modelled on that scale, predicted on their own.
+    Parameters
+    ----------
+    transform : {"log", "log1p", "sqrt"}, optional
+        The outputs are modelled on that scale, and predicted on their own.
     """
 
     transform: str | None = field(default=None, kw_only=True)
@@ -48,7 +51,22 @@ class Emulator[F: Fit](Stored, ABC):
     learnt_once: ClassVar[str | None] = None
 
     def fit(self, X: Table, Y: Table, *, space: Space | None = None, seed: Seed = None) -> F:
-        """Fit to runs with inputs X and outputs Y. Without `space`, it is read off X."""
+        """Fit the emulator to a simulator's runs.
+
+        Parameters
+        ----------
+        X, Y : table
+            Runs by inputs, and runs by outputs.
+        space : Space, optional
+            The inputs' ranges and levels. By default they are read off X.
+        seed : int or Generator, optional
+            Makes the result repeatable.
+
+        Returns
+        -------
+        Fit
+            Ready to predict. Its `sample` gives the fully Bayesian fit.
+        """
         return self.fit_prepared(self.prepare(X, Y, space), as_generator(seed))
 
     def prepare(self, X: Table, Y: Table, space: Space | None) -> Runs:

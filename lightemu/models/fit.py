@@ -31,7 +31,23 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(Stored, ABC):
-    """An immutable fit. Its fields are what is saved, and all else is derived from them."""
+    """An immutable fit. Its fields are what is saved, and all else is derived from them.
+
+    Attributes
+    ----------
+    emulator : Emulator
+        The specification that was fitted.
+    runs : Runs
+        The runs that it was fitted to.
+    space : Space
+        The inputs.
+    outputs : tuple of str
+        The outputs' names.
+    trace : DataTree or None
+        The posterior draws for ArviZ, once sampled.
+    seconds : float
+        The time spent on fitting and sampling.
+    """
 
     emulator: Any
     runs: Runs
@@ -85,13 +101,37 @@ class Fit(Stored, ABC):
         return self
 
     def predict(self, X: Table) -> Prediction:
+        """Predict the outputs at new inputs.
+
+        Parameters
+        ----------
+        X : table
+            Points by inputs, in the user's units.
+
+        Returns
+        -------
+        Prediction
+            The predictive distribution, with results of points by outputs.
+        """
         x, extrapolated = self.runs.encode(X)
         return Prediction(self.predictive, x, self.outputs, extrapolated, self.runs.units, self.runs.grid)
 
     def sample(self, draws: int = 1000, chains: int = 4, seed: Seed = None) -> Self:
-        """The fully Bayesian fit, with its posterior draws in `trace`.
+        """Sample the posterior, for a fully Bayesian fit.
 
         Chains that have not converged run longer and are thinned to `draws`. If that is not enough, it warns.
+
+        Parameters
+        ----------
+        draws, chains : int
+            The number of draws kept from each chain, and the number of chains.
+        seed : int or Generator, optional
+            Makes the result repeatable.
+
+        Returns
+        -------
+        Fit
+            A new fit, with its posterior draws in `trace`.
         """
         require_count("draws", draws)
         require_count("chains", chains)
@@ -129,9 +169,17 @@ class Fit(Stored, ABC):
         return assess(self.trace)
 
     def plug_in(self, estimate: str = "mode") -> Self:
-        """The fit with its kernel fixed at the posterior "mode", "median" or "mean"; B and Σ stay uncertain.
+        """Fix the kernel at a posterior estimate. B and Σ stay uncertain.
 
-        The mean of r need not exist, so "mean" is the geometric mean, exp(E log r).
+        Parameters
+        ----------
+        estimate : {"mode", "median", "mean"}
+            The mean of r need not exist, so "mean" is the geometric mean, exp(E log r).
+
+        Returns
+        -------
+        Fit
+            A fit with no trace.
         """
         require_choice("The estimate", estimate, ("mode", "median", "mean"))
         return replace(self, trace=None)
@@ -163,7 +211,18 @@ class Fit(Stored, ABC):
         return None
 
     def coefficients(self, level: float = 0.95) -> pd.DataFrame:
-        """The polynomial's coefficients in the user's units, one row for each output and term."""
+        """The polynomial's coefficients, in the user's units.
+
+        Parameters
+        ----------
+        level : float
+            The probability that each interval holds.
+
+        Returns
+        -------
+        DataFrame
+            `mean`, `sd`, `lower` and `upper`, with one row for each output and term.
+        """
         names, marginals = self.predictive.coefficients()
         lower, upper = map(marginals.quantile, central(level))
         columns = {"mean": marginals.mean, "sd": marginals.sd, "lower": lower, "upper": upper}
@@ -171,7 +230,13 @@ class Fit(Stored, ABC):
         return pd.DataFrame({name: values.T.ravel() for name, values in columns.items()}, index=index)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one netCDF file. If that fails, a file already at `path` stays as it was."""
+        """Write the fit to one netCDF file, which `load` opens.
+
+        Parameters
+        ----------
+        path : str or path
+            Where to write. If writing fails, a file already there stays as it was.
+        """
         save(self, path)
 
     @abstractmethod

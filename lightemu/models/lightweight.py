@@ -21,9 +21,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Lightweight(Emulator["LightweightFit"], tag="lightweight"):
-    """`terms` is "linear", "quadratic", "cubic", a degree, or names such as ["a", "b", "a:b", "a^2"].
+    """A Bayesian polynomial regression of all the outputs, fitted in closed form.
 
-    `prior` is "weak", "jeffreys", "paper" or a `ConjugatePrior`.
+    Parameters
+    ----------
+    terms : str, int or list of str
+        "linear", "quadratic", "cubic", a degree, or names such as ["a", "b", "a:b", "a^2"].
+    prior : {"weak", "jeffreys", "paper"} or ConjugatePrior
+        The prior on the coefficients and the covariance.
+    transform : {"log", "log1p", "sqrt"}, optional
+        The outputs are modelled on that scale, and predicted on their own.
     """
 
     terms: Terms = "quadratic"

@@ -39,7 +39,7 @@ class PolynomialFit(Fit):
         return Basis(self.space, self.runs.resolve(self.emulator.terms))
 
     def as_draws(self, thetas: Array, roots: Array | None = None) -> Draws:
-        """From draws by outputs by θ."""
+        """The predictive distribution given by `thetas`, which is draws by outputs by θ."""
         parameters = np.exp(thetas[..., -1]) if self.likelihood.parameter else None
         return self._draws(thetas[..., : len(self.basis)].mT, parameters, roots)
 

@@ -47,6 +47,13 @@ class Prediction(Shown, Generic[Result]):
 
     Results are DataFrames of points by outputs or, for outputs on a grid, DataArrays of runs by the grid.
     Nothing is computed until it is asked for, and then block by block.
+
+    Attributes
+    ----------
+    mean, sd : DataFrame or DataArray
+        The predictive mean and standard deviation.
+    extrapolated : Series of bool
+        For each point, whether an input lies outside the range of the runs.
     """
 
     predictive: Predictive
@@ -93,31 +100,100 @@ class Prediction(Shown, Generic[Result]):
         return self._tables(chance)[0]
 
     def quantile(self, probability: float) -> Result:
+        """A predictive quantile of each value.
+
+        Parameters
+        ----------
+        probability : float
+            Between 0 and 1.
+
+        Returns
+        -------
+        DataFrame or DataArray
+            Points by outputs, or runs by the grid.
+        """
         require_probability("The probability", probability)
         return self._tables(lambda each, _: [each.quantile(probability)])[0]
 
     def interval(self, level: float = 0.95) -> tuple[Result, Result]:
-        """The lower and upper ends of the central interval."""
+        """The central predictive interval of each value.
+
+        Parameters
+        ----------
+        level : float
+            The probability that each interval holds.
+
+        Returns
+        -------
+        lower, upper : DataFrame or DataArray
+            Its ends, each points by outputs.
+        """
         ends = central(level)
         lower, upper = self._tables(lambda each, _: [each.quantile(end) for end in ends])
         return lower, upper
 
     def cdf(self, y: Any) -> Result:
-        """P(output ≤ y). `y` is a table of points by outputs, one value per output, or one number."""
+        """The predictive distribution function, P(output ≤ y).
+
+        Parameters
+        ----------
+        y : table, array_like or float
+            A table of points by outputs, one value per output, or one number.
+
+        Returns
+        -------
+        DataFrame or DataArray
+            Points by outputs, or runs by the grid.
+        """
         values = self._values(y)
         return self._tables(lambda each, block: [each.cdf(values[block])])[0]
 
     def exceedance(self, threshold: float) -> Result:
-        """P(output > threshold)."""
+        """The probability of exceeding a threshold, P(output > threshold).
+
+        Parameters
+        ----------
+        threshold : float
+            In the outputs' own units.
+
+        Returns
+        -------
+        DataFrame or DataArray
+            Points by outputs, or runs by the grid.
+        """
         return self._tables(lambda each, _: [chance_above(each, threshold)])[0]
 
     def logpdf(self, y: Any) -> Result:
-        """The log density of each value on its own."""
+        """The log predictive density of each value on its own.
+
+        Parameters
+        ----------
+        y : table, array_like or float
+            A table of points by outputs, one value per output, or one number.
+
+        Returns
+        -------
+        DataFrame or DataArray
+            Points by outputs, or runs by the grid.
+        """
         values = self._values(y)
         return self._tables(lambda each, block: [each.logpdf(values[block])])[0]
 
     def sample(self, draws: int = 1, seed: Seed = None) -> np.ndarray:
-        """Draws by points by outputs, with the correlation between points and between outputs."""
+        """Draw outputs, with the correlation between points and between outputs.
+
+        Parameters
+        ----------
+        draws : int
+            The number of draws.
+        seed : int or Generator, optional
+            Makes the result repeatable.
+
+        Returns
+        -------
+        ndarray
+            Draws by points by outputs.
+        """
         require_count("draws", draws)
         if draws * len(self) * len(self.outputs) > MOST_DRAWN_VALUES:
             raise InputError(
@@ -127,7 +203,18 @@ class Prediction(Shown, Generic[Result]):
         return self.predictive.sample(self.x, draws, as_generator(seed))
 
     def combine(self, combinations: Mapping[str, Any]) -> "Prediction[pd.DataFrame]":
-        """Weighted sums of the outputs. Each has one weight per output, or weights by output name."""
+        """Predict weighted sums of the outputs.
+
+        Parameters
+        ----------
+        combinations : mapping
+            From each sum's name to one weight per output, or to weights by output name.
+
+        Returns
+        -------
+        Prediction
+            At the same points, with the sums as its outputs.
+        """
         if not isinstance(combinations, Mapping) or not combinations:
             raise InputError("Name each combination, as in combine({'total': [1, 1, 1]}).")
         weights = np.column_stack([self._weights(name, given) for name, given in combinations.items()])
@@ -136,7 +223,18 @@ class Prediction(Shown, Generic[Result]):
         )
 
     def to_frame(self, level: float = 0.95) -> pd.DataFrame:
-        """One table: each output's mean, sd, lower and upper, then `extrapolated`."""
+        """Summarise the prediction in one table.
+
+        Parameters
+        ----------
+        level : float
+            The probability that each interval holds.
+
+        Returns
+        -------
+        DataFrame
+            A row for each point: each output's mean, sd, lower and upper, then `extrapolated`.
+        """
         ends = central(level)
         values = np.empty((len(self.outputs), 4, len(self)))
         for (rows, columns), each in self.marginals():
@@ -150,7 +248,13 @@ class Prediction(Shown, Generic[Result]):
         return frame
 
     def marginals(self) -> Iterator[tuple[Block, Marginals]]:
-        """The distribution of each value on its own, a block at a time."""
+        """The distribution of each value on its own, a block at a time.
+
+        Returns
+        -------
+        iterator of (Block, Marginals)
+            Each block's points and outputs, and the distributions of its values.
+        """
         if len(self) * self.predictive.width <= MOST_KEPT_VALUES:
             return iter(self._kept)
         return self._compute(lambda part, x: part.marginals(x))

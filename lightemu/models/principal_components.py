@@ -27,10 +27,15 @@ SPARE_DIRECTIONS = 200  # a fold's leading components lie within this many more 
 class PrincipalComponentGP(KernelEmulator["PrincipalComponentFit"], tag="principal-component-gp"):
     """A separate Gaussian process for each leading principal component of the outputs.
 
-    `components` is their number; by default they are added while they lower the leave-one-out error.
-    `scale` is "each", under which the outputs' units do not matter, or "common", which leaves outputs
-    in their one unit so that those that vary most count most.
     `GaussianProcess` describes the other options, which apply to each component's scores (of variance 1).
+
+    Parameters
+    ----------
+    components : int, optional
+        Their number. By default they are added while they lower the leave-one-out error.
+    scale : {"each", "common"}
+        Under "each" the outputs' units do not matter. "common" leaves outputs in their one unit, so that
+        those that vary most count most.
     """
 
     components: int | None = None

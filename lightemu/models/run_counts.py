@@ -17,7 +17,22 @@ class RunsNeeded(NamedTuple):
 
 
 def runs_needed(space: Space, emulator: Emulator | None = None, outputs: int = 1) -> RunsNeeded:
-    """The fewest runs that an emulator (by default that of `le.fit`) can use, and a sensible first design."""
+    """The fewest runs that an emulator can use, and a sensible size for a first design.
+
+    Parameters
+    ----------
+    space : Space
+        The simulator's inputs.
+    emulator : Emulator, optional
+        Not yet fitted. By default, that of `le.fit`.
+    outputs : int
+        The number of outputs.
+
+    Returns
+    -------
+    RunsNeeded
+        The `fewest` and the `advised` number of runs.
+    """
     require_count("The number of outputs", outputs)
     if not isinstance(emulator, Emulator | None):
         raise InputError("Give an emulator that is not yet fitted, such as le.Lightweight('quadratic').")

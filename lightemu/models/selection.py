@@ -40,13 +40,36 @@ def select_terms(
 ) -> TermSearch:
     """The posterior over the polynomials that can be made from the emulator's terms.
 
-    `g` is "hyper-g/n", "n", "hyper-g", "empirical-bayes", "paper" or a number.
-    `model_prior` is "beta-binomial" or "uniform".
-    `method` is "enumerate" or "mc3"; by default small spaces are enumerated, unless `iterations` is given.
-    A Tobit emulator also has "gibbs", the paper's joint sampler.
-    `force` names terms that every model holds, with their parents.
-    `iterations` are kept from each chain; by default poor chains run longer.
-    `directions` of the outputs that are scored: "all" (if there are few), the "leading" ones, or a number.
+    Parameters
+    ----------
+    emulator : Lightweight or Tobit
+        Its terms are the candidates.
+    X, Y : table
+        Runs by inputs, and runs by outputs.
+    space : Space, optional
+        The inputs' ranges and levels. By default they are read off X.
+    g : str or float
+        The g-prior's scale: "hyper-g/n", "n", "hyper-g", "empirical-bayes", "paper" or a number.
+    model_prior : {"beta-binomial", "uniform"}
+        The prior over the polynomials.
+    method : {"enumerate", "mc3", "gibbs"}, optional
+        By default small spaces are enumerated, unless `iterations` is given. "gibbs", the paper's joint
+        sampler, is for a Tobit emulator only.
+    force : list of str
+        Terms that every model holds, with their parents.
+    iterations : int, optional
+        How many are kept from each chain. By default poor chains run longer.
+    chains : int
+        The number of chains.
+    directions : str or int
+        The directions of the outputs that are scored: "all" (if there are few), "leading", or a number.
+    seed : int or Generator, optional
+        Makes the result repeatable.
+
+    Returns
+    -------
+    TermSearch
+        The posterior, with `inclusion`, `best()` and `average()`.
     """
     settings = SearchSettings(
         g=g,

@@ -34,10 +34,16 @@ MOST_DESIGN_VALUES = 100_000_000
 
 @dataclass(frozen=True)
 class TimeInputGP(KernelEmulator["TimeInputFit"], tag="time-input-gp"):
-    """One Gaussian process over the inputs and time. `GaussianProcess` describes the other options.
+    """One Gaussian process over the inputs and time. One variance serves all times.
 
-    `times` has the time of each output. Without it they are read off names such as day2 and day3.
-    Terms of `trend` may use "time". One variance serves all times.
+    `GaussianProcess` describes the other options. `warp` is not supported.
+
+    Parameters
+    ----------
+    times : array_like, optional
+        The time of each output. By default they are read off names such as day2 and day3.
+    trend : str, int or list of str
+        The polynomial's terms, as for `Lightweight`. They may use "time".
     """
 
     times: Any = None
@@ -62,7 +68,7 @@ class TimeInputGP(KernelEmulator["TimeInputFit"], tag="time-input-gp"):
 
 @dataclass(frozen=True, eq=False)
 class TimeModel(ProcessModel):
-    """`kernel` is over the inputs alone."""
+    """The model of a process over the inputs and time. `kernel` is over the inputs alone."""
 
     emulator: TimeInputGP
 

@@ -58,7 +58,7 @@ class Conditional(Leaf):
         )
 
     def _trend(self, part: Projection) -> np.ndarray:
-        """U·row_root."""
+        """A root of UΩ̂U′, the covariance between points that the uncertain coefficients add."""
         return part.design @ self.posterior.row_root
 
     def _variance(self, part: Projection) -> np.ndarray:
@@ -75,7 +75,7 @@ class Conditional(Leaf):
         return Moments(each.mean[:, outputs], variance, self.posterior.df, patterns)
 
     def _row_covariance(self, x: np.ndarray, part: Projection) -> np.ndarray:
-        """C."""
+        """C, the predictive covariance between the points, as a multiple of the output covariance."""
         covariance, trend = np.zeros((len(x), len(x))), self._trend(part)
         if self.process:
             covariance = self.process.prior(x, x)

@@ -54,7 +54,7 @@ class Functionals:
         return np.ascontiguousarray(np.where(self.index > 0, self.index + starts, 0), dtype=np.int32)
 
     def of_columns(self, basis: Basis, columns: tuple[Column, ...]) -> np.ndarray:
-        """Functionals by regressors."""
+        """Each functional applied to each regressor: functionals by regressors."""
         keys = [(column, basis.origins.tobytes()) for column in columns]
         for key in keys:
             if key not in self._columns:

@@ -54,7 +54,7 @@ class Leaf(LinearInRuns):
     @property
     @abstractmethod
     def _coefficients(self) -> np.ndarray:
-        """Regressors by outputs."""
+        """The posterior mean of the coefficients, regressors by outputs."""
 
     @property
     @abstractmethod
@@ -63,7 +63,7 @@ class Leaf(LinearInRuns):
 
     @abstractmethod
     def _variance(self, part: Projection) -> np.ndarray:
-        """Of each output, times χ²(δ̂)."""
+        """The squared Student-t scale times its degrees of freedom δ̂, points by outputs."""
 
     @abstractmethod
     def _trend_errors(self, part: Projection) -> tuple[np.ndarray, np.ndarray]:

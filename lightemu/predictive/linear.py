@@ -67,7 +67,7 @@ class Linear(LinearInRuns):
         return total
 
     def leave_out(self, x: np.ndarray, y: np.ndarray, groups: np.ndarray) -> StudentT | None:
-        """The loadings stay fixed."""
+        """Each group of runs predicted from the others with the loadings fixed, or None without scores."""
         if self.scores is None:
             return None
         return self._at(

@@ -34,7 +34,7 @@ class Moments:
         return cls(mean, variance, min(part.df for part in parts), patterns, loadings)
 
     def with_variance(self, variance: np.ndarray) -> "Moments":
-        """The correlations stay as they are."""
+        """These moments with a new variance and the same correlations."""
         ratio = np.sqrt(variance / np.where(self.variance > 0, self.variance, np.inf))
         return replace(self, variance=variance, stretch=ratio * (1 if self.stretch is None else self.stretch))
 

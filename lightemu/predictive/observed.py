@@ -31,7 +31,7 @@ class Observed(Predictive):
         return replace(self, latent=change(self.latent))
 
     def overstated(self) -> "Observed":
-        """Its mean depends on its variance."""
+        """This distribution unchanged, since overstating its variance would move its mean."""
         return self
 
     def leave_out(self, x: np.ndarray, y: np.ndarray, groups: np.ndarray) -> Marginals | None:
@@ -76,7 +76,7 @@ class Observed(Predictive):
         return SimulatedSum(self, weights)
 
     def coefficients(self) -> tuple[tuple[str, ...], Marginals]:
-        """On the modelled scale."""
+        """The terms' names and their coefficients' distributions, on the modelled scale."""
         return self.latent.coefficients()
 
 

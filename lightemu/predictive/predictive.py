@@ -83,7 +83,7 @@ def weighted_mean(means: Iterator[np.ndarray], weights: np.ndarray) -> np.ndarra
 
 
 class Predictive(ABC):
-    """Points `x` are encoded."""
+    """A predictive distribution of the outputs, as a node of a tree. Points `x` are encoded."""
 
     @property
     @abstractmethod
@@ -113,7 +113,7 @@ class Predictive(ABC):
         return ()
 
     def map(self, change: Change) -> "Predictive":
-        """With each child changed."""
+        """This node with `change` applied to each of its children."""
         return self
 
     def _mapped(self, change: Change) -> "Predictive":
@@ -204,7 +204,7 @@ class LinearInRuns(Predictive):
 
     @abstractmethod
     def ingredients(self) -> Iterator[Ingredients]:
-        """Of every leaf."""
+        """The regressors and the conditioned process of each leaf under this node."""
 
     @abstractmethod
     def noise(self) -> np.ndarray:

@@ -70,10 +70,20 @@ _PICTURES: dict[str, tuple[str, Drawers]] = {
 def plot(result: Any, kind: str | None = None, outputs: Names = None, *, inputs: Names = None) -> Figure:
     """Draw a design, a fit, or the result of any analysis.
 
-    `kind` picks among a result's pictures. `outputs` and `inputs` take a name or several; without them a
-    picture shows as many as stay readable, and its title says which. The figure shows as the last line of a
-    notebook cell or through `display`, and `savefig` writes it. pyplot does not hold it, so it needs no
-    closing.
+    Parameters
+    ----------
+    result : object
+        What to draw.
+    kind : str, optional
+        Which of the result's pictures. By default, its first.
+    outputs, inputs : str or list of str, optional
+        Those to show. By default a picture shows as many as stay readable, and its title says which.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        It shows as the last line of a notebook cell or through `display`, and `savefig` writes it. pyplot
+        does not hold it, so it needs no closing.
     """
     subject, drawers = _pictures_of(result)
     kind = next(iter(drawers)) if kind is None else kind

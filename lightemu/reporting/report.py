@@ -68,7 +68,16 @@ def write_report(
 ) -> None:
     """Write one HTML page: whether the fit can be trusted, which inputs matter, and the evidence.
 
-    Without test runs the fit is cross-validated. If writing fails, a file already at `path` stays as it was.
+    Parameters
+    ----------
+    fit : Fit
+        A fitted emulator.
+    path : str or path
+        Where to write. If writing fails, a file already there stays as it was.
+    X_test, Y_test : table, optional
+        Test runs by inputs, and by outputs. Without them the fit is cross-validated.
+    seed : int
+        Makes the result repeatable.
     """
     require_fit(fit)
     if (X_test is None) != (Y_test is None):

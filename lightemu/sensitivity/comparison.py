@@ -14,7 +14,24 @@ from lightemu.sensitivity.result import SobolIndices
 def compare_sobol(
     fits: Mapping[str, Fit | SobolIndices], output: str | None = None, level: float = 0.95, **options: Any
 ) -> pd.DataFrame:
-    """Each fit's `summary`, with columns (quantity, fit). The options are those of `sobol`."""
+    """Several fits' Sobol indices, side by side.
+
+    Parameters
+    ----------
+    fits : mapping of str to Fit or SobolIndices
+        The fits, or their indices, by name.
+    output : str, optional
+        The output to summarise. By default all count equally.
+    level : float
+        The probability that each interval holds.
+    **options
+        Passed to `sobol`.
+
+    Returns
+    -------
+    DataFrame
+        Each fit's `summary`, with columns (quantity, fit).
+    """
     if not isinstance(fits, Mapping) or not fits:
         raise InputError("Name each fit, as in {'plug-in': fit, 'full Bayes': fit.sample()}.")
     tables = {}

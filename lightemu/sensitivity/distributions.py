@@ -32,7 +32,7 @@ class Margin:
 
     @classmethod
     def discrete(cls, values: np.ndarray, weights: np.ndarray) -> "Margin":
-        """The values are in order."""
+        """The discrete distribution with these weights on `values`, which must be sorted."""
         values, weights = values[weights > 0].astype(float), weights[weights > 0] / weights.sum()
         ends = np.cumsum(weights)
         nodes, masses = _condensed(values, weights) if len(values) > len(SCORES) else (values, weights)

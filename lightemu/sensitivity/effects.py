@@ -100,7 +100,7 @@ class MainEffects(Shown, Mapping[str, Effect]):
         return len(self._effects)
 
     def to_frame(self, level: float = 0.95) -> pd.DataFrame:
-        """Rows are (input, value, output)."""
+        """All the main effects in one table, with a row for each (input, value, output)."""
         tables = {name: effect.to_frame(level) for name, effect in self.items()}
         return pd.concat(tables).rename_axis(["input", "value", "output"])
 
@@ -112,10 +112,24 @@ class MainEffects(Shown, Mapping[str, Effect]):
 
 
 def main_effects(fit: Fit, distribution: Any = None, *, points: int = 21, seed: Seed = 0) -> MainEffects:
-    """E[f | one input] − E[f] for each input, at `points` values or at every level.
+    """The main effect of each input, E[f | that input] − E[f].
 
-    `distribution` is as for `sobol`, or a table with a sample of dependent inputs. The other inputs then
-    keep their joint distribution whatever the value of this one, which gives partial dependence.
+    Parameters
+    ----------
+    fit : Fit
+        A fitted emulator.
+    distribution : mapping or DataFrame, optional
+        As for `sobol`, or a sample of dependent inputs. The other inputs then keep their joint distribution
+        whatever the value of this one, which gives partial dependence.
+    points : int
+        The number of values along a continuous input. A categorical one takes every level.
+    seed : int or Generator, optional
+        Makes the result repeatable.
+
+    Returns
+    -------
+    MainEffects
+        An `Effect` for each input, by name.
     """
     inputs = read_distribution(fit, distribution)
     subsets: list[tuple[int, ...]] = [(position,) for position in range(len(fit.space))]
@@ -125,7 +139,26 @@ def main_effects(fit: Fit, distribution: Any = None, *, points: int = 21, seed: 
 def joint_effect(
     fit: Fit, first: str, second: str, distribution: Any = None, *, points: int = 15, seed: Seed = 0
 ) -> Effect:
-    """E[f | two inputs] − E[f], on a grid."""
+    """The joint effect of two inputs, E[f | both] − E[f], on a grid.
+
+    Parameters
+    ----------
+    fit : Fit
+        A fitted emulator.
+    first, second : str
+        The names of the two inputs.
+    distribution : mapping or DataFrame, optional
+        As for `main_effects`.
+    points : int
+        The number of values along a continuous input. A categorical one takes every level.
+    seed : int or Generator, optional
+        Makes the result repeatable.
+
+    Returns
+    -------
+    Effect
+        Its `mean` and `interval()` over the grid, for each output.
+    """
     inputs = read_distribution(fit, distribution)
     return _effects("joint effect", fit, inputs, [_pair(fit, first, second)], points, seed)[0]
 
@@ -133,7 +166,26 @@ def joint_effect(
 def interaction(
     fit: Fit, first: str, second: str, distribution: Any = None, *, points: int = 15, seed: Seed = 0
 ) -> Effect:
-    """The joint effect less both main effects."""
+    """The interaction of two inputs: their joint effect less both main effects.
+
+    Parameters
+    ----------
+    fit : Fit
+        A fitted emulator.
+    first, second : str
+        The names of the two inputs.
+    distribution : mapping or DataFrame, optional
+        As for `main_effects`.
+    points : int
+        The number of values along a continuous input. A categorical one takes every level.
+    seed : int or Generator, optional
+        Makes the result repeatable.
+
+    Returns
+    -------
+    Effect
+        Its `mean` and `interval()` over the grid, for each output.
+    """
     inputs = read_distribution(fit, distribution)
     return _effects("interaction", fit, inputs, [_pair(fit, first, second)], points, seed)[0]
 

@@ -34,7 +34,7 @@ class Terms:
 
     @property
     def involved(self) -> np.ndarray:
-        """Terms by inputs."""
+        """Whether each term depends on each input: terms by inputs."""
         return self.functionals.index[0] > 0
 
 

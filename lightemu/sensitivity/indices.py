@@ -33,9 +33,24 @@ def sobol(
 ) -> SobolIndices:
     """First-order, second-order and total Sobol indices of every output, with posterior intervals.
 
-    `groups` maps names to lists of inputs that count as one. `distribution` maps inputs to scipy
-    distributions, lists of values or level probabilities. Other inputs are uniform, on the log scale
-    if they are log-scaled.
+    Parameters
+    ----------
+    fit : Fit
+        A fitted emulator.
+    groups : mapping, optional
+        From names to lists of inputs that count as one.
+    distribution : mapping, optional
+        From inputs to scipy distributions, lists of values or level probabilities. Other inputs are uniform,
+        on the log scale if they are log-scaled.
+    draws : int, optional
+        The number of posterior draws. By default it depends on the fit.
+    seed : int or Generator, optional
+        Makes the result repeatable.
+
+    Returns
+    -------
+    SobolIndices
+        `first` and `total` are inputs by outputs, and `second` is pairs by outputs.
     """
     inputs, rng = read_distribution(fit, distribution), as_generator(seed)
     if inputs.sample is not None:

@@ -75,9 +75,25 @@ class Uncertainty(Shown):
 def uncertainty(
     fit: Fit, distribution: Any = None, *, threshold: Any = None, draws: int | None = None, seed: Seed = 0
 ) -> Uncertainty:
-    """Each output's mean, variance and chance of exceeding `threshold`: one number, or numbers by output.
+    """Each output's mean, variance and chance of exceeding a threshold, under uncertain inputs.
 
-    `distribution` is as for `sobol`, or a table with a sample of dependent inputs.
+    Parameters
+    ----------
+    fit : Fit
+        A fitted emulator.
+    distribution : mapping or DataFrame, optional
+        As for `sobol`, or a sample of dependent inputs.
+    threshold : float or mapping, optional
+        One number, or numbers by output.
+    draws : int, optional
+        The number of posterior draws. By default it depends on the fit.
+    seed : int or Generator, optional
+        Makes the result repeatable.
+
+    Returns
+    -------
+    Uncertainty
+        Those quantities, with posterior intervals. `to_frame()` gives them as one table.
     """
     inputs, rng = read_distribution(fit, distribution), as_generator(seed)
     thresholds = _read_thresholds(fit.outputs, threshold)

@@ -50,7 +50,7 @@ def read_outcome(row: int, result: Any, names: Sequence[str] | None) -> Outcome:
 
 
 def _parts(result: Any, names: Sequence[str] | None) -> dict[Any, Any]:
-    """By name, or by position from 0."""
+    """A simulator's result split into its outputs, keyed by name or by position from 0."""
     if hasattr(result, "columns"):
         return dict(tabulate(result)[0].items())
     if isinstance(result, Mapping):

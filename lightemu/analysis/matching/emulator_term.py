@@ -106,9 +106,22 @@ def _stacked_moments(predictive: Predictive, outputs: np.ndarray, x: np.ndarray)
 
 
 def emulator_term(fit: Fit, inputs: Mapping[str, Any], outputs: Sequence[str] | None = None) -> EmulatorTerm:
-    """The emulator at `inputs`: by name, in the user's units, each a number, a vector or a PyMC variable.
+    """A fit's mean and covariance at some inputs, as differentiable PyMC expressions.
 
-    A categorical input is a level, or an integer variable that holds the position of one.
+    Parameters
+    ----------
+    fit : Fit
+        A fitted emulator.
+    inputs : mapping
+        Every input by name, in the user's units: a number, a vector or a PyMC variable. A categorical input
+        is a level, or an integer variable that holds the position of one.
+    outputs : str or list of str, optional
+        The outputs to include. By default, all.
+
+    Returns
+    -------
+    EmulatorTerm
+        The expressions, for use in a PyMC model.
     """
     require_fit(fit)
     missing = [name for name in fit.space if not hasattr(inputs, "keys") or name not in inputs]

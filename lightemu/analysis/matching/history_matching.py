@@ -39,10 +39,32 @@ def history_match(
 ) -> "HistoryMatch":
     """Rule out the inputs that are implausible for any output in `observed`, or for all of them jointly.
 
-    `sd` is the observations' error, and `discrepancy` is how far reality may be from the simulator. Each is
-    one sd, an sd for each output, or a covariance matrix. Cut-offs that are not given keep the true inputs
-    with a chance of `level`. What `previous` ruled out stays out. `points` uniform points measure the rest,
-    as a share of `space`: by default that of the first wave's fit.
+    Parameters
+    ----------
+    fit : Fit
+        A fitted emulator.
+    observed : mapping or array_like
+        The observed value of each output to match.
+    sd, discrepancy : float or array_like
+        The observations' error, and how far reality may be from the simulator. Each is one sd, an sd for each
+        output, or a covariance matrix.
+    previous : HistoryMatch, optional
+        The wave before. What it ruled out stays out.
+    space : Space, optional
+        The inputs to search. By default, the space of the first wave's fit.
+    level : float
+        The chance that the default cut-offs keep the true inputs.
+    cutoff, joint_cutoff : float, optional
+        The largest implausibility to keep, for each output and for all jointly.
+    points : int
+        How many uniform points measure what is left, as a share of `space`.
+    seed : int or Generator, optional
+        Makes the result repeatable.
+
+    Returns
+    -------
+    HistoryMatch
+        The region that is not ruled out. Its `propose(n)` gives the next wave's runs.
     """
     observations, rng = read_observations(fit, observed, sd, discrepancy), as_generator(seed)
     require_probability("The level", level)

@@ -80,7 +80,24 @@ def compare(
     folds: int = 5,
     seed: Seed = 0,
 ) -> Comparison:
-    """Score named fits on test runs or, without them, by refitting each on the same folds."""
+    """Score named fits on test runs or, without them, by refitting each on the same folds.
+
+    Parameters
+    ----------
+    fits : mapping of str to Fit
+        The fits, by name.
+    X_test, Y_test : table, optional
+        Test runs by inputs, and by outputs. Give both or neither.
+    folds : int
+        The number of cross-validation folds, if there are no test runs.
+    seed : int or Generator, optional
+        Makes the result repeatable.
+
+    Returns
+    -------
+    Comparison
+        The fits' scores in one table.
+    """
     fits = _checked(fits)
     if X_test is None and Y_test is None:
         validations = _on_folds(fits, folds, as_generator(seed))

@@ -42,7 +42,7 @@ class _Expansion:
 
     @cached_property
     def _log_prior_constant(self) -> np.ndarray:
-        """At each g."""
+        """The log of the prior's normalising constant plus the log weight of g, at each g."""
         prior = self.regression.prior
         shrink = np.log(self.g / (2 * np.pi * self.space.g))
         return self.space.log_weights + (prior.log_precision + len(prior.precision_root) * shrink) / 2

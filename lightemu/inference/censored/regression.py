@@ -61,7 +61,7 @@ class CensoredData:
         return len(self.censored) * self.width <= self.most_kept
 
     def restricted(self, columns: np.ndarray) -> "CensoredData":
-        """With only these regressors."""
+        """The same data with only the regressors in `columns`."""
         return _Restricted(
             self.x, lambda x: self.design(x)[:, columns], self.y, self.side, self, np.append(columns, -1)
         )
@@ -133,7 +133,7 @@ class CensoredRegression:
 
     @property
     def power(self) -> float:
-        """Of τ, in the density of θ."""
+        """The exponent of τ in the posterior density of θ."""
         return self.data.uncensored_count + self.prior.df - self.prior.flat_count - 1
 
     def uncensored_part(self, theta: np.ndarray, power: float) -> np.ndarray:
@@ -143,7 +143,7 @@ class CensoredRegression:
         return np.where(theta[..., -1] > 0, value, -np.inf)
 
     def log_density(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
-        """With its gradient."""
+        """The log posterior density at θ, and its gradient."""
         return self.expand(theta, self.power, with_hessian=False)[:2]
 
     def mode(self, start: np.ndarray | None = None) -> Mode:

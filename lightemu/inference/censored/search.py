@@ -73,7 +73,7 @@ class JointMoves:
         return columns, root, solve_lower(root.T, self._products[columns])
 
     def _scale(self, coordinates: np.ndarray, g: np.ndarray) -> np.ndarray:
-        """Ŝ for each output."""
+        """Ŝ for each output: the residual sum of squares plus the g-prior's penalty."""
         residual = np.maximum(self._squares - (coordinates**2).sum(axis=0), np.square(self._space.floors))
         return residual + (coordinates[self._space.flat_count :] ** 2).sum(axis=0) / (1 + g)
 

@@ -93,9 +93,20 @@ class SweepStep(CensoredStep):
 class ChibStep(SweepStep):
     """Chib's Gibbs sweep for y = clip(design·B + sigma·ε, lower, upper), with independent outputs.
 
-    `vars` is [B, sigma], the latter under the log transform. `y` is a vector, or runs by outputs.
-    `prior` is "weak", "paper" or a `ConjugatePrior`, and must be the one that the model declares.
-    Nothing else in the model may depend on B or sigma.
+    Parameters
+    ----------
+    vars : list of PyMC variables
+        [B, sigma], the latter under the log transform. Nothing else in the model may depend on them.
+    design : array_like
+        Runs by regressors.
+    y : array_like
+        A vector, or runs by outputs.
+    lower, upper : float or None
+        The censoring limits. None is no limit.
+    prior : {"weak", "paper"} or ConjugatePrior
+        It must be the one that the model declares.
+    model, rng, blocked
+        As for any PyMC step method.
     """
 
     def __init__(

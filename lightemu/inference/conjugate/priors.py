@@ -21,9 +21,16 @@ ALIASED = 1e-8  # as a share of a column's length
 class ConjugatePrior(Stored, tag="conjugate-prior"):
     """B | Σ ~ MN(mean, covariance, Σ) and Σ ~ IW(scale, df), in the units of `fit.coefficients()`.
 
-    `mean` broadcasts to regressors by outputs. `covariance` (Ω) and `scale` (S) are each a matrix,
-    a diagonal or one number. An infinite diagonal entry of Ω makes that coefficient flat.
-    `df` is Dawid's δ: the prior mean of Σ is S/(δ − 2), and scipy's df is δ + k − 1.
+    Parameters
+    ----------
+    mean : float or array_like
+        The prior mean of B. It broadcasts to regressors by outputs.
+    covariance : float or array_like
+        Ω: a matrix, a diagonal or one number. An infinite diagonal entry makes that coefficient flat.
+    scale : float or array_like
+        S: a matrix, a diagonal or one number.
+    df : float
+        Dawid's δ. The prior mean of Σ is S/(δ − 2), and scipy's df is δ + k − 1 for k outputs.
     """
 
     mean: Any = 0.0
@@ -90,7 +97,20 @@ def prior_rows(prior: Prior, regressors: int, outputs: int, joint_outputs: int) 
 
 
 def conjugate_posterior(design: Any, outputs: Any, prior: Prior = "weak") -> Posterior:
-    """The posterior of B and Σ in Y ~ MN(HB, I, Σ), for H runs by regressors and Y runs by outputs."""
+    """The posterior of B and Σ in the multivariate regression Y ~ MN(HB, I, Σ).
+
+    Parameters
+    ----------
+    design, outputs : array_like
+        H, runs by regressors, and Y, runs by outputs.
+    prior : {"weak", "jeffreys", "paper"} or ConjugatePrior
+        The prior on the coefficients and the covariance.
+
+    Returns
+    -------
+    Posterior
+        A matrix-normal inverse-Wishart distribution, as `ConjugateStep` takes.
+    """
     design, outputs = as_array("The design", design), as_array("The outputs", outputs)
     if (
         design.ndim != 2

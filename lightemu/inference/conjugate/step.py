@@ -16,12 +16,18 @@ BATCH_VALUES = 100_000
 
 
 class ConjugateStep(BlockedStep):
-    """Draw B and Σ together from their conjugate posterior.
+    """A PyMC step that draws B and Σ together from their conjugate posterior.
 
-    `vars` is [B, spread]. The spread is Σ under PyMC's Cholesky transform, or a vector of
-    standard deviations under the log transform. `posterior` comes from `conjugate_posterior`.
-    Where it depends on other variables, give a function from PyMC's current point to it:
-    the step is then one block of a Gibbs sampler.
+    Parameters
+    ----------
+    vars : list of PyMC variables
+        [B, spread]. The spread is Σ under PyMC's Cholesky transform, or a vector of standard deviations under
+        the log transform.
+    posterior : Posterior or callable
+        From `conjugate_posterior`. Where it depends on other variables, give a function from PyMC's current
+        point to it: the step is then one block of a Gibbs sampler.
+    model, rng, blocked
+        As for any PyMC step method.
     """
 
     name = "conjugate"

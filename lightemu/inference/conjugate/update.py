@@ -39,7 +39,7 @@ class PriorRows:
 
     @property
     def flat_count(self) -> int:
-        """m₀."""
+        """m₀, the number of coefficients with a flat prior."""
         return self.precision_root.shape[1] - len(self.precision_root)
 
     @property

@@ -18,7 +18,7 @@ NUGGET_STARTS = (1e-3, 1e-6, 3e-2)  # to go with moderate, smooth and rough kern
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """The runs under one kernel."""
+    """The regression on the runs, solved for one setting of the kernel's parameters."""
 
     solver: Solver
     nugget: float

@@ -33,7 +33,7 @@ class Solver:
         return log_determinant(self._factor)
 
     def whiten(self, matrix: np.ndarray) -> np.ndarray:
-        """L⁻¹M."""
+        """L⁻¹M: the matrix M whitened by the Cholesky factor of the runs' correlation matrix."""
         return solve_lower(self._factor, matrix)
 
     def solve(self, whitened: np.ndarray) -> np.ndarray:
@@ -74,15 +74,15 @@ class Conditioned:
         return len(self.x)
 
     def correlations(self, x: np.ndarray) -> np.ndarray:
-        """T."""
+        """T, the correlations between the runs and the points `x`: runs by points."""
         return self.kernel.between(self.values, self.x, x)
 
     def prior(self, x: np.ndarray, others: np.ndarray) -> np.ndarray:
-        """A₀, without the noise."""
+        """A₀, the prior correlations between `x` and `others`, without the noise."""
         return self.kernel.between(self.values, x, others)
 
     def explained(self, correlations: np.ndarray) -> np.ndarray:
-        """The diagonal of T′A⁻¹T."""
+        """The prior variance that the runs explain at each point: the diagonal of T′A⁻¹T."""
         inverse = self._inverse_factor
         return squared_norms(
             blas.dtrmm(1.0, inverse, correlations[: len(inverse)].T, side=1, trans_a=True, lower=True).T
@@ -105,5 +105,5 @@ class Conditioned:
         return columns.T @ columns
 
     def precisions(self) -> np.ndarray:
-        """The diagonal of A⁻¹."""
+        """Each run's precision given the others: the diagonal of A⁻¹."""
         return squared_norms(self._inverse_factor)

@@ -91,7 +91,7 @@ class Regression:
         return cls(nothing, np.zeros(len(models) + 1, dtype=int), nothing, g_prior("n", 1, 0))
 
     def at_intercept(self) -> tuple[Projection, GPrior]:
-        """A state of its own for one chain."""
+        """A new projection and g-prior for one chain, starting from the intercept alone."""
         room = min(self.columns.shape) + 1
         projection = Projection(
             self.columns,

@@ -18,14 +18,33 @@ MOST_VALUES = 20_000_000  # runs times inputs
 
 
 def latin_hypercube(space: Space, n: int, seed: Seed = None, criterion: str = "maximin") -> pd.DataFrame:
-    """An optimised Latin hypercube of `n` runs in real units, sliced by the categorical inputs.
+    """An optimised Latin hypercube, sliced by the categorical inputs.
 
-    Each combination of levels owns a slice of the runs, and slices differ in size by at most one run.
-    The continuous inputs form a Latin hypercube overall and within each slice. With more combinations
-    than runs, each run has a different one, each input's levels stay balanced, and it warns.
+    Each combination of levels owns a slice of the runs, and slices differ in size by at most one run. The
+    continuous inputs form a Latin hypercube overall and within each slice. With more combinations than runs,
+    each run has a different one, each input's levels stay balanced, and it warns.
 
-    "maximin" keeps the closest runs apart, and "maxpro" does so in every subset of the inputs.
-    Designs of over 2,000 runs are not optimised.
+    Parameters
+    ----------
+    space : Space
+        The simulator's inputs.
+    n : int
+        The number of runs. Designs of over 2,000 are not optimised.
+    seed : int or Generator, optional
+        Makes the result repeatable.
+    criterion : {"maximin", "maxpro"}
+        "maximin" keeps the closest runs apart, and "maxpro" does so in every subset of the inputs.
+
+    Returns
+    -------
+    DataFrame
+        Runs by inputs, in real units.
+
+    Examples
+    --------
+    >>> import lightemu as le
+    >>> le.latin_hypercube(le.simulators.branin.space, 20, seed=0).shape
+    (20, 2)
     """
     space, rng = _checked(space, n, criterion), as_generator(seed)
     is_factor = space.level_counts > 0
@@ -48,10 +67,28 @@ def latin_hypercube(space: Space, n: int, seed: Seed = None, criterion: str = "m
 def extend_design(
     space: Space, X: Table, n: int, seed: Seed = None, criterion: str = "maximin"
 ) -> pd.DataFrame:
-    """`n` new runs that fill the gaps between the runs X, numbered on from them.
+    """Choose new runs that fill the gaps between those of a design.
 
-    They take the least used combinations of levels, and the parts of each continuous input's range
-    that X leaves empty. Doubling a Latin hypercube gives a Latin hypercube.
+    They take the least used combinations of levels, and the parts of each continuous input's range that X
+    leaves empty. Doubling a Latin hypercube gives a Latin hypercube.
+
+    Parameters
+    ----------
+    space : Space
+        The simulator's inputs.
+    X : table
+        The runs so far, by inputs.
+    n : int
+        The number of new runs.
+    seed : int or Generator, optional
+        Makes the result repeatable.
+    criterion : {"maximin", "maxpro"}
+        As for `latin_hypercube`.
+
+    Returns
+    -------
+    DataFrame
+        The new runs by inputs, in real units, numbered on from X.
     """
     space, rng = _checked(space, n, criterion), as_generator(seed)
     is_factor, old = space.level_counts > 0, space.encode(X)

@@ -28,9 +28,24 @@ from lightemu.models.tobit import Tobit
 class FieldEmulator(Emulator[FieldFit], tag="field-emulator"):
     """Emulates a field that is never negative and often zero, with a cell's coordinates as further inputs.
 
-    `terms`, `transform` ("log" or None) and `log_distance` are chosen from the runs unless they are given.
-    Values up to `lower` count as zero; on a log scale it is read off the runs by default.
-    `cells` is how many to use from each run, by default all. `sampler` is as for `Tobit`.
+    Its `fit` takes Y as a DataArray or an array of runs by the grid.
+
+    Parameters
+    ----------
+    coordinates : Coordinates, optional
+        Such as `WindPolar`. By default, the grid's own.
+    terms : str, int or list of str
+        The polynomial's terms, as for `Lightweight`. "auto" chooses them from the runs.
+    transform : {"auto", "log", None}
+        The scale that is modelled. "auto" chooses it from the runs.
+    log_distance : bool, optional
+        Whether distances are on a log scale. By default it is chosen from the runs.
+    lower : float, optional
+        Values up to this count as zero. By default it is 0, or on a log scale is read off the runs.
+    cells : int, optional
+        How many to use from each run. By default, all.
+    sampler : str
+        As for `Tobit`.
     """
 
     coordinates: Coordinates = field(default_factory=PlainGrid)

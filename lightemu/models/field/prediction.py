@@ -17,7 +17,13 @@ if TYPE_CHECKING:
 
 
 class FieldPrediction(Prediction["xr.DataArray"]):
-    """A `Prediction` of maps that are never negative. Results are DataArrays of runs by the grid."""
+    """A `Prediction` of maps that are never negative. Results are DataArrays of runs by the grid.
+
+    Attributes
+    ----------
+    mean, sd, probability_zero : DataArray
+        Each cell's predictive mean, standard deviation and chance of zero.
+    """
 
     grid: Grid
 

@@ -117,7 +117,7 @@ class ProcessFit(Fit, tag="process-fit"):
 
     @cached_property
     def theta_draws(self) -> np.ndarray:
-        """Chains by draws by the shape of θ."""
+        """The posterior draws of the kernel's parameters θ: chains by draws by the shape of θ."""
         return self._layout.theta_draws(self.trace)
 
     def plug_in(self, estimate: str = "mode") -> Self:

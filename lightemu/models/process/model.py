@@ -58,7 +58,7 @@ class ProcessModel:
 
     @cached_property
     def evidence(self) -> Evidence:
-        """Of all the outputs."""
+        """The marginal likelihood of all the outputs, as a function of the kernel's parameters."""
         own, runs, trend = (
             tuple(map(self.emulator.with_r_prior, self.kernel.parameters)),
             self.runs,

@@ -23,7 +23,7 @@ from lightemu.models.fit import Fit
 
 @dataclass(frozen=True, kw_only=True)
 class KernelEmulator[F: Fit](Emulator[F]):
-    """`GaussianProcess` describes each."""
+    """The options that the Gaussian process emulators share. `GaussianProcess` describes each."""
 
     kernel: str | Kernel = "matern52"
     trend: Terms = "constant"

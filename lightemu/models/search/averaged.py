@@ -32,10 +32,22 @@ QUICK_COMPONENTS = 16
 
 @dataclass(frozen=True)
 class AveragedPolynomial(Emulator["AveragedPolynomialFit"], SearchSettings, tag="averaged-polynomial"):
-    """Search the polynomials made from `terms`, and predict with a mixture of at most `components`.
+    """An average of polynomials, weighted by their posterior probabilities.
 
-    It takes the settings of `select_terms`, but scores only the "leading" directions of the outputs,
-    which predicts better. `quick` runs one short chain, with no check of convergence.
+    Parameters
+    ----------
+    terms : str, int or list of str
+        The terms that the polynomials are made from, as for `Lightweight`.
+    directions : {"leading", "all"} or int
+        The directions of the outputs that are scored. Scoring only the leading ones predicts better.
+    quick : bool
+        Whether to run one short chain, with no check of convergence.
+    components : int, optional
+        The most polynomials in the mixture that predicts.
+    g, model_prior, method, force, iterations, chains
+        As for `select_terms`.
+    transform : {"log", "log1p", "sqrt"}, optional
+        The outputs are modelled on that scale, and predicted on their own.
     """
 
     terms: Terms = "quadratic"

@@ -59,7 +59,7 @@ def _searched(
     neighbours = np.ravel_multi_index(tuple((cells + steps[:, None]).T), shape, mode="clip").T
 
     def judge(points: np.ndarray) -> np.ndarray:
-        """Moves them into their cells first."""
+        """Implausibility relative to its cut-off, after moving the points into their cells in place."""
         points[:] = np.clip(points, INSET, 1 - INSET)
         points[..., columns] = np.clip(
             points[..., columns], (cells + INSET) / shape, (cells + 1 - INSET) / shape
