@@ -5,57 +5,46 @@ from scipy import special
 
 from lightemu.distributions.t_tails import t_logpdf
 
-RIDGE_RUNS = 10  # the pull towards equal weights is worth about this many runs
-HOPELESS = 100  # a mean square this many times the best earns no weight
+NEGLIGIBLE = 1e-3  # an error this small, as a share of an output's sd, is as good as none
+RIDGE_RUNS = 20  # the pull towards equal weights is worth about this many runs
+ROUNDING = 0.3  # of the absolute value, as a share of the mean error
+REWEIGHTINGS = 6
 SMALLEST_WEIGHT = 0.03  # a member with less is not worth its time at prediction
 DFS = (4.0, 6.0, 10.0, 20.0, 50.0)
 POOLING_RUNS = 50  # an output's own width counts as much as the common one at this many runs
 MOST_POOLING = 5  # but it is never made more than this many times the root mean square of its scores
 TRUST_RUNS = 30  # few runs may narrow the intervals only a little
 LEVEL = 0.95
-NEGLIGIBLE = 1e-3  # an error this small, as a share of an output's sd, is as good as none
-WORTH_BALANCING = 1.5  # the gain in the geometric mean of the outputs' errors
+
+
+def loss(errors: np.ndarray) -> float:
+    """The mean over outputs of the log of the mean absolute error, for runs by outputs."""
+    return float(np.log(np.abs(errors).mean(axis=0) + NEGLIGIBLE).mean())
 
 
 def stacking_weights(errors: np.ndarray) -> np.ndarray:
-    """Weights on the simplex with the least squared error, for errors of members by runs by outputs."""
-    from scipy.optimize import nnls  # slow to import, and prediction never needs it
+    """Weights on the simplex with the least `loss`, for errors of members by runs by outputs.
 
-    flat = errors.reshape(len(errors), -1)
-    squares = (flat**2).mean(axis=1)
-    best = max(squares.min(), 1e-24)
-    used = np.flatnonzero(squares <= HOPELESS * best)
-    gram = (
-        flat[used] @ flat[used].T / (flat.shape[1] * best) + np.eye(len(used)) * RIDGE_RUNS / errors.shape[1]
-    )
-    # Minimising w′Gw on the simplex is, up to scale, minimising w′Gw − 2∑w over w ≥ 0.
-    root = np.linalg.cholesky(gram)
-    weights = np.zeros(len(errors))
-    weights[used] = nnls(root.T, np.linalg.solve(root, np.ones(len(used))))[0]
-    weights[weights < SMALLEST_WEIGHT * weights.sum()] = 0
+    Like the CRPS, it is not ruled by a few large errors, nor by the outputs that are hardest to predict.
+    """
+    weights = np.eye(len(errors))[np.argmin([loss(each) for each in errors])]
+    for _ in range(REWEIGHTINGS):
+        sizes = np.abs(np.tensordot(weights, errors, 1))
+        typical = sizes.mean(axis=0) + 1e-12
+        weights = _least_squares(errors / np.sqrt((sizes + ROUNDING * typical) * (typical + NEGLIGIBLE)))
+    weights[weights < SMALLEST_WEIGHT] = 0
     return weights / weights.sum()
 
 
-def balanced_weights(errors: np.ndarray) -> np.ndarray:
-    """The stacking weights, unless they give up well-predicted outputs for a little gain on a rough one.
+def _least_squares(errors: np.ndarray) -> np.ndarray:
+    """Minimising w′Gw on the simplex is, up to scale, minimising w′Gw + (∑w − 1)² over w ≥ 0."""
+    from scipy.optimize import nnls  # slow to import, and prediction never needs it
 
-    A sum of squares hears only the outputs with the largest errors. Dividing each output's errors by their
-    size, again and again, descends on the geometric mean of the sizes instead. That is taken if much lower.
-    """
-
-    def sizes(weights: np.ndarray) -> np.ndarray:
-        return np.sqrt((np.tensordot(weights, errors, 1) ** 2).mean(axis=0) + NEGLIGIBLE**2)
-
-    def loss(weights: np.ndarray) -> float:
-        return float(np.log(sizes(weights)).mean())
-
-    plain = stacking_weights(errors)
-    if errors.shape[2] == 1:
-        return plain
-    balanced = min(np.eye(len(errors)), key=loss)
-    for _ in range(3):
-        balanced = stacking_weights(errors / sizes(balanced))
-    return balanced if loss(plain) - loss(balanced) > np.log(WORTH_BALANCING) else plain
+    flat, count = errors.reshape(len(errors), -1), len(errors)
+    root = np.linalg.qr(flat.T, mode="r") / (np.linalg.norm(flat, axis=1).min() + 1e-150)
+    stacked = np.vstack([root, np.eye(count) * np.sqrt(RIDGE_RUNS / errors.shape[1]), np.ones(count)])
+    weights = nnls(stacked, np.eye(len(stacked))[-1])[0]
+    return weights / weights.sum()
 
 
 def calibrate_width(scores: np.ndarray, by_output: bool) -> tuple[np.ndarray, float]:

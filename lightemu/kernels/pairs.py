@@ -1,4 +1,4 @@
-"""Compiled loops over pairs of points, for product and radial kernels.
+"""Compiled loops over pairs of points, for product, radial and ANOVA kernels.
 
 Coordinates come as inputs by points and already scaled, so a pair's distance u is one subtraction.
 Each factor of the product is polynomial(u)·exp(−exponent(u)), so a pair needs one exponential.
@@ -7,7 +7,7 @@ Categorical inputs add an entry of their table to the exponent.
 
 import numpy as np
 
-from lightemu.numerics.compiled import compiled, compiled_inline, compiled_inline_sum
+from lightemu.numerics.compiled import compiled, compiled_inline, compiled_inline_sum, compiled_sum
 from lightemu.numerics.elementary import decay
 
 MATERN52, MATERN32, GAUSSIAN, POWER = range(4)
@@ -221,3 +221,66 @@ def add_radial_gradients(
             row[j] *= row_weights[j] / 2  # The Gaussian's derivative supplies twice the gap.
         for axis in range(len(points)):
             _add_along_axis(GAUSSIAN, 2.0, points[axis, i:], row, by_coordinate[axis, i:])
+
+
+@compiled_inline
+def _fall_along(family: int, power: float, here: float, there: np.ndarray, row: np.ndarray) -> None:
+    for j in range(len(row)):
+        row[j] = abs(there[j] - here)
+    _fall(family, power, row, False)
+
+
+@compiled
+def correlate_partly(
+    family: int,
+    power: float,
+    points: np.ndarray,
+    others: np.ndarray,
+    shares: np.ndarray,
+    upper_only: bool,
+    out: np.ndarray,
+    scratch: np.ndarray,
+) -> None:
+    """Fill `out`, points by others, with the product of 1 − share + share·c over the inputs."""
+    for i in range(len(out)):
+        start = i if upper_only else 0
+        row, own = out[i, start:], scratch[start:]
+        for j in range(len(row)):
+            row[j] = 1.0
+        for axis in range(len(points)):
+            share = shares[axis]
+            _fall_along(family, power, points[axis, i], others[axis, start:], own)
+            for j in range(len(row)):
+                row[j] *= 1.0 - share + share * own[j]
+
+
+@compiled_sum
+def add_partial_gradients(
+    family: int,
+    power: float,
+    points: np.ndarray,
+    shares: np.ndarray,
+    weights: np.ndarray,
+    by_coordinate: np.ndarray,
+    by_share: np.ndarray,
+    scratch: np.ndarray,
+) -> None:
+    """The gradient of that product, summed with weights[i, j] over i < j, in each coordinate and share."""
+    count = len(weights)
+    for i in range(count - 1):
+        row, row_weights = scratch[-1, : count - i - 1], weights[i, i + 1 :]
+        for j in range(len(row)):
+            row[j] = row_weights[j]
+        for axis in range(len(points)):
+            own, share = scratch[axis, : len(row)], shares[axis]
+            _fall_along(family, power, points[axis, i], points[axis, i + 1 :], own)
+            for j in range(len(row)):
+                row[j] *= 1.0 - share + share * own[j]
+        for axis in range(len(points)):
+            own, share, total = scratch[axis, : len(row)], shares[axis], 0.0
+            for j in range(len(row)):
+                rest = row[j] / (1.0 - share + share * own[j])
+                total += rest * (own[j] - 1.0)
+                own[j] *= rest * share
+            by_share[axis] += total
+            _add_along_axis(family, power, points[axis, i:], own, by_coordinate[axis, i:])

@@ -3,6 +3,7 @@
 Searching and sampling work on one vector θ, which holds the logarithm of each positive parameter.
 """
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ import numpy as np
 
 type Values = Mapping[str, np.ndarray]  # by the parameter's name, with one entry for each label
 
-LOG_RATE_RANGE = (-25.0, 10.0)
+LOG_RATE_RANGE = (-25.0, 14.0)
 RATE_TOTALS = (1.0, 0.05, 15.0)  # over the inputs, at the start of each search: moderate, smooth and rough
 PLATEAU = 7.0  # this far below the largest log r, the gradient in another is too flat to follow
 
@@ -173,6 +174,11 @@ class Parameters:
     @property
     def size(self) -> int:
         return len(self._positive)
+
+    @cached_property
+    def entries(self) -> list[tuple[str, str]]:
+        """The name and label of each entry of θ, without the number that a label has in a combination."""
+        return [(each.name, re.sub(r"^(\d+: )+", "", label)) for each in self for label in each.labels]
 
     def values(self, theta: np.ndarray) -> dict[str, np.ndarray]:
         values = np.where(self._positive, np.exp(theta), theta)

@@ -130,6 +130,10 @@ class Stationary(Kernel):
         )
         return out
 
+    def _along_continuous(self, values: Values, at: int, x: np.ndarray, others: np.ndarray) -> np.ndarray:
+        left, right = (self._coordinates(values, each[None], slice(at, at + 1))[0] for each in (x, others))
+        return self._correlate(left, right)
+
 
 @dataclass(frozen=True, repr=False)
 class Product(Stationary, Separable, tag="product-kernel"):
@@ -181,9 +185,7 @@ class Product(Stationary, Separable, tag="product-kernel"):
         if (position := self.positions[axis]) in self._factors:
             form, entries = self._factors[position]
             return np.exp(-form.exponents(values["r"][entries])[np.ix_(x.astype(int), others.astype(int))])
-        at = int(self._continuous[0].searchsorted(position))
-        left, right = (self._coordinates(values, each[None], slice(at, at + 1))[0] for each in (x, others))
-        return self._correlate(left, right)
+        return self._along_continuous(values, int(self._continuous[0].searchsorted(position)), x, others)
 
     def gradient(self, values: Values, x: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:
         (placed, by_warp), codes, tables = self._placed(values, x), self._codes(x), self._tables(values)
@@ -203,7 +205,19 @@ class Product(Stationary, Separable, tag="product-kernel"):
 
 
 @dataclass(frozen=True, repr=False)
-class Radial(Stationary, tag="radial-kernel"):
+class OverContinuous(Stationary):
+    """One for the continuous inputs alone. Any categorical ones multiply it as a `Product`."""
+
+    def over(self, domain: Domain) -> Kernel:
+        names = super().over(domain).names
+        if not (categorical := [name for name in names if name in domain.levels]):
+            return super().over(domain)
+        factors, rest = Product(inputs=categorical), [name for name in names if name not in categorical]
+        return (Times((replace(self, inputs=rest), factors)) if rest else factors).over(domain)
+
+
+@dataclass(frozen=True, repr=False)
+class Radial(OverContinuous, tag="radial-kernel"):
     """A function of one distance over all the continuous inputs, each on a scale of its own.
 
     It is scikit-learn's kind of kernel, and treats no direction as special. Categorical inputs multiply it as
@@ -220,27 +234,24 @@ class Radial(Stationary, tag="radial-kernel"):
     Radial('matern52') + Product('gaussian')
     """
 
-    def over(self, domain: Domain) -> Kernel:
-        names = super().over(domain).names
-        if not (categorical := [name for name in names if name in domain.levels]):
-            return super().over(domain)
-        factors, rest = Product(inputs=categorical), [name for name in names if name not in categorical]
-        return (Times((replace(self, inputs=rest), factors)) if rest else factors).over(domain)
-
-    def between(self, values: Values, x: np.ndarray, others: np.ndarray) -> np.ndarray:
-        placed, others, out = (
-            self._placed(values, x)[0],
-            self._placed(values, others)[0],
-            np.empty((len(x), len(others))),
-        )
+    def _radially(self, placed: np.ndarray, others: np.ndarray) -> np.ndarray:
+        out = np.empty((placed.shape[1], others.shape[1]))
         correlate_radially(FAMILIES[self.family][0], self._power, placed, others, out)
         return out
 
+    def _by_coordinate(self, placed: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        by_coordinate, rows = np.zeros(placed.shape), np.ascontiguousarray(weights.T)
+        add_radial_gradients(
+            FAMILIES[self.family][0], self._power, placed, rows, by_coordinate, np.empty(len(rows))
+        )
+        return by_coordinate
+
+    def between(self, values: Values, x: np.ndarray, others: np.ndarray) -> np.ndarray:
+        return self._radially(self._placed(values, x)[0], self._placed(values, others)[0])
+
     def gradient(self, values: Values, x: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:
-        (placed, by_warp), rows = self._placed(values, x), np.ascontiguousarray(weights.T)
-        by_coordinate, family = np.zeros(placed.shape), FAMILIES[self.family][0]
-        add_radial_gradients(family, self._power, placed, rows, by_coordinate, np.empty(len(x)))
-        return self._chained(by_coordinate, placed, by_warp)
+        placed, by_warp = self._placed(values, x)
+        return self._chained(self._by_coordinate(placed, weights), placed, by_warp)
 
     def summands(self, values: Values) -> list[Summand] | None:
         """A Matérn kernel is the mean of exp(−u²/4g) over g ~ Gamma(ν), and each of those is a product."""

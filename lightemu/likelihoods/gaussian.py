@@ -16,6 +16,7 @@ from lightemu.errors import InputError, listing, require_choice
 from lightemu.inputs.columns import name_runs
 from lightemu.inputs.runs import Runs
 from lightemu.likelihoods.likelihood import Derivatives, Likelihood
+from lightemu.likelihoods.shifted_log import ShiftedLog
 from lightemu.likelihoods.transforms import IDENTITY, TRANSFORMS, Transform
 
 type Array = np.ndarray
@@ -36,18 +37,20 @@ def log_cdf_derivatives(t: Array) -> tuple[Array, Array]:
 
 @dataclass(frozen=True, eq=False)
 class Gaussian(Likelihood):
-    transform: str | None = None
+    transform: str | ShiftedLog | None = None
     limits: tuple[Array, Array] | None = None  # for each output, in the user's units; infinite if absent
     zero_below: bool = False  # whether the lower limit is one of detection, as it always is on the log scale
 
     parameter = "sigma"
 
     def __post_init__(self) -> None:
-        if self.transform is not None:
+        if not isinstance(self.transform, ShiftedLog | None):
             require_choice("The transform", self.transform, TRANSFORMS)
 
     @property
     def scale(self) -> Transform:
+        if isinstance(self.transform, ShiftedLog):
+            return self.transform.transform
         return TRANSFORMS[self.transform] if self.transform else IDENTITY
 
     @property

@@ -7,6 +7,7 @@ import numpy as np
 
 from lightemu.distributions.marginals import StudentT
 from lightemu.predictive.functionals import Functionals
+from lightemu.predictive.local_width import LocalWidth
 from lightemu.predictive.moments import Moments
 from lightemu.predictive.predictive import At, Change, Deviation, Ingredients, LinearInRuns, weighted_mean
 
@@ -16,7 +17,7 @@ class Blend(LinearInRuns):
     """Y = ∑ weightsᵢ·E[membersᵢ] + factors·∑ √sharesᵢ·(membersᵢ − E[membersᵢ]), as a t with `df`.
 
     The members' errors are independent. Outside the `box`, the sd is multiplied by
-    1 + widening·(the distance from it, in ranges).
+    1 + widening·(the distance from it, in ranges). Everywhere it is multiplied by any `local` factor.
     """
 
     members: tuple[LinearInRuns, ...]
@@ -26,6 +27,7 @@ class Blend(LinearInRuns):
     df: float
     box: np.ndarray  # the least and the greatest value of each encoded input in the runs
     widening: float
+    local: LocalWidth | None = None
 
     @property
     def children(self) -> tuple[LinearInRuns, ...]:
@@ -45,14 +47,18 @@ class Blend(LinearInRuns):
     def _erring(self) -> list[tuple[float, LinearInRuns]]:
         return [(share, member) for share, member in zip(self.shares, self.members, strict=True) if share]
 
+    @property
+    def _typical_widths(self) -> np.ndarray:
+        return self.factors * (self.local.typical if self.local else 1)
+
     def _widths(self, x: At) -> np.ndarray:
         if isinstance(x, Functionals):
-            return self.factors
+            return self._typical_widths
         lower, upper = self.box
         outside = np.linalg.norm(
             (x - np.clip(x, lower, upper)) / np.where(upper > lower, upper - lower, 1), axis=1
         )
-        return np.outer(1 + self.widening * outside, self.factors)
+        return np.outer((1 + self.widening * outside) * (self.local(x) if self.local else 1), self.factors)
 
     def marginals(self, x: At) -> StudentT:
         means, (variance, between) = [], np.zeros((2, len(x), len(self.factors)))
@@ -116,12 +122,12 @@ class Blend(LinearInRuns):
         return (each for member in self.members for each in member.ingredients())
 
     def noise(self) -> np.ndarray:
-        return self.factors**2 * sum(share * member.noise() for share, member in self._erring)
+        return self._typical_widths**2 * sum(share * member.noise() for share, member in self._erring)
 
     def deviations(
         self, functionals: Functionals, count: int, rng: np.random.Generator
     ) -> Iterator[Deviation]:
-        spreads = np.outer(np.sqrt(self.shares[self.shares > 0]), self.factors)
+        spreads = np.outer(np.sqrt(self.shares[self.shares > 0]), self._typical_widths)
         streams = [member.deviations(functionals, count, rng) for _, member in self._erring]
         for drawn, scale in zip(zip(*streams, strict=True), self._tail_scales((count,), rng), strict=True):
             yield Deviation.of_sum(drawn, list(scale * spreads))

@@ -94,6 +94,10 @@ class Evidence:
             solution = self.solve(theta)
         except np.linalg.LinAlgError:
             return -np.inf, np.zeros(len(theta))
+        return self.differentiated(solution)
+
+    def differentiated(self, solution: Solution) -> tuple[float, np.ndarray]:
+        """The value and gradient at a solution, whose solver is then spent."""
         gradient, by_noise = self._gradient(solution)
         gradient["nugget"] = solution.nugget * by_noise.sum(keepdims=True)
         return self._value(solution), self.parameters.joined(gradient)

@@ -7,6 +7,7 @@ import numpy as np
 from lightemu.inference.mcmc.hmc import LogDensity
 from lightemu.inference.process.bfgs import Mode, maximize
 from lightemu.inference.process.evidence import Evidence
+from lightemu.inference.process.wiggles import short_range_start
 from lightemu.numerics.linalg import threads_for
 from lightemu.progress import progress_bar
 
@@ -14,6 +15,7 @@ SAFE_CURVATURE = 1.0  # a direction that was flat in one problem need not be in 
 FEWEST_PILOT_RUNS = 200
 PILOT_RUNS_PER_UNKNOWN = 10
 ROUGH = 0.3  # in log density
+CLEARLY_HIGHER = 1.0
 
 
 def find_mode(evidence: Evidence) -> Mode:
@@ -30,18 +32,42 @@ def find_mode(evidence: Evidence) -> Mode:
             start = parameters.off_plateaus(find_mode(part).position)
             with threads_for(len(part.x)):
                 guess = curvature(lambda theta: part.value_and_gradient(theta)[1], start)
-            return nearest_mode(evidence, start, guess * runs / len(part.x))
+            return with_short_ranges(evidence, nearest_mode(evidence, start, guess * runs / len(part.x)))
     rough = [nearest_mode(evidence, start, first_curvature(evidence), ROUGH) for start in parameters.starts]
     best = max(rough, key=lambda mode: mode.log_density)
-    return nearest_mode(evidence, best.position, best.curvature)
+    return with_short_ranges(evidence, nearest_mode(evidence, best.position, best.curvature))
 
 
 def refine(evidence: Evidence, near: Mode, log_prior: LogDensity | None = None) -> Mode:
     """The mode near that of a similar problem, as closely as prediction needs it."""
     start, tolerance = evidence.parameters.off_plateaus(near.position), max(ROUGH, len(evidence.x) / 1000)
-    return nearest_mode(
-        evidence, start, near.curvature + SAFE_CURVATURE * np.eye(len(start)), tolerance, log_prior
-    )
+    guess = near.curvature + SAFE_CURVATURE * np.eye(len(start))
+    return nearest_mode(evidence, start, guess, tolerance, log_prior)
+
+
+def with_short_ranges(evidence: Evidence, mode: Mode) -> Mode:
+    """A higher mode, if this one takes wiggles for noise."""
+    with threads_for(len(evidence.x)):
+        while np.isfinite(mode.log_density):
+            if (start := short_range_start(evidence, mode.position)) is None:
+                break
+            found = nearest_mode(evidence, start, first_curvature(evidence), ROUGH)
+            if not found.log_density > mode.log_density + CLEARLY_HIGHER:
+                break
+            mode = nearest_mode(evidence, found.position, found.curvature)
+    return mode
+
+
+def carried_over(mode: Mode, source: Evidence, target: Evidence) -> Mode:
+    """A start for one kernel from another's mode. Each entry that they share moves as it moved there."""
+    known = {entry: at for at, entry in enumerate(source.parameters.entries)}
+    pairs = [(at, known[entry]) for at, entry in enumerate(target.parameters.entries) if entry in known]
+    here, there = np.array(pairs, dtype=int).reshape(-1, 2).T
+    position, guess = target.parameters.starts[0], first_curvature(target)
+    position[here] += (mode.position - source.parameters.starts[0])[there]
+    if len(set(there)) == len(there):
+        guess[np.ix_(here, here)] = mode.curvature[np.ix_(there, there)]
+    return Mode(position, mode.log_density, guess)
 
 
 def curvature(

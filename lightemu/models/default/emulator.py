@@ -1,39 +1,46 @@
 """The default emulator: several emulators, weighted and given a width by how they predict held-out runs."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from lightemu.errors import InputError
-from lightemu.inference.stacking import balanced_weights, calibrate_width
+from lightemu.inference.stacking import calibrate_width, loss, stacking_weights
 from lightemu.inputs.columns import Table
 from lightemu.inputs.folds import can_hold_out
 from lightemu.inputs.kinds import extremes
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.seeds import Seed
 from lightemu.inputs.space import Space
+from lightemu.likelihoods.gaussian import Gaussian
+from lightemu.likelihoods.shifted_log import ShiftedLog
 from lightemu.models.default.fit import DefaultFit
-from lightemu.models.default.folds import ENOUGH_HELD_OUT, grid_slices, random_sets
+from lightemu.models.default.folds import ENOUGH_HELD_OUT, grid_slices
+from lightemu.models.default.held_out import HeldOut, held_out, left_out
 from lightemu.models.default.members import (
     ALL,
     COMPONENTS,
+    FIRST,
     MANY_RUNS,
     POLYNOMIAL,
+    RIDGES,
     SEPARATE,
     Members,
 )
+from lightemu.models.default.scale import learn_scale
 from lightemu.models.emulator import Emulator, Plan
 from lightemu.models.process.model import MOST_RUNS
 from lightemu.models.process.outputs import Combinations
 from lightemu.models.trend import EXACT
-from lightemu.progress import progress_bar
+from lightemu.predictive.local_width import LocalWidth
 
 FEWEST_RUNS = 5
-FEW_RUNS = 100
-PILOT_RUNS = 400
-PILOT_WEIGHT = 0.1  # a member needs this much on the pilot's runs to be fitted to all of them
+PILOT_RUNS, PILOT_SCORED = 400, 1200  # the pilot's kernels are fitted to so many runs, and tried on so many
+PILOT_WEIGHT = 0.1  # a member needs this much in the pilot to be fitted to all the runs
 HUGE_RUNS = 4000  # from here on, only the best Gaussian process is
+HOPELESS = 1.0  # a member whose log error on its own runs is this much above the best is not cross-validated
+WORTH_MONTE_CARLO = 0.05  # the gain in log error for which ridges may make Sobol indices inexact
 # Held-out runs say little about points beyond them, where errors outgrow the members' own variances.
 WIDENING = 6.0
 
@@ -41,7 +48,30 @@ WIDENING = 6.0
 def fit(
     X: Table, Y: Table, *, space: Space | None = None, seed: Seed = 0, transform: str | None = None
 ) -> DefaultFit:
-    """Fit the default emulator to runs with inputs X and outputs Y. Printing it says what it chose."""
+    """Fit the default emulator. Printing it says what it chose.
+
+    Parameters
+    ----------
+    X, Y : table
+        Runs by inputs, and runs by outputs.
+    space : Space, optional
+        The inputs' kinds and ranges. By default they are read off X.
+    seed : int or Generator
+        For the folds and the search over polynomials.
+    transform : {"log", "log1p", "sqrt"}, optional
+        The outputs are modelled on that scale, and predicted on their own.
+
+    Returns
+    -------
+    DefaultFit
+
+    Examples
+    --------
+    >>> import lightemu as le
+    >>> X = le.latin_hypercube(le.simulators.branin.space, 30, seed=0)
+    >>> le.fit(X, le.simulators.branin(X)).predict(X[:3]).mean.shape
+    (3, 1)
+    """
     return DefaultEmulator(transform=transform).fit(X, Y, space=space, seed=seed)
 
 
@@ -51,7 +81,17 @@ def fewest_runs(space: Space) -> int:
 
 @dataclass(frozen=True)
 class DefaultEmulator(Emulator[DefaultFit], tag="default-emulator"):
-    """The averaged polynomial and several Gaussian processes, stacked by cross-validation."""
+    """The averaged polynomial and several Gaussian processes, stacked by cross-validation.
+
+    Parameters
+    ----------
+    transform : {"log", "log1p", "sqrt"}, optional
+        The outputs are modelled on that scale, and predicted on their own.
+    adapt_outputs : bool
+        Whether it may learn a scale for a single output, and treat outputs that pile up as censored.
+    """
+
+    adapt_outputs: bool = field(default=True, kw_only=True)
 
     def needs(self, plan: Plan) -> tuple[int, int]:
         return fewest_runs(plan.space), plan.coefficients("linear")
@@ -70,70 +110,130 @@ class DefaultEmulator(Emulator[DefaultFit], tag="default-emulator"):
                 f"The default emulator takes at most {MOST_RUNS:,} runs, and there are {len(runs):,}. Fit it "
                 "to a part of them, or fit AveragedPolynomial() (--model averaged) to all."
             )
-        return self._stack(runs, self._promising(runs, rng) if len(runs) > MANY_RUNS else ALL, rng)
+        order = rng.permutation(len(runs)) if len(runs) > MANY_RUNS else np.zeros(len(runs))
+        pilot, tried = (
+            np.flatnonzero(~can_hold_out(runs, order >= most)) for most in (PILOT_RUNS, PILOT_SCORED)
+        )
+        members, scale = self._first_member(runs, pilot, rng)
+        names: Collection[str] = ALL
+        if len(pilot) < len(runs):
+            members, names = _after_pilot(members, pilot, tried)
+        whole = self._stack(members, names, scale, runs)
+        if scale is None:
+            return whole
+        # Its coefficients are to be those of the output as it was given.
+        return replace(whole, polynomial=Members(runs, rng).fit([POLYNOMIAL])[POLYNOMIAL])
 
-    def _promising(self, runs: Runs, rng: np.random.Generator) -> list[str]:
-        """The members that do well on a part of the runs."""
-        part = runs.take(~can_hold_out(runs, rng.permutation(len(runs)) >= PILOT_RUNS))
-        weights = self._stack(part, ALL, rng).choice["weight"].drop(POLYNOMIAL, errors="ignore")
-        ranked = weights[weights >= PILOT_WEIGHT].sort_values(ascending=False)
-        return [*ranked.index[: 1 if len(runs) > HUGE_RUNS else None], POLYNOMIAL]
-
-    def _stack(self, runs: Runs, names: Collection[str], rng: np.random.Generator) -> "DefaultFit":
+    def _first_member(
+        self, runs: Runs, pilot: np.ndarray, rng: np.random.Generator
+    ) -> tuple[Members, ShiftedLog | None]:
+        """The one that the others start from, on the scale that suits it."""
         members = Members(runs, rng)
-        fits = members.fit(names)
-        slices = list(grid_slices(runs, rng))
-        names, held_rows, means, sds = _predict_held_out(members, fits, slices or random_sets(runs, rng))
-        scored = runs.fitted_outputs  # Constant outputs have no error and no say.
-        errors = ((means - runs.y[held_rows]) / runs.spread)[:, :, scored]
-        weights = balanced_weights(errors)
-        shares = _shares(names, weights)
-        mean, sd = np.tensordot(weights, means, 1), np.sqrt(np.tensordot(shares, sds**2, 1))
+        members.fit([FIRST, POLYNOMIAL])
+        if not (self.adapt_outputs and FIRST in members.fits):
+            return members, None
+        found = learn_scale(members.fits[FIRST].parts[0], members.modes[FIRST][0], pilot)
+        if found is None:
+            return members, None
+        scaled = Members(Gaussian(found[0]).modelled(runs), rng, {FIRST: [found[1]]})
+        scaled.fit([FIRST, POLYNOMIAL])
+        return scaled, found[0]
+
+    def _stack(
+        self, members: Members, names: Collection[str], scale: ShiftedLog | None, given: Runs
+    ) -> DefaultFit:
+        runs, fits = members.runs, members.fit(names)
+        slices, scored = list(grid_slices(runs, members.rng)), runs.fitted_outputs
+        if not slices and len(runs) <= MANY_RUNS:
+            fits = {name: fits[name] for name in _hopeful(left_out(fits, runs), scored)}
+        held = held_out(members, fits, slices)
+        weights = _weights(held, scored)
+        shares = _shares(held.names, weights)
+        errors, sds = np.tensordot(weights, held.errors, 1), np.sqrt(np.tensordot(shares, held.sds**2, 1))
         # A fold in which an output is constant claims no error at all, which no factor could put right.
-        sd = np.where(sd > 0, sd, np.sqrt((sd**2).mean(axis=0)))
-        scores = np.tensordot(weights, errors, 1) / np.maximum(sd / runs.spread, EXACT)[:, scored]
+        sds = np.where(sds > 0, sds, np.sqrt((sds**2).mean(axis=0)))
+        scores = (errors / np.maximum(sds, EXACT))[:, scored]
+        local, nearby = (None, np.ones(len(scores))) if slices else _local_width(members, held.rows, scores)
         factors = np.ones(len(runs.outputs))
-        factors[scored], df = calibrate_width(scores, by_output=not Combinations(runs).exist)
-        used = weights + shares > 0
+        factors[scored], df = calibrate_width(
+            scores / nearby[:, None], by_output=not Combinations(runs).exist
+        )
+        used = {name for name, use in zip(held.names, weights + shares, strict=True) if use}
         whole = DefaultFit(
             self,
-            runs,
-            names=tuple(names),
-            errors=np.sqrt((errors**2).mean(axis=(1, 2))),
+            given,
+            names=tuple(held.names),
+            errors=np.sqrt((held.errors[:, :, scored] ** 2).mean(axis=(1, 2))),
             weights=weights,
             shares=shares,
-            members={
-                name: fits[name] for name, use in zip(names, used, strict=True) if use or name == POLYNOMIAL
-            },
+            members={name: fit for name, fit in fits.items() if name in used or name == POLYNOMIAL},
             factors=factors,
             df=df,
-            held_rows=held_rows,
-            held_mean=np.where(runs.varying, mean, runs.centre),
-            held_sd=sd * factors,
+            held_rows=held.rows,
+            held_mean=np.where(runs.varying, runs.y[held.rows] + errors * runs.spread, runs.centre),
+            held_sd=sds * runs.spread * np.outer(nearby, factors),
             widening=WIDENING,
+            local=local,
+            scale=scale,
         )
-        return _within_held_out_errors(whole, rng) if slices else whole
+        return _within_held_out_errors(whole, members.rng) if slices else whole
 
 
-def _predict_held_out(
-    members: Members, names: Collection[str], held_sets: list[np.ndarray]
-) -> tuple[list[str], np.ndarray, np.ndarray, np.ndarray]:
-    """The members that every fold supports, the rows held out, and each one's means and sds there."""
-    runs = members.runs
-    # With few runs, starting from the mode that all of them favour would give the held-out ones away.
-    earlier = members.modes if len(runs) >= max(FEW_RUNS, 8 * len(runs.space)) else {}
-    rows, predicted, unscored = [], [], np.ones(len(runs), dtype=bool)
-    for held in progress_bar("Weighing the emulators", held_sets):
-        refits = Members(runs.take(~held), members.rng, earlier, is_fold=True).fit(names)
-        rows.append(np.flatnonzero(held & unscored))  # the slices of a grid cross
-        unscored &= ~held
-        predicted.append(
-            {name: refit.predictive.marginals(runs.x[rows[-1]]) for name, refit in refits.items()}
-        )
-    kept = [name for name in names if all(name in fold for fold in predicted)]
-    means = np.array([np.vstack([fold[name].mean for fold in predicted]) for name in kept])
-    sds = np.array([np.vstack([fold[name].sd for fold in predicted]) for name in kept])
-    return kept, np.concatenate(rows), means, sds
+def _after_pilot(members: Members, pilot: np.ndarray, tried: np.ndarray) -> tuple[Members, list[str]]:
+    """The members whose kernels, fitted to a part of the runs, do well on the rest. They go on from there."""
+    runs, rng = members.runs, members.rng
+    piloted = Members(runs.take(pilot), rng, members.modes)
+    names = list(piloted.fit(ALL))
+    wider = Members(runs.take(tried), rng, piloted.modes, is_fold=True, fixed=True)
+    held = left_out(wider.fit(names), wider.runs, flattered=False).among(
+        np.flatnonzero(~np.isin(tried, pilot))
+    )
+    if not len(held.rows):
+        return members, [FIRST, POLYNOMIAL]
+    weights = dict(zip(held.names, _weights(held, runs.fitted_outputs), strict=True))
+    ranked = sorted(
+        (name for name in weights if weights[name] >= PILOT_WEIGHT), key=lambda name: -weights[name]
+    )
+    return members.starting_from(piloted.modes), [
+        *ranked[: 1 if len(runs) > HUGE_RUNS else None],
+        FIRST,
+        POLYNOMIAL,
+    ]
+
+
+def _hopeful(held: HeldOut, scored: np.ndarray) -> list[str]:
+    """The polynomial and the first member stay, since others are built on them."""
+    if not len(held.rows):
+        return held.names
+    losses = [loss(each[:, scored]) for each in held.errors]
+    pairs = zip(held.names, losses, strict=True)
+    return [name for name, own in pairs if own < min(losses) + HOPELESS or name in (FIRST, POLYNOMIAL)]
+
+
+def _weights(held: HeldOut, scored: np.ndarray) -> np.ndarray:
+    """Constant outputs have no error and no say."""
+    errors, others = held.errors[:, :, scored], np.not_equal(held.names, RIDGES)
+    weights, without = stacking_weights(errors), np.zeros(len(errors))
+    if not weights[~others].any() or not others.any():
+        return weights
+    without[others] = stacking_weights(errors[others])
+    gain = loss(np.tensordot(without, errors, 1)) - loss(np.tensordot(weights, errors, 1))
+    return weights if gain > WORTH_MONTE_CARLO else without
+
+
+def _local_width(
+    members: Members, rows: np.ndarray, scores: np.ndarray
+) -> tuple[LocalWidth | None, np.ndarray]:
+    """With each held-out run's factor from the other points."""
+    runs, typical = members.runs, np.abs(scores).mean(axis=0)
+    sizes = np.divide(np.abs(scores), typical, out=np.zeros_like(scores), where=typical > 0).mean(axis=1)
+    points, point_of_row, counts = np.unique(runs.groups[rows], return_inverse=True, return_counts=True)
+    # Errors may vary along an input that the mean hardly does, so distances follow the ranges only halfway.
+    scales = members.fits[FIRST].r.to_numpy() ** 0.25 if FIRST in members.fits else np.ones(len(runs.space))
+    local, factors = LocalWidth.learnt(
+        runs.x[points], np.bincount(point_of_row, sizes) / counts, scales, np.array(runs.space.level_counts)
+    )
+    return local, factors[point_of_row]
 
 
 def _within_held_out_errors(whole: "DefaultFit", rng: np.random.Generator) -> "DefaultFit":
@@ -141,12 +241,12 @@ def _within_held_out_errors(whole: "DefaultFit", rng: np.random.Generator) -> "D
 
     The factors alone can be huge, since a fold that is left with few values may be sure of a wrong curve.
     """
-    runs = whole.runs
+    runs = whole.stacked
     shape = (ENOUGH_HELD_OUT, len(runs.space))
     lower, upper = extremes(runs.x)
     between = rng.uniform(lower, upper, shape)
     x = np.where(runs.space.level_counts, runs.x[rng.integers(len(runs), size=len(between))], between)
-    variance = (whole.predictive.marginals(x).sd ** 2).mean(axis=0)
+    variance = (whole.blend.marginals(x).sd ** 2).mean(axis=0)
     bound = ((whole.held_mean - runs.y[whole.held_rows]) ** 2).mean(axis=0)
     excess = np.divide(variance, bound, out=np.ones_like(bound), where=bound > 0)
     return replace(whole, factors=whole.factors / np.sqrt(np.maximum(excess, 1)))

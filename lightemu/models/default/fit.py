@@ -1,6 +1,7 @@
 """The default emulator once its members are weighed."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,6 +10,9 @@ import pandas as pd
 from lightemu.distributions.marginals import Marginals, StudentT
 from lightemu.inference.mcmc.convergence import Convergence
 from lightemu.inputs.kinds import extremes
+from lightemu.inputs.runs import Runs
+from lightemu.likelihoods.gaussian import Gaussian
+from lightemu.likelihoods.shifted_log import ShiftedLog
 from lightemu.models.default.members import (
     POLYNOMIAL,
 )
@@ -16,6 +20,9 @@ from lightemu.models.fit import Fit
 from lightemu.models.process.fit import ProcessFit
 from lightemu.models.trend import EXACT
 from lightemu.predictive.blend import Blend
+from lightemu.predictive.local_width import LocalWidth
+from lightemu.predictive.observed import observe
+from lightemu.predictive.predictive import Predictive
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -38,6 +45,22 @@ class DefaultFit(Fit, tag="default-fit"):
     held_mean: np.ndarray
     held_sd: np.ndarray
     widening: float  # of the sd, for each range of distance outside the runs
+    local: LocalWidth | None = None
+    scale: ShiftedLog | None = None  # the one that was learnt, and that the members are fitted on
+    polynomial: Fit | None = None  # of the outputs as given, where the members are not
+
+    @cached_property
+    def _adapted(self) -> Gaussian:
+        return Gaussian(self.scale)
+
+    @cached_property
+    def stacked(self) -> Runs:
+        """The runs as the members have them."""
+        return self._adapted.modelled(self.modelled)
+
+    @property
+    def _polynomial(self) -> Fit | None:
+        return self.polynomial or self.members.get(POLYNOMIAL)
 
     @property
     def choice(self) -> pd.DataFrame:
@@ -50,12 +73,15 @@ class DefaultFit(Fit, tag="default-fit"):
     @property
     def error(self) -> float:
         """The held-out error of the whole, as a share of the outputs' sds."""
-        errors = (self.held_mean - self.modelled.y[self.held_rows]) / self.modelled.spread
-        return float(np.sqrt((errors**2).sum() / len(errors) / max(1, self.modelled.varying.sum())))
+        runs = self.stacked
+        errors = (self.held_mean - runs.y[self.held_rows]) / runs.spread
+        return float(np.sqrt((errors**2).sum() / len(errors) / max(1, runs.varying.sum())))
 
     @property
     def lightweight_is_enough(self) -> bool:
         """Whether the averaged polynomial alone predicts nearly as well."""
+        if self.polynomial is not None:
+            return False
         return POLYNOMIAL in self.names and self._polynomial_error <= NEARLY_AS_GOOD * self.error + EXACT
 
     @property
@@ -80,19 +106,15 @@ class DefaultFit(Fit, tag="default-fit"):
 
     def coefficients(self, level: float = 0.95) -> pd.DataFrame:
         """Those of the averaged polynomial. They describe the whole only if `lightweight_is_enough`."""
-        return (
-            self.members[POLYNOMIAL].coefficients(level)
-            if POLYNOMIAL in self.members
-            else super().coefficients(level)
-        )
+        return self._polynomial.coefficients(level) if self._polynomial else super().coefficients(level)
 
     @property
     def input_inclusion(self) -> pd.Series | None:
-        return self.members[POLYNOMIAL].input_inclusion if POLYNOMIAL in self.members else None
+        return self._polynomial.input_inclusion if self._polynomial else None
 
     def held_out(self) -> tuple[np.ndarray, Marginals]:
         latent = StudentT(self.held_mean, self.held_sd * np.sqrt(1 - 2 / self.df), self.df)
-        return self.held_rows, self.likelihood.observed(latent)
+        return self.held_rows, self.likelihood.observed(self._adapted.observed(latent))
 
     def plug_in(self, estimate: str = "mode") -> "DefaultFit":
         return self._led_by(self.members[self.lead].plug_in(estimate))
@@ -100,12 +122,23 @@ class DefaultFit(Fit, tag="default-fit"):
     def _led_by(self, lead: Fit) -> "DefaultFit":
         return replace(self, members=self.members | {self.lead: lead}, trace=lead.trace)
 
-    def _latent(self) -> Blend:
+    def _latent(self) -> Predictive:
+        return observe(self.blend, self._adapted)
+
+    @cached_property
+    def blend(self) -> Blend:
         used = np.flatnonzero(self.weights + self.shares)
         members: Any = tuple(self.members[self.names[number]].predictive for number in used)
         box = extremes(self.runs.x)
         return Blend(
-            members, self.weights[used], self.shares[used], self.factors, self.df, box, self.widening
+            members,
+            self.weights[used],
+            self.shares[used],
+            self.factors,
+            self.df,
+            box,
+            self.widening,
+            self.local,
         )
 
     def _declare(self) -> "pm.Model":
@@ -127,6 +160,8 @@ class DefaultFit(Fit, tag="default-fit"):
             *table.splitlines(),
             f"Together, on {len(self.held_rows)} held-out runs: {self.error:.3g} of the outputs' sds.",
         ]
+        if self.scale:
+            lines.append(f"These are all fitted to {self.scale}, a scale that was learnt from the runs.")
         if POLYNOMIAL in self.names:
             verdict = "would" if self.lightweight_is_enough else "would not"
             lines.append(f"The lightweight emulator {verdict} have been enough.")

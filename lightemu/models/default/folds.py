@@ -10,7 +10,7 @@ from lightemu.errors import InputError, listing
 from lightemu.inputs.folds import assign_folds, can_hold_out, held_out_sets
 from lightemu.inputs.runs import SAME_POINT, Runs
 
-ENOUGH_HELD_OUT = 200  # further folds are skipped once this many runs have been predicted
+ENOUGH_HELD_OUT = 300  # further folds are skipped once this many runs have been predicted
 FULL_GRID = 0.95  # the share of a grid's points that must have been run; a few may have failed
 MOST_SLICES = 10
 

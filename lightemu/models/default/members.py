@@ -1,5 +1,6 @@
 """The emulators that the default one weighs, each started from one that is already fitted."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,9 +9,10 @@ import numpy as np
 
 from lightemu.errors import InputError
 from lightemu.inference.process.bfgs import Mode
-from lightemu.inference.process.mode import refine
+from lightemu.inference.process.mode import carried_over, refine, with_short_ranges
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import term_names
+from lightemu.kernels import Anova, Ridges
 from lightemu.models.fit import Fit
 from lightemu.models.gaussian_process import GaussianProcess
 from lightemu.models.principal_components import Components, PrincipalComponentFit, PrincipalComponentGP
@@ -22,23 +24,29 @@ from lightemu.numerics.parallel import run_tasks
 
 FIRST = "GP, Matérn 5/2, warped"
 POLYNOMIAL = "averaged polynomial"
+QUARTIC = "averaged polynomial of higher degree"
 SELECTED = "GP, warped, selected trend"
+RIDGES = "GP, ridges"
 SEPARATE = "GP for each output"
 COMPONENTS = "GP for each principal component"
 ONE_KERNEL = {
     FIRST: GaussianProcess(warp=True),
     "GP, Matérn 3/2, warped": GaussianProcess("matern32", warp=True),
     "GP, Gaussian, warped": GaussianProcess("gaussian", warp=True),
-    "GP, Gaussian": GaussianProcess("gaussian"),
+    "GP, ANOVA Gaussian": GaussianProcess(Anova("gaussian")),
+    "GP, ANOVA Matérn 3/2": GaussianProcess(Anova("matern32")),
+    RIDGES: GaussianProcess(Ridges()),
     SELECTED: GaussianProcess(warp=True),
 }
-ALL = (POLYNOMIAL, *ONE_KERNEL, COMPONENTS, SEPARATE)
+ALL = (POLYNOMIAL, QUARTIC, *ONE_KERNEL, COMPONENTS, SEPARATE)
 
-MANY_RUNS = 600  # from here on, a fit from a part of the runs is a better start than another kernel's
+MANY_RUNS = 600
 MOST_KERNELS = 32  # for one member at MANY_RUNS; with more runs, fewer
 MOST_COMPONENTS = 8
+MOST_HIGHER_TERMS = 130
 MOST_TREND_TERMS = 60
 RUNS_PER_TREND_TERM = 3
+RUNS_PER_DIRECTION = 2
 EXPLAINED = 0.9999
 POOLING_SD = 2.0  # how far an output's own log r is expected to lie from the shared one
 
@@ -51,6 +59,7 @@ class Members:
     rng: np.random.Generator
     earlier: Mapping[str, list[Mode]] = field(default_factory=dict)
     is_fold: bool = False  # of runs that have been checked as a whole
+    fixed: bool = False  # whether the earlier modes are taken as they are
     fits: dict[str, Any] = field(default_factory=dict, init=False)
     modes: dict[str, list[Mode]] = field(default_factory=dict, init=False)  # one for each kernel
 
@@ -58,7 +67,8 @@ class Members:
         """Those that the runs cannot support are left out."""
         refusals = []
         for name in ALL:
-            if name in names or (name == FIRST and {SEPARATE, COMPONENTS} & set(names)):
+            is_needed = name in names or (name == FIRST and {SEPARATE, COMPONENTS} & set(names))
+            if is_needed and name not in self.fits:
                 try:
                     self.fits[name] = self._fit(name)
                 except InputError as refusal:
@@ -68,9 +78,22 @@ class Members:
             raise refusals[0]
         return fits
 
+    def starting_from(self, earlier: Mapping[str, list[Mode]]) -> "Members":
+        """With what is already fitted."""
+        members = replace(self, earlier=earlier)
+        members.fits.update(self.fits)
+        members.modes.update(self.modes)
+        return members
+
     def _fit(self, name: str) -> Fit | None:
         if name == POLYNOMIAL:
             return AveragedPolynomial("quadratic", quick=True).fit_runs(self.runs, self.rng)
+        if name == QUARTIC:
+            inputs = len(self.runs.space)
+            degrees = [each for each in (4, 3) if math.comb(inputs + each, each) <= MOST_HIGHER_TERMS]
+            return (
+                AveragedPolynomial(degrees[0], quick=True).fit_runs(self.runs, self.rng) if degrees else None
+            )
         if name in ONE_KERNEL:
             return self._one_kernel(name)
         # An output that varies in a run or two is constant in some fold, which must not lose the member.
@@ -78,31 +101,28 @@ class Members:
             return None
         return self._separate() if name == SEPARATE else self._components()
 
-    def _one_kernel(self, name: str) -> ProcessFit:
+    def _one_kernel(self, name: str) -> ProcessFit | None:
         emulator = ONE_KERNEL[name]
         if name == SELECTED and POLYNOMIAL in self.fits:
             emulator = replace(emulator, trend=self._selected_terms())
         model = emulator.model(self.runs)
+        if not self.is_fold:
+            model.check()
+        if (
+            name == RIDGES
+            and model.parameters.size > len(self.runs) / RUNS_PER_DIRECTION
+            and not self.is_fold
+        ):
+            return None
         if name in self.earlier:
-            (mode,) = self.earlier[name]
-            # A few runs more or less barely move the kernel of many.
-            mode = mode if len(self.runs) > MANY_RUNS else model.search(mode)
+            mode = self.earlier[name][0] if self.fixed else model.search(self.earlier[name][0])
+        elif FIRST in self.fits and self.fits[FIRST].parts[0].has_residuals and model.has_residuals:
+            first = carried_over(self.modes[FIRST][0], self.fits[FIRST].parts[0].learning, model.learning)
+            mode = with_short_ranges(model.learning, model.search(first))
         else:
-            if not self.is_fold:
-                model.check()
-            mode = model.search(self._first_mode(model))
+            mode = model.search()
         self.modes[name] = [mode]
         return ProcessFit.of([model], emulator, self.runs, mode.position)
-
-    def _first_mode(self, model: ProcessModel) -> Mode | None:
-        """In the parameters that this model has."""
-        if FIRST not in self.modes or len(self.runs) > MANY_RUNS:
-            return None
-        (first,) = self.modes[FIRST]
-        if model.emulator.warp:
-            return first
-        unwarped = np.r_[: model.rate_count, -1]
-        return Mode(first.position[unwarped], first.log_density, first.curvature[np.ix_(unwarped, unwarped)])
 
     def _selected_terms(self) -> tuple[str, ...]:
         """Those of the likeliest polynomial. They come in order of degree, so the first few stand alone."""
@@ -145,7 +165,7 @@ class Members:
         if not known:
             outputs = max(1, self.fits[FIRST].parts[0].learning.outputs.shape[1])
             modes = [replace(shared, curvature=shared.curvature / outputs)] * len(parts)
-        if not known or len(self.runs) <= MANY_RUNS:
+        if not (known and self.fixed):
             tasks = [(part, shared.position, near) for part, near in zip(parts, modes, strict=True)]
             modes = run_tasks(_pooled_mode, tasks, "Fitting kernels")
         self.modes[name] = modes

@@ -1,0 +1,69 @@
+"""Telling wiggles from noise.
+
+A search that starts from long ranges can settle on a large nugget, where short ranges would fit exactly.
+The residuals give that away: those of true noise are unrelated, but a wiggle's neighbours agree.
+"""
+
+import numpy as np
+from scipy import special
+
+from lightemu.inference.process.evidence import Evidence
+from lightemu.inputs.runs import first_at_same_point
+from lightemu.numerics.blocks import blocks
+from lightemu.numerics.linalg import squared_norms
+
+FALSE_ALARMS = 0.1  # the chance that noise sets off a search, which then only costs time
+RUNGS = 6
+LONGEST_RANGE = 0.25  # of the ladder, as a share of an input's range; the shortest is the runs' spacing
+NUGGET = 0.03
+
+
+def short_range_start(evidence: Evidence, theta: np.ndarray) -> np.ndarray | None:
+    """θ with short ranges where neighbouring residuals agree the most, or None if they agree nowhere."""
+    space, entries = (
+        evidence.kernel.domain.space,
+        {entry: at for at, entry in enumerate(evidence.parameters.entries)},
+    )
+    inputs = [
+        (at, entries["r", name])
+        for at, name in enumerate(space)
+        if name in space.continuous and ("r", name) in entries
+    ]
+    if not inputs:
+        return None
+    # Replicates share any error of the mean, so each point counts once.
+    solution, (points, point_of_run) = (
+        evidence.solve(theta),
+        np.unique(first_at_same_point(evidence.x), return_inverse=True),
+    )
+    residuals = np.zeros((len(points), evidence.outputs.shape[1]))
+    np.add.at(residuals, point_of_run, solution.solver.solve(solution.residuals))
+    residuals /= np.sqrt(squared_norms(residuals)) + 1e-300
+    choices = [[each] for each in inputs] + [inputs] * (len(inputs) > 1)
+    scores = [
+        _agreement(residuals, evidence.x[points][:, [column for column, _ in chosen]]) for chosen in choices
+    ]
+    if not max(scores) > -special.ndtri(FALSE_ALARMS / len(choices)):
+        return None
+    rates = [entry for _, entry in choices[int(np.argmax(scores))]]
+    ranges = np.geomspace(LONGEST_RANGE, len(points) ** (-1 / len(rates)) / 2, RUNGS)
+    ladder = np.tile(evidence.parameters.off_plateaus(theta), (RUNGS, 1))
+    ladder[:, rates] = -2 * np.log(ranges)[:, None]
+    if ("nugget", "nugget") in entries:
+        ladder[:, entries["nugget", "nugget"]] = np.log(NUGGET)
+    return max(np.clip(ladder, *evidence.parameters.bounds), key=evidence.value)
+
+
+def _agreement(residuals: np.ndarray, x: np.ndarray) -> float:
+    """The products of neighbours' residuals, summed: a standard normal score if they are unrelated."""
+    if len(x) < 3:
+        return 0.0
+    if x.shape[1] == 1:
+        order = np.argsort(x[:, 0], kind="stable")
+        first, second = order[:-1], order[1:]
+    else:
+        lengths = squared_norms(x.T)
+        nearest = [np.argpartition(lengths - 2 * x[rows] @ x.T, 1)[:, 1] for rows in blocks(len(x), len(x))]
+        first, second = np.unique(np.sort([np.arange(len(x)), np.concatenate(nearest)], axis=0), axis=1)
+    products = np.vecdot(residuals[first], residuals[second])
+    return products.sum() / (np.linalg.norm(products) + 1e-300)

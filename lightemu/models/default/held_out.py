@@ -1,0 +1,76 @@
+"""How each member of the default emulator predicts runs that it has not seen."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lightemu.inputs.runs import Runs
+from lightemu.models.default.folds import random_sets
+from lightemu.models.default.members import MANY_RUNS, Members
+from lightemu.models.fit import Fit
+from lightemu.models.process.fit import ProcessFit
+from lightemu.progress import progress_bar
+
+FEW_RUNS, RUNS_PER_INPUT = 100, 8
+FEWEST_LEFT_OUT_ALONE = 300
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """Arrays are members by `rows` by outputs, over each output's spread."""
+
+    names: list[str]
+    rows: np.ndarray
+    errors: np.ndarray
+    sds: np.ndarray
+
+    def among(self, rows: np.ndarray) -> "HeldOut":
+        kept = np.isin(self.rows, rows)
+        return replace(self, rows=self.rows[kept], errors=self.errors[:, kept], sds=self.sds[:, kept])
+
+
+def is_plenty(runs: Runs, fewest: int) -> bool:
+    return runs.point_count >= max(fewest, RUNS_PER_INPUT * len(runs.space))
+
+
+def left_out(fits: Mapping[str, Fit], runs: Runs, flattered: bool = True) -> HeldOut:
+    """Each point predicted from all the others, in closed form.
+
+    If the kernels were fitted to these runs, the errors are `flattered`. Akaike's correction undoes that.
+    """
+    errors, sds = np.empty((2, len(fits), *runs.y.shape))
+    for fit, error, sd in zip(fits.values(), errors, sds, strict=True):
+        alone = fit.leave_one_out()
+        assert alone is not None
+        parameters = fit.theta.shape[-1] if flattered and isinstance(fit, ProcessFit) else 0
+        error[:], sd[:] = (alone.mean - runs.y) * np.exp(parameters / runs.point_count), alone.sd
+    rows = np.flatnonzero(np.isfinite(errors).all(axis=(0, 2)))  # The only run at a level has no prediction.
+    return HeldOut(list(fits), rows, errors[:, rows] / runs.spread, sds[:, rows] / runs.spread)
+
+
+def refitted(members: Members, names: list[str], held_sets: list[np.ndarray]) -> HeldOut:
+    """By fitting again without each set. A member that some fold cannot support is dropped."""
+    runs = members.runs
+    # With few runs, starting from the mode that all of them favour would give the held-out ones away.
+    earlier = members.modes if is_plenty(runs, FEW_RUNS) else {}
+    rows, folds, unscored = [], [], np.ones(len(runs), dtype=bool)
+    for held in progress_bar("Weighing the emulators", held_sets):
+        fold = Members(runs.take(~held), members.rng, earlier, is_fold=True, fixed=len(runs) > MANY_RUNS)
+        rows.append(np.flatnonzero(held & unscored))  # the slices of a grid cross
+        unscored &= ~held
+        x = runs.x[rows[-1]]
+        folds.append({name: fit.predictive.marginals(x) for name, fit in fold.fit(names).items()})
+    kept, scored = [name for name in names if all(name in fold for fold in folds)], np.concatenate(rows)
+    means = np.array([np.vstack([fold[name].mean for fold in folds]) for name in kept])
+    sds = np.array([np.vstack([fold[name].sd for fold in folds]) for name in kept])
+    return HeldOut(kept, scored, (means - runs.y[scored]) / runs.spread, sds / runs.spread)
+
+
+def held_out(members: Members, fits: Mapping[str, Fit], slices: list[np.ndarray]) -> HeldOut:
+    """In closed form where the runs far outnumber a kernel's parameters, unless they form a grid."""
+    if is_plenty(members.runs, FEWEST_LEFT_OUT_ALONE) and not slices:
+        found = left_out(fits, members.runs)
+        if len(found.rows):
+            return found
+    return refitted(members, list(fits), slices or random_sets(members.runs, members.rng))
