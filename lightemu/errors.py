@@ -39,7 +39,14 @@ def listing(items: Iterable[object], most: int = 10) -> str:
 def require_choice(option: str, value: object, choices: Iterable[str]) -> None:
     choices = list(choices)
     if not isinstance(value, str) or value not in choices:
+        if isinstance(value, type):
+            raise InputError(f"{option} is the class {value.__name__}; give {value.__name__}().")
         raise InputError(f"{option} is {value!r}; choose from {listing(choices)}.")
+
+
+def require_free_names(parameters: Iterable[str | None], *reserved: str) -> None:
+    if taken := [name for name in parameters if name in ("B", "Y", *reserved)]:
+        raise InputError(f"The model has a variable {listing(taken)} of its own. Rename your parameter.")
 
 
 def require_count(option: str, value: object, least: int = 1) -> None:

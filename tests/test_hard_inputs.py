@@ -183,7 +183,7 @@ def test_an_exact_polynomial_has_a_finite_variance_at_and_beside_runs(emulator, 
 def test_memory_is_bounded(emulator):
     """Correlations to the runs, all at once, would take 480 bytes a point."""
     # Distributions that are twice the size are kept up to a fixed budget, which more points go beyond.
-    count = 1_200_000 if emulator in (TOBIT, TRANSFORMED) else 200_000
+    count = 2_100_000 if emulator in (TOBIT, TRANSFORMED) else 200_000
     fit, points = base_fit(emulator), NEW.iloc[np.arange(count) % 40]
     expected = fit.predict(NEW).sd
     _ = fit.predict(points[:40_000]).sd  # What several blocks import or compile must not be counted.

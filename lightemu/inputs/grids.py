@@ -54,14 +54,18 @@ class Grid(Stored, tag="grid"):
     def __str__(self) -> str:
         return f"{' by '.join(map(str, self.shape))} cells"
 
+    def laid_out(self, values: np.ndarray) -> np.ndarray:
+        """With the last axis, of cells, shaped as the grid. Masked cells are NaN."""
+        maps = np.full((*values.shape[:-1], int(np.prod(self.shape))), np.nan)
+        maps[..., self.cells] = values
+        return maps.reshape(*values.shape[:-1], *self.shape)
+
     def label(self, values: np.ndarray, runs: pd.Index) -> "xr.DataArray":
         """Values of runs by cells as a DataArray of runs by the grid, with NaN in masked cells."""
         import xarray as xr
 
-        maps = np.full((len(values), int(np.prod(self.shape))), np.nan)
-        maps[:, self.cells] = values
         coords = {RUN: runs.to_numpy(), **self.axes}
-        return xr.DataArray(maps.reshape(-1, *self.shape), coords, list(coords), self.name)
+        return xr.DataArray(self.laid_out(values), coords, list(coords), self.name)
 
 
 def read_field(field: Field, like: Grid | None = None) -> tuple[Grid, pd.DataFrame]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import product
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -61,6 +61,10 @@ class Kernel(Stored, ABC):
 
     inputs: Sequence[str] | None = field(default=None, kw_only=True)
     domain: Domain = field(init=False, repr=False, compare=False)  # set by `over`
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        cls.require_dataclass_options()
+        super().__init_subclass__(**options)
 
     def __post_init__(self) -> None:
         if self.inputs is not None:

@@ -11,7 +11,7 @@ from scipy import special
 
 from lightemu.distributions.marginals import Marginals, normal_scores, shares_of_mass
 from lightemu.distributions.quantiles import Tail
-from lightemu.errors import InputError, listing
+from lightemu.errors import InputError, listing, require_free_names
 from lightemu.inputs.columns import name_runs
 from lightemu.inputs.runs import Runs
 from lightemu.likelihoods.likelihood import Likelihood
@@ -46,6 +46,11 @@ class Family(Likelihood, Stored):
     log_prior: ClassVar[tuple[float, float]] = (0.0, 2.5)
     support: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
     discrete: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        cls.require_dataclass_options()
+        require_free_names([cls.parameter], "beta")
+        super().__init_subclass__(**options)
 
     @abstractmethod
     def tail(self, y: Array, eta: Array, parameter: Any, upper: bool) -> Array:

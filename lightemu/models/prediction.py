@@ -17,6 +17,7 @@ from lightemu.errors import InputError, listing, require_count, require_probabil
 from lightemu.inputs.columns import UNLABELLED, as_matrix, require_paired
 from lightemu.inputs.containers import as_record
 from lightemu.inputs.grids import Grid, read_outputs
+from lightemu.inputs.labelled_arrays import RUN
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.numerics.parallel import in_waves
 from lightemu.predictive.predictive import Predictive
@@ -192,7 +193,7 @@ class Prediction(Shown, Generic[Result]):
         Returns
         -------
         ndarray
-            Draws by points by outputs.
+            Draws by points by outputs, or by points by the grid.
         """
         require_count("draws", draws)
         if draws * len(self) * len(self.outputs) > MOST_DRAWN_VALUES:
@@ -200,7 +201,8 @@ class Prediction(Shown, Generic[Result]):
                 f"{draws:,} draws at {len(self):,} points would hold over {MOST_DRAWN_VALUES:,} values. "
                 "Take fewer at a time."
             )
-        return self.predictive.sample(self.x, draws, as_generator(seed))
+        drawn = self.predictive.sample(self.x, draws, as_generator(seed))
+        return self.grid.laid_out(drawn) if self.grid else drawn
 
     def combine(self, combinations: Mapping[str, Any]) -> "Prediction[pd.DataFrame]":
         """Predict weighted sums of the outputs.
@@ -208,7 +210,7 @@ class Prediction(Shown, Generic[Result]):
         Parameters
         ----------
         combinations : mapping
-            From each sum's name to one weight per output, or to weights by output name.
+            From each sum's name to one weight per output, to weights by output name, or to a map of them.
 
         Returns
         -------
@@ -311,7 +313,12 @@ class Prediction(Shown, Generic[Result]):
         return np.broadcast_to(as_matrix(frame), shape)
 
     def _weights(self, name: str, given: Any) -> np.ndarray:
-        if (by_name := as_record(given, self.outputs)) is not None:
+        if self.grid and np.shape(given) and np.size(given) == np.prod(self.grid.shape):
+            as_run = (
+                given.expand_dims(RUN) if hasattr(given, "dims") else np.reshape(given, (1, *self.grid.shape))
+            )
+            given = read_outputs(as_run, self.outputs, self.grid).to_numpy()[0]
+        elif (by_name := as_record(given, self.outputs)) is not None:
             unknown = [output for output in by_name if output not in self.outputs]
             if unknown:
                 raise InputError(

@@ -100,7 +100,12 @@ class TimeModel(ProcessModel):
     @cached_property
     def time_kernel(self) -> Kernel:
         """Of the same family as that over the inputs, unless that has none."""
-        own = self.kernel if isinstance(self.kernel, Stationary) else Product()
+        given = self.emulator.kernel
+        own = (
+            given
+            if isinstance(given, Stationary)
+            else Product(given if isinstance(given, str) else "matern52")
+        )
         smooth = Product(own.family, power=own.power or self.emulator.power)
         return (smooth * Jump()).over(Domain(Space({self.time_name: self.time_axis})))
 

@@ -3,6 +3,8 @@
 from dataclasses import fields
 from typing import Any, ClassVar
 
+from lightemu.errors import InputError
+
 CLASSES: dict[str, type] = {}
 
 
@@ -20,6 +22,15 @@ class Stored:
         cls.tag = tag or cls.__name__
         if tag or not cls.__module__.startswith("lightemu."):
             CLASSES[cls.tag] = cls
+
+    @classmethod
+    def require_dataclass_options(cls) -> None:
+        """For `__init_subclass__`, which runs before a dataclass writes its own `__init__`."""
+        if "__init__" in vars(cls):
+            raise InputError(
+                f"{cls.__name__} has an __init__, whose options could not be copied or saved. "
+                "Make them fields of a @dataclass(frozen=True)."
+            )
 
     def stored(self: Any) -> dict[str, Any]:
         """The arguments that build it again."""

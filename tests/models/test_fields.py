@@ -312,3 +312,13 @@ def test_a_run_never_written_to_netcdf_is_a_failed_run(precision):
         fit = le.FieldEmulator(**PAPER).fit(X, depth, seed=0)
     assert fit.failed_runs == (3,) and len(fit.grid.cells) == 143
     assert not depth.isnull().any()
+
+
+def test_draws_and_weights_are_maps(pond_fit):
+    prediction = pond_fit.predict(ponds(2, 1)[0])
+    assert prediction.sample(3, seed=0).shape == (3, 2, 12, 12)
+    weights = (prediction.mean.east > 0) * (1 + prediction.mean.north)
+    expected = (prediction.mean * weights).sum(["east", "north"])
+    for given in (weights, weights.T, weights.to_numpy()):
+        np.testing.assert_allclose(prediction.combine({"sum": given}).mean["sum"], expected)
+    xr.testing.assert_equal(prediction.censored, prediction.probability_zero)

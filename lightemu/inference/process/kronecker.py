@@ -93,4 +93,4 @@ class KroneckerEvidence(Evidence):
         design, time_design = solution.design, solution.time_design
         gradient, by_noise = solution.solver.gradient(whitened(errors, design, time_design), len(self.times))
         by_time, _ = solution.time.gradient(whitened(errors.T, time_design, design), len(self.x))
-        return gradient | {"r": np.r_[gradient["r"], by_time["r"]]}, by_noise
+        return gradient | {"r": np.r_[gradient.get("r", []), by_time["r"]]}, by_noise

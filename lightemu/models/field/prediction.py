@@ -32,6 +32,11 @@ class FieldPrediction(Prediction["xr.DataArray"]):
         """The chance of a value that is zero, or too small to detect."""
         return self.cdf(0.0).assign_attrs(long_name="chance of zero")
 
+    @property
+    def censored(self) -> "xr.DataArray":
+        """The same as `probability_zero`."""
+        return self.probability_zero
+
     def exceedance(self, threshold: float) -> "xr.DataArray":
         """P(value > threshold) in each cell."""
         return (

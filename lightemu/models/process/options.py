@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lightemu.errors import InputError, listing
+from lightemu.errors import InputError, listing, require_free_names
 from lightemu.inference.conjugate.priors import Prior, check_prior, prior_rows
 from lightemu.inference.conjugate.update import FEWEST_DF
 from lightemu.inputs.kinds import Categorical
@@ -63,7 +63,9 @@ class KernelEmulator[F: Fit](Emulator[F]):
             if isinstance(kind, Categorical)
         }
         kernel = self.kernel if isinstance(self.kernel, Kernel) else Product(self.kernel)
-        return kernel.over(Domain(space, levels, tuple(runs.constants), bool(self.warp), self.power))
+        kernel = kernel.over(Domain(space, levels, tuple(runs.constants), bool(self.warp), self.power))
+        require_free_names([each.name for each in kernel.parameters], "nugget", "Sigma", "sigma")
+        return kernel
 
     def with_r_prior(self, parameter: Parameter) -> Parameter:
         if parameter.name != "r" or self.r_prior is None:
