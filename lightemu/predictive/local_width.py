@@ -34,12 +34,13 @@ class LocalWidth(Stored, tag="local-width"):
         cls, points: np.ndarray, sizes: np.ndarray, scales: np.ndarray, level_counts: np.ndarray
     ) -> "tuple[LocalWidth | None, np.ndarray]":
         """The one that best predicts each size from the others, and those predictions. None is a constant."""
-        if not sizes.any() or len(points) <= NEIGHBOURS[0]:
+        if not sizes.any() or len(points) < NEIGHBOURS[0] + 2:
             return None, np.ones(len(points))
         widest = cls(
-            points, sizes / sizes.mean(), scales, level_counts, min(NEIGHBOURS[-1], len(points) - 1), 0
+            points, sizes / sizes.mean(), scales, level_counts, min(NEIGHBOURS[-1], len(points) - 2), 0
         )
-        distances, near = (each[:, 1:] for each in widest._nearest(points, widest.neighbours + 1))
+        # A point's nearest is left out with it: each was predicted from the other, so they err together.
+        distances, near = (each[:, 2:] for each in widest._nearest(points, widest.neighbours + 2))
         best, highest, factors = None, LEAST_GAIN, np.ones(len(points))
         for count, pull in product(NEIGHBOURS, PULLS):
             candidate = replace(widest, neighbours=min(count, widest.neighbours), pull=pull)

@@ -12,37 +12,50 @@ from lightemu.numerics.linalg import threads_for
 from lightemu.progress import progress_bar
 
 SAFE_CURVATURE = 1.0  # a direction that was flat in one problem need not be in the next
-FEWEST_PILOT_RUNS = 200
+PILOT_RUNS = (200, 400)  # the fewest and the most
 PILOT_RUNS_PER_UNKNOWN = 10
 ROUGH = 0.3  # in log density
 CLEARLY_HIGHER = 1.0
 
 
-def find_mode(evidence: Evidence) -> Mode:
+def rough(evidence: Evidence) -> float:
+    """The tolerance in log density that prediction needs. The posterior's own spread grows with θ."""
+    return max(ROUGH * max(1, evidence.parameters.size / 15), len(evidence.x) / 1000)
+
+
+def find_mode(evidence: Evidence, roughly: bool = False) -> Mode:
     """The mode of the density of r, which has no Jacobian for the logarithm.
 
     Several starts are tried on a few hundred runs. A larger problem starts from the mode for a part
     of it, and takes its first steps by the curvature there.
     """
     runs, parameters = len(evidence.x), evidence.parameters
-    pilot = max(FEWEST_PILOT_RUNS, PILOT_RUNS_PER_UNKNOWN * (parameters.size + evidence.design.shape[1]))
+    tolerance = rough(evidence) if roughly else None
+    pilot = int(np.clip(PILOT_RUNS_PER_UNKNOWN * (parameters.size + evidence.design.shape[1]), *PILOT_RUNS))
     if runs > 1.5 * pilot:
         part = evidence.take(np.random.default_rng(0).permutation(runs)[: max(pilot, runs // 4)])
         if part.is_informative():
-            start = parameters.off_plateaus(find_mode(part).position)
+            start = parameters.off_plateaus(find_mode(part, roughly).position)
             with threads_for(len(part.x)):
                 guess = curvature(lambda theta: part.value_and_gradient(theta)[1], start)
-            return with_short_ranges(evidence, nearest_mode(evidence, start, guess * runs / len(part.x)))
-    rough = [nearest_mode(evidence, start, first_curvature(evidence), ROUGH) for start in parameters.starts]
-    best = max(rough, key=lambda mode: mode.log_density)
-    return with_short_ranges(evidence, nearest_mode(evidence, best.position, best.curvature))
+            return with_short_ranges(
+                evidence, nearest_mode(evidence, start, guess * runs / len(part.x), tolerance)
+            )
+    climbs = [
+        nearest_mode(evidence, start, first_curvature(evidence), rough(evidence))
+        for start in parameters.starts
+    ]
+    best = max(climbs, key=lambda mode: mode.log_density)
+    return with_short_ranges(
+        evidence, best if roughly else nearest_mode(evidence, best.position, best.curvature)
+    )
 
 
 def refine(evidence: Evidence, near: Mode, log_prior: LogDensity | None = None) -> Mode:
     """The mode near that of a similar problem, as closely as prediction needs it."""
-    start, tolerance = evidence.parameters.off_plateaus(near.position), max(ROUGH, len(evidence.x) / 1000)
+    start = evidence.parameters.off_plateaus(near.position)
     guess = near.curvature + SAFE_CURVATURE * np.eye(len(start))
-    return nearest_mode(evidence, start, guess, tolerance, log_prior)
+    return nearest_mode(evidence, start, guess, rough(evidence), log_prior)
 
 
 def with_short_ranges(evidence: Evidence, mode: Mode) -> Mode:
@@ -51,7 +64,7 @@ def with_short_ranges(evidence: Evidence, mode: Mode) -> Mode:
         while np.isfinite(mode.log_density):
             if (start := short_range_start(evidence, mode.position)) is None:
                 break
-            found = nearest_mode(evidence, start, first_curvature(evidence), ROUGH)
+            found = nearest_mode(evidence, start, first_curvature(evidence), rough(evidence))
             if not found.log_density > mode.log_density + CLEARLY_HIGHER:
                 break
             mode = nearest_mode(evidence, found.position, found.curvature)

@@ -8,7 +8,7 @@ from scipy import linalg, special
 from lightemu.inference.conjugate.update import evidence_df
 from lightemu.inference.process.bfgs import Mode, maximize
 from lightemu.inference.process.evidence import Evidence
-from lightemu.inference.process.mode import ROUGH, SAFE_CURVATURE
+from lightemu.inference.process.mode import SAFE_CURVATURE, rough
 from lightemu.likelihoods.shifted_log import ShiftedLog
 from lightemu.numerics.linalg import threads_for
 
@@ -70,4 +70,6 @@ def scaled_mode(evidence: Evidence, y: np.ndarray, scales: Scales, near: Mode) -
         curvature = linalg.block_diag(curvature, len(y) / 10)
     bounds = np.c_[parameters.bounds, [-NEAREST_ORIGIN, NEAREST_ORIGIN]]
     with threads_for(len(y)):
-        return maximize(log_density, start, curvature + SAFE_CURVATURE * np.eye(len(start)), bounds, ROUGH)
+        return maximize(
+            log_density, start, curvature + SAFE_CURVATURE * np.eye(len(start)), bounds, rough(evidence)
+        )

@@ -17,7 +17,7 @@ from lightemu.likelihoods.gaussian import Gaussian
 from lightemu.likelihoods.shifted_log import ShiftedLog
 from lightemu.models.default.fit import DefaultFit
 from lightemu.models.default.folds import ENOUGH_HELD_OUT, grid_slices
-from lightemu.models.default.held_out import HeldOut, held_out, left_out
+from lightemu.models.default.held_out import FEWEST_LEFT_OUT_ALONE, HeldOut, held_out, is_plenty, left_out
 from lightemu.models.default.members import (
     ALL,
     COMPONENTS,
@@ -39,7 +39,6 @@ FEWEST_RUNS = 5
 PILOT_RUNS, PILOT_SCORED = 400, 1200  # the pilot's kernels are fitted to so many runs, and tried on so many
 PILOT_WEIGHT = 0.1  # a member needs this much in the pilot to be fitted to all the runs
 HUGE_RUNS = 4000  # from here on, only the best Gaussian process is
-HOPELESS = 1.0  # a member whose log error on its own runs is this much above the best is not cross-validated
 WORTH_MONTE_CARLO = 0.05  # the gain in log error for which ridges may make Sobol indices inexact
 # Held-out runs say little about points beyond them, where errors outgrow the members' own variances.
 WIDENING = 6.0
@@ -144,7 +143,7 @@ class DefaultEmulator(Emulator[DefaultFit], tag="default-emulator"):
     ) -> DefaultFit:
         runs, fits = members.runs, members.fit(names)
         slices, scored = list(grid_slices(runs, members.rng)), runs.fitted_outputs
-        if not slices and len(runs) <= MANY_RUNS:
+        if not (slices or is_plenty(runs, FEWEST_LEFT_OUT_ALONE)):
             fits = {name: fits[name] for name in _hopeful(left_out(fits, runs), scored)}
         held = held_out(members, fits, slices)
         weights = _weights(held, scored)
@@ -152,7 +151,9 @@ class DefaultEmulator(Emulator[DefaultFit], tag="default-emulator"):
         errors, sds = np.tensordot(weights, held.errors, 1), np.sqrt(np.tensordot(shares, held.sds**2, 1))
         # A fold in which an output is constant claims no error at all, which no factor could put right.
         sds = np.where(sds > 0, sds, np.sqrt((sds**2).mean(axis=0)))
-        scores = (errors / np.maximum(sds, EXACT))[:, scored]
+        # The weights were fitted to these very errors, so Akaike's correction applies again.
+        optimism = np.exp((np.count_nonzero(weights) - 1) / errors[:, scored].size)
+        scores = (optimism * errors / np.maximum(sds, EXACT))[:, scored]
         local, nearby = (None, np.ones(len(scores))) if slices else _local_width(members, held.rows, scores)
         factors = np.ones(len(runs.outputs))
         factors[scored], df = calibrate_width(
@@ -202,12 +203,11 @@ def _after_pilot(members: Members, pilot: np.ndarray, tried: np.ndarray) -> tupl
 
 
 def _hopeful(held: HeldOut, scored: np.ndarray) -> list[str]:
-    """The polynomial and the first member stay, since others are built on them."""
+    """Those that are worth refitting. The polynomial and the first stay, since others are built on them."""
     if not len(held.rows):
         return held.names
-    losses = [loss(each[:, scored]) for each in held.errors]
-    pairs = zip(held.names, losses, strict=True)
-    return [name for name, own in pairs if own < min(losses) + HOPELESS or name in (FIRST, POLYNOMIAL)]
+    pairs = zip(held.names, _weights(held, scored), strict=True)
+    return [name for name, weight in pairs if weight or name in (FIRST, POLYNOMIAL)]
 
 
 def _weights(held: HeldOut, scored: np.ndarray) -> np.ndarray:

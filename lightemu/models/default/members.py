@@ -9,7 +9,7 @@ import numpy as np
 
 from lightemu.errors import InputError
 from lightemu.inference.process.bfgs import Mode
-from lightemu.inference.process.mode import carried_over, refine, with_short_ranges
+from lightemu.inference.process.mode import carried_over, find_mode, refine, with_short_ranges
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import term_names
 from lightemu.kernels import Anova, Ridges
@@ -120,7 +120,7 @@ class Members:
             first = carried_over(self.modes[FIRST][0], self.fits[FIRST].parts[0].learning, model.learning)
             mode = with_short_ranges(model.learning, model.search(first))
         else:
-            mode = model.search()
+            mode = find_mode(model.learning, roughly=True) if model.has_residuals else model.search()
         self.modes[name] = [mode]
         return ProcessFit.of([model], emulator, self.runs, mode.position)
 

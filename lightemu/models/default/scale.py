@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from lightemu.inference.process.bfgs import Mode
-from lightemu.inference.process.output_scale import Scales, scaled_mode
+from lightemu.inference.process.output_scale import NEAREST_ORIGIN, Scales, scaled_mode
 from lightemu.inference.stacking import NEGLIGIBLE
 from lightemu.likelihoods.gaussian import Gaussian
 from lightemu.likelihoods.shifted_log import ShiftedLog
@@ -29,6 +29,9 @@ def learn_scale(model: ProcessModel, mode: Mode, pilot: np.ndarray) -> tuple[Shi
     if error < NEGLIGIBLE * runs.spread[0]:
         return None
     found = scaled_mode(part.learning, part.runs.y, scales, plain)
+    # At the bound, the gain comes from values that are all but tied, and there is no true mode.
+    if abs(found.position[-1]) >= NEAREST_ORIGIN:
+        return None
     if not found.log_density - plain.log_density > LEAST_GAIN * len(pilot):
         return None
     if not _left_out_error(part, found.position[:-1], scales(found.position[-1])) < error:
