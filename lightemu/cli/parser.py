@@ -222,6 +222,7 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("table", metavar="TABLE", help="the inputs, matched by name; - for standard input")
     level = _number(float, lambda value: 0 < value < 1, "a probability between 0 and 1, such as 0.95")
     predict.add_argument("--level", type=level, default=0.95, help="of the intervals (default: 0.95)")
+    predict.add_argument("--no-noise", action="store_true", help="the mean response, not one more run")
     predict.add_argument("--output", metavar="FILE", default="-", help="default: standard output")
     _add_field_options(fit, predict)
 

@@ -23,7 +23,7 @@ def run_predict(args: argparse.Namespace) -> None:
         args.emulator,
     )
     with naming(args.table):
-        prediction = fit.predict(points)
+        prediction = fit.predict(points, noise=not args.no_noise)
     if prediction.grid:
         write_maps(prediction, args)
     elif args.exceed:

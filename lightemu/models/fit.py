@@ -100,13 +100,16 @@ class Fit(Stored, ABC):
         object.__setattr__(self, "seconds", self.seconds + time.perf_counter() - start)
         return self
 
-    def predict(self, X: Table) -> Prediction:
+    def predict(self, X: Table, *, noise: bool = True) -> Prediction:
         """Predict the outputs at new inputs.
 
         Parameters
         ----------
         X : table
             Points by inputs, in the user's units.
+        noise : bool
+            True predicts one more run. False predicts the mean response, without the nugget or residual.
+            Under a transform or limits, that is the mean on the modelled scale carried back: the median run.
 
         Returns
         -------
@@ -114,7 +117,8 @@ class Fit(Stored, ABC):
             The predictive distribution, with results of points by outputs.
         """
         x, extrapolated = self.runs.encode(X)
-        return Prediction(self.predictive, x, self.outputs, extrapolated, self.runs.units, self.runs.grid)
+        predictive = self.predictive if noise else self.predictive.without_noise()
+        return Prediction(predictive, x, self.outputs, extrapolated, self.runs.units, self.runs.grid)
 
     def sample(self, draws: int = 1000, chains: int = 4, seed: Seed = None) -> Self:
         """Sample the posterior, for a fully Bayesian fit.

@@ -222,14 +222,15 @@ class TimeInputFit(ProcessFit, tag="time-input-fit"):
         """The time of each output."""
         return self._model.times.copy()
 
-    def predict(self, X: Table, times: Any = None) -> Prediction:
+    def predict(self, X: Table, times: Any = None, *, noise: bool = True) -> Prediction:
         """At the outputs' own times, or at any `times`. One outside their range marks every point."""
         if times is None:
-            return super().predict(X)
+            return super().predict(X, noise=noise)
         model, wanted = self._model, _few_enough(np.array(check_times(times)))
         targets, own = model.targets(wanted), super().predict(X)
         size = model.leaf_size + len(wanted) * (len(wanted) + len(model.times) + len(self.runs))
         latent = self._over_kernels(lambda theta: model.leaf(theta, targets), size)
+        latent = latent if noise else latent.without_noise()
         outputs, fresh = model.match(wanted), name_times(wanted, self.outputs, model.times)
         names = tuple(self.outputs[at] if at >= 0 else name for at, name in zip(outputs, fresh, strict=True))
         outside = (outputs < 0) & ((wanted < model.times.min()) | (wanted > model.times.max()))

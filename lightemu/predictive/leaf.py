@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -50,6 +50,7 @@ class Leaf(LinearInRuns):
     process: Conditioned | None
     trend_weights: np.ndarray  # A⁻¹H; like the next, it has no rows if there is no process
     weights: np.ndarray  # α
+    noisy: bool = field(default=True, kw_only=True)  # whether points have the nugget or residual
 
     @property
     @abstractmethod
@@ -97,6 +98,14 @@ class Leaf(LinearInRuns):
             return self
         return replace(self, process=self.process.given_first(int(KEPT_SHARE * len(self.process))))
 
+    def without_noise(self) -> "Leaf":
+        return replace(self, noisy=False)
+
+    @property
+    def _noise_share(self) -> float:
+        """The noise variance, as a share of the outputs' scale Σ."""
+        return (self.process.noise if self.process else 1.0) if self.noisy else 0.0
+
     @cached_property
     def _summands(self) -> list[Summand]:
         return (self.process and self.process.kernel.summands(self.process.values)) or []
@@ -114,7 +123,7 @@ class Leaf(LinearInRuns):
 
     def noise(self) -> np.ndarray:
         scale = squared_norms(self._output_root) / (self.posterior.df - 2)
-        return scale * (self.process.noise if self.process else 1)
+        return scale * self._noise_share
 
     def _blocks(self, count: int) -> list[slice]:
         width = len(self.weights) + len(self._coefficients) + len(self.basis.space)
@@ -143,7 +152,7 @@ class Leaf(LinearInRuns):
         if isinstance(at, Functionals):
             prior = at.prior(self._summands)(every, every)
         else:
-            prior, noise = np.full(len(at), 1.0 if process else 0.0), process.noise if process else 1.0
+            prior, noise = np.full(len(at), 1.0 if process else 0.0), self._noise_share
         if not (process and len(at)):
             return Projection(mean, correlations, design, prior + noise, prior + noise)
         variance = np.maximum(prior - process.explained(correlations), 0)

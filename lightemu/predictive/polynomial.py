@@ -8,6 +8,7 @@ import numpy as np
 
 from lightemu.distributions.marginals import Marginals, StudentT
 from lightemu.inputs.basis import Basis
+from lightemu.likelihoods.family import Family
 from lightemu.likelihoods.likelihood import Likelihood
 from lightemu.numerics.blocks import blocks
 from lightemu.predictive.predictive import Predictive, trace_positions
@@ -92,8 +93,15 @@ class Polynomial(Predictive):
         largest = self.likelihood.largest_eta
         return np.minimum(eta, largest, out=eta) if largest < np.inf else eta
 
+    def without_noise(self) -> "Polynomial":
+        return MeanResponse(self.basis, self.likelihood, self.draws, self.mixed, self.ceiling)
+
     def marginals(self, x: Array) -> Marginals:
-        parameters, roots = self.mixed.parameters.T[None], self.mixed.roots
+        return self.likelihood.mixture(*self._components(x, self.mixed.parameters))
+
+    def _components(self, x: Array, parameters: Array) -> tuple[Array, Array]:
+        """η and the likelihood's parameter, which takes in the spread of normal coefficients."""
+        parameters, roots = parameters.T[None], self.mixed.roots
         eta = np.empty((len(x), *parameters.shape[1:]))
         if roots is not None:
             parameters = np.repeat(parameters, len(x), axis=0)
@@ -104,7 +112,10 @@ class Polynomial(Predictive):
             for output, root in enumerate(() if roots is None else roots):
                 spread, sigma = design @ root, parameters[rows, output, 0]
                 sigma[:] = np.sqrt(sigma**2 + np.einsum("ij,ij->i", spread, spread))
-        return self.likelihood.mixture(eta, parameters)
+        return eta, parameters
+
+    def _values(self, eta: Array, parameters: Array, rng: np.random.Generator) -> Array:
+        return self.likelihood.draw(eta, parameters, rng)
 
     def sample(self, x: Array, draws: int, rng: np.random.Generator, places: Array | None = None) -> Array:
         source = self.draws if len(self.draws) > 1 else self.mixed
@@ -116,7 +127,7 @@ class Polynomial(Predictive):
         for rows in blocks(len(x), max(len(self.basis), parameters.size)):
             design = self.basis.design(x[rows])
             eta = self._bounded(design @ coefficients, x[rows], design)
-            drawn[:, rows] = self.likelihood.draw(eta, parameters, rng)
+            drawn[:, rows] = self._values(eta, parameters, rng)
         return drawn
 
     def combine(self, weights: Array) -> Predictive:
@@ -128,3 +139,21 @@ class Polynomial(Predictive):
         if roots is None:
             return self.basis.names, Empirical(np.sort(draws, axis=0), draws.mean(axis=0))
         return self.basis.names, StudentT(draws[0], np.linalg.norm(to_user @ roots, axis=2).T, NORMAL_DF)
+
+
+class MeanResponse(Polynomial):
+    """The mean of a value given η, which is uncertain only through the coefficients and the parameter."""
+
+    def marginals(self, x: Array) -> Marginals:
+        if isinstance(self.likelihood, Family):
+            means = self.likelihood.moments(*self._components(x, self.mixed.parameters))[0]
+            return Empirical(np.sort(np.moveaxis(means, 2, 0), axis=0), means.mean(axis=2))
+        eta, sds = self._components(x, np.zeros_like(self.mixed.parameters))
+        if len(self.mixed) > 1:
+            # Each draw is blurred by the standard error of their mean, since quantiles need a smooth cdf.
+            error = (eta - eta[..., :1]).std(axis=2, keepdims=True) / np.sqrt(len(self.mixed))
+            sds = np.broadcast_to(error, eta.shape)
+        return self.likelihood.mixture(eta, sds)
+
+    def _values(self, eta: Array, parameters: Array, rng: np.random.Generator) -> Array:
+        return self.likelihood.moments(eta, parameters)[0] if isinstance(self.likelihood, Family) else eta

@@ -128,6 +128,10 @@ class Predictive(ABC):
         """A cheaper one whose `moments` have the same mean and no less variance, or else this one."""
         return self._mapped(lambda child: child.overstated())
 
+    def without_noise(self) -> "Predictive":
+        """That of the mean response. A node with noise of its own must override this."""
+        return self._mapped(lambda child: child.without_noise())
+
     @property
     def mixes_kernels(self) -> bool:
         """Whether joint draws must factorise a covariance for many draws of a kernel."""

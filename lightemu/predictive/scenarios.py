@@ -57,5 +57,8 @@ class Scenarios(Predictive):
         chosen = rng.integers(len(self.values), size=draws)
         return np.concatenate([self.given.sample(self._under(x, number), 1, rng) for number in chosen])
 
+    def without_noise(self) -> "Scenarios":
+        return replace(self, given=self.given.without_noise())
+
     def combine(self, weights: np.ndarray) -> Predictive:
         return SimulatedSum(self, weights)

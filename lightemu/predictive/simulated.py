@@ -74,5 +74,8 @@ class SimulatedSum(Predictive):
     ) -> np.ndarray:
         return self.parts.sample(x, draws, rng, places) @ self.weights
 
+    def without_noise(self) -> "SimulatedSum":
+        return replace(self, parts=self.parts.without_noise())
+
     def combine(self, weights: np.ndarray) -> "SimulatedSum":
         return replace(self, weights=self.weights @ weights)

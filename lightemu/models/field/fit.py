@@ -69,12 +69,18 @@ class FieldFit(Fit, tag="field-fit"):
         return replace(self, cells=self.cells.plug_in(estimate), trace=None)
 
     def predict(
-        self, X: Table, *, uncertain: Mapping[str, Any] | None = None, scenarios: int = 64, seed: Seed = 0
+        self,
+        X: Table,
+        *,
+        uncertain: Mapping[str, Any] | None = None,
+        scenarios: int = 64,
+        seed: Seed = 0,
+        noise: bool = True,
     ) -> FieldPrediction:
         """Maps for each row of X.
 
         `uncertain` gives scipy distributions for some inputs, in place of X's values. The maps are then
-        averaged over that many `scenarios`.
+        averaged over that many `scenarios`. With `noise=False`, cells have no scatter about the polynomial.
         """
         runs, drawn = (
             self.runs,
@@ -94,7 +100,7 @@ class FieldFit(Fit, tag="field-fit"):
         outside |= self._moves_beyond_the_runs(x)
         extrapolated = outside.iloc[::count] | outside.to_numpy().reshape(-1, count).any(axis=1)
         extrapolated.attrs = given.attrs
-        predictive = self.predictive
+        predictive = self.predictive if noise else self.predictive.without_noise()
         if drawn and len(given):
             columns = [[*self.layout.shaping, *runs.placement].index(name) for name in drawn]
             predictive = Scenarios(predictive, columns, x[:count, columns])

@@ -63,5 +63,8 @@ class AtLocations(Predictive):
         drawn[:, inside] = self.cell.sample(rows, draws, rng, places)[:, :, 0]
         return drawn
 
+    def without_noise(self) -> "AtLocations":
+        return replace(self, cell=self.cell.without_noise())
+
     def combine(self, weights: np.ndarray) -> Predictive:
         return SimulatedSum(self, weights)

@@ -138,14 +138,14 @@ class ProcessFit(Fit, tag="process-fit"):
     def runs_per_parameter(self) -> float:
         return len(self.runs) / self.parts[0].rate_count
 
-    def predict(self, X: Table) -> Prediction:
+    def predict(self, X: Table, *, noise: bool = True) -> Prediction:
         if self.trace is None and self.runs_per_parameter < FEWEST_RUNS_PER_PARAMETER:
             warn(
                 f"{len(self.runs)} runs say little about {self.parts[0].rate_count} kernel parameters, so "
                 "intervals that take them as known are too narrow. "
                 "Use fit.sample() (--full-bayes), or add runs."
             )
-        return super().predict(X)
+        return super().predict(X, noise=noise)
 
     def given(self, theta: np.ndarray) -> Component:
         """The predictive distribution under one value of θ, on the scale that is modelled."""
