@@ -10,6 +10,7 @@ from lightemu.errors import InputError
 from lightemu.inference.conjugate.update import FEWEST_DF
 from lightemu.inference.process.evidence import Evidence
 from lightemu.inference.process.kronecker import KroneckerEvidence, SplitBasis
+from lightemu.inference.process.replicates import Replicates
 from lightemu.inputs.basis import Basis
 from lightemu.inputs.columns import Table
 from lightemu.inputs.kinds import Continuous
@@ -156,6 +157,7 @@ class TimeModel(ProcessModel):
             self.time_kernel,
             split,
             self.time_axis.to_unit(self.times[self.fitted]),
+            replicates=Replicates.of(runs.groups),
         )
 
     @property

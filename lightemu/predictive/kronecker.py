@@ -103,7 +103,7 @@ class KroneckerConditional(Leaf):
         """Points by columns of `time_trend` by regressors."""
         powers, root = self.split.powers, self.posterior.row_root
         groups = [powers == power for power in range(powers.max() + 1)]
-        designs = part.design, part.correlations.T @ self.trend_weights
+        designs = part.design, part.correlations.T @ self._point_trend_weights
         return np.stack([design[:, group] @ root[group] for design in designs for group in groups], axis=1)
 
     @property

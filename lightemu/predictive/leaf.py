@@ -91,7 +91,7 @@ class Leaf(LinearInRuns):
 
     @property
     def mean_is_cheaper(self) -> bool:
-        return len(self.weights) > MANY_RUNS
+        return len(self._point_weights) > MANY_RUNS
 
     def overstated(self) -> "Leaf":
         if not self.process or len(self.process) <= FEWEST_OVERSTATED_RUNS:
@@ -125,13 +125,22 @@ class Leaf(LinearInRuns):
         scale = squared_norms(self._output_root) / (self.posterior.df - 2)
         return scale * self._noise_share
 
+    @cached_property
+    def _point_weights(self) -> np.ndarray:
+        """α, with a row for each row of T."""
+        return self.process.pooled(self.weights) if self.process else self.weights
+
+    @cached_property
+    def _point_trend_weights(self) -> np.ndarray:
+        return self.process.pooled(self.trend_weights) if self.process else self.trend_weights
+
     def _blocks(self, count: int) -> list[slice]:
-        width = len(self.weights) + len(self._coefficients) + len(self.basis.space)
+        width = len(self._point_weights) + len(self._coefficients) + len(self.basis.space)
         return list(blocks(count, 1, values=BLOCK_POINTS * max(1, 200 // width)))
 
     def _locate(self, at: At) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The mean, H₀ and T. Their cost is linear in the runs, where that of the variance is quadratic."""
-        process, correlations = self.process, np.empty((len(self.weights), len(at)))
+        process, correlations = self.process, np.empty((len(self._point_weights), len(at)))
         if isinstance(at, Functionals):
             design = at.of_columns(self.basis, self._columns)
             if process:
@@ -142,7 +151,7 @@ class Leaf(LinearInRuns):
                 correlations = process.correlations(at)
         mean = design @ self._coefficients
         if process:
-            mean += correlations.T @ self.weights
+            mean += correlations.T @ self._point_weights
         mean += of_constant(at, self.offset)
         return mean, design, correlations
 
@@ -156,17 +165,15 @@ class Leaf(LinearInRuns):
         if not (process and len(at)):
             return Projection(mean, correlations, design, prior + noise, prior + noise)
         variance = np.maximum(prior - process.explained(correlations), 0)
-        return Projection(
-            mean, correlations, design - correlations.T @ self.trend_weights, prior + noise, variance + noise
-        )
+        design = design - correlations.T @ self._point_trend_weights
+        return Projection(mean, correlations, design, prior + noise, variance + noise)
 
     def mean(self, x: At) -> np.ndarray:
         if isinstance(x, Functionals):  # There may be too many for T to be held whole.
             mean = x.of_columns(self.basis, self._columns) @ self._coefficients + of_constant(x, self.offset)
             if self.process:
-                mean += np.vstack(
-                    [part @ self.weights for part in x.of_correlations(self._summands, self.process.x)]
-                )
+                parts = x.of_correlations(self._summands, self.process.x)
+                mean += np.vstack([part @ self._point_weights for part in parts])
             return mean
         with threads_for(0):
             return np.concatenate([self._locate(x[block])[0] for block in self._blocks(len(x))])

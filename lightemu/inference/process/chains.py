@@ -41,7 +41,7 @@ def sample_kernel(
 ) -> Any:
     """A trace of the kernel's parameters and any nugget."""
     density, parameters, model = LogPosterior(evidence), evidence.parameters, declare_processes({0: evidence})
-    with threads_for(len(evidence.x)):
+    with threads_for(len(evidence.points)):
         centre = density.mode(parameters.unconstrain(parameters.off_plateaus(mode)))
         covariance = np.linalg.inv(curvature(lambda free: density(free)[1], centre, floor=0.3))
         # Starting apart is what lets R-hat see chains that fail to meet.
@@ -49,4 +49,4 @@ def sample_kernel(
         usable = [free if np.isfinite(density(free)[0]) else centre for free in spread]
     starts = [parameters.variables(parameters.constrain(free)[0]) for free in usable]
     step = KernelStep(model.free_RVs, density, covariance, model=model)
-    return run_chains(model, step, draws, chains, rng, WARM_UP, starts, len(evidence.x), KernelStep.pool)
+    return run_chains(model, step, draws, chains, rng, WARM_UP, starts, len(evidence.points), KernelStep.pool)

@@ -1,13 +1,15 @@
 """The evidence of a Gaussian process as a function of its kernel, with B and Σ integrated out."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from lightemu.inference.conjugate.update import Posterior, PriorRows, evidence_df, log_evidence, update
-from lightemu.inference.process.solver import Solver
+from lightemu.inference.process.replicates import Replicates
+from lightemu.inference.process.solver import ReplicatedSolver, Solver
+from lightemu.inputs.runs import first_at_same_point
 from lightemu.kernels.kernel import Kernel
 from lightemu.kernels.parameters import HalfCauchy, Parameter, Parameters
 from lightemu.numerics.linalg import independent_columns, invert_triangle, squared_norms
@@ -40,9 +42,13 @@ class Evidence:
     prior: PriorRows
     joint: bool  # whether Σ is full or diagonal
     nugget: float | None  # None if it is estimated
-    jitter: (
-        float  # on the diagonal for each run, since rounding in the Cholesky factor grows with their number
-    )
+    jitter: float  # on the diagonal for each run, since rounding in the factor grows with their number
+    replicates: Replicates | None = field(default=None, kw_only=True)  # They only save work.
+
+    @cached_property
+    def points(self) -> np.ndarray:
+        """The distinct rows of `x`, whose number sets the cost."""
+        return self.x[self.replicates.firsts] if self.replicates else self.x
 
     @cached_property
     def parameters(self) -> Parameters:
@@ -55,7 +61,9 @@ class Evidence:
         return np.asfortranarray(np.hstack([self.design, self.outputs]))
 
     def take(self, rows: np.ndarray) -> Self:
-        return replace(self, x=self.x[rows], design=self.design[rows], outputs=self.outputs[rows])
+        x = self.x[rows]
+        replicates = self.replicates and Replicates.of(first_at_same_point(x))
+        return replace(self, x=x, design=self.design[rows], outputs=self.outputs[rows], replicates=replicates)
 
     def is_informative(self) -> bool:
         """Whether the runs pin down the trend and leave each output something to explain."""
@@ -72,7 +80,8 @@ class Evidence:
 
     def _factorised(self, values: dict[str, np.ndarray]) -> tuple[Solver, float]:
         nugget = values["nugget"].item() if self.nugget is None else self.nugget
-        return Solver(self.kernel, values, self.x, nugget + self.jitter * len(self.x)), nugget
+        given = self.kernel, values, self.points, nugget + self.jitter * len(self.x)
+        return ReplicatedSolver(*given, self.replicates) if self.replicates else Solver(*given), nugget
 
     def solve(self, theta: np.ndarray) -> Solution:
         solver, nugget = self._factorised(self.parameters.values(theta))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import blas, lapack
 
+from lightemu.inference.process.replicates import Replicates
 from lightemu.kernels.kernel import Kernel
 from lightemu.kernels.parameters import Values
 from lightemu.numerics.linalg import (
@@ -50,7 +51,7 @@ class Solver:
         It is ½∑ W∘∂A for one matrix W, so no array of runs by runs by parameters is needed.
         W takes the place of L, so the solver is spent.
         """
-        solved = self.solve(whitened)
+        solved = solve_lower(self._factor, whitened, transposed=True)
         inverse = lapack.dpotri(vars(self).pop("_factor"), lower=True, overwrite_c=True)[0]
         weights = blas.dsyrk(1.0, solved, beta=-power, c=inverse, lower=True, overwrite_c=True)
         return self.kernel.gradient(self.values, self.x, weights), weights.diagonal() / 2
@@ -58,6 +59,49 @@ class Solver:
     def condition(self, noise: float) -> "Conditioned":
         """For predicting new runs that have this much noise."""
         return Conditioned(self.kernel, self.values, self.x, noise, invert_triangle(self._factor, lower=True))
+
+
+class ReplicatedSolver(Solver):
+    """The same algebra at the cost of the distinct points (Binois, Gramacy and Ludkovski 2018).
+
+    The means at those points have the noise over their counts, and the contrasts about them are pure noise.
+    `x`, `noise` and the gradient in the noise go by point. Matrices still have a row for each run.
+    """
+
+    def __init__(
+        self, kernel: Kernel, values: Values, x: np.ndarray, noise: float | np.ndarray, replicates: Replicates
+    ) -> None:
+        super().__init__(kernel, values, x, noise / replicates.counts)
+        self._replicates, self._noise = replicates, np.full(len(x), noise)
+        self._sds = np.sqrt(self._noise)[replicates.points, None]
+
+    @property
+    def log_determinant(self) -> float:
+        counts = self._replicates.counts
+        return super().log_determinant + float(np.log(counts).sum() + (counts - 1) @ np.log(self._noise))
+
+    def whiten(self, matrix: np.ndarray) -> np.ndarray:
+        replicates = self._replicates
+        reflected = replicates.reflect(matrix)
+        whitened = reflected / self._sds
+        whitened[replicates.firsts] = super().whiten(reflected[replicates.firsts] / replicates.roots)
+        return whitened
+
+    def solve(self, whitened: np.ndarray) -> np.ndarray:
+        replicates, solved = self._replicates, whitened / self._sds
+        solved[replicates.firsts] = super().solve(whitened[replicates.firsts]) / replicates.roots
+        return replicates.reflect(solved)
+
+    def gradient(self, whitened: np.ndarray, power: float) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        replicates, excess = self._replicates, squared_norms(whitened.T) - power
+        by_kernel, by_mean = super().gradient(whitened[replicates.firsts], power)
+        excess[replicates.firsts] = 0
+        return by_kernel, by_mean / replicates.counts + replicates.sums(excess) / (2 * self._noise)
+
+    def condition(self, noise: float) -> "Conditioned":
+        return ReplicatedConditioned(
+            **vars(super().condition(noise)), replicates=self._replicates, run_noise=self._noise
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +116,10 @@ class Conditioned:
 
     def __len__(self) -> int:
         return len(self.x)
+
+    def pooled(self, weights: np.ndarray) -> np.ndarray:
+        """Weights on the runs, as weights on the rows of T."""
+        return weights
 
     def correlations(self, x: np.ndarray) -> np.ndarray:
         """T, the correlations between the runs and the points `x`: runs by points."""
@@ -107,3 +155,24 @@ class Conditioned:
     def precisions(self) -> np.ndarray:
         """Each run's precision given the others: the diagonal of A⁻¹."""
         return squared_norms(self._inverse_factor)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ReplicatedConditioned(Conditioned):
+    """`x`, L and the rows of T are those of the distinct points."""
+
+    replicates: Replicates
+    run_noise: np.ndarray  # at each point
+
+    def pooled(self, weights: np.ndarray) -> np.ndarray:
+        return self.replicates.sums(weights)
+
+    def precision(self, rows: np.ndarray) -> np.ndarray:
+        points = self.replicates.points[rows]
+        (distinct, at), counts = np.unique(points, return_inverse=True), self.replicates.counts[points]
+        of_means = super().precision(distinct)[np.ix_(at, at)] / np.outer(counts, counts)
+        return of_means + (np.eye(len(rows)) - (at[:, None] == at) / counts) / self.run_noise[points]
+
+    def precisions(self) -> np.ndarray:
+        counts = self.replicates.counts
+        return (super().precisions() / counts**2 + (1 - 1 / counts) / self.run_noise)[self.replicates.points]

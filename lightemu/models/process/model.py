@@ -12,6 +12,7 @@ from lightemu.inference.mcmc.convergence import EXACT
 from lightemu.inference.process.bfgs import Mode
 from lightemu.inference.process.evidence import Evidence
 from lightemu.inference.process.mode import find_mode, refine
+from lightemu.inference.process.replicates import Replicates
 from lightemu.inputs.columns import name_runs
 from lightemu.inputs.runs import Runs
 from lightemu.kernels.kernel import Kernel
@@ -38,7 +39,8 @@ class ProcessModel:
     @property
     def leaf_size(self) -> int:
         """About how many values one `leaf` holds."""
-        return len(self.runs) * (len(self.runs) + 2 * len(self.runs.outputs) + len(self.trend.basis))
+        runs = self.runs
+        return runs.point_count**2 + len(runs) * (2 * len(runs.outputs) + len(self.trend.basis))
 
     @cached_property
     def trend(self) -> Trend:
@@ -74,6 +76,7 @@ class ProcessModel:
             self.joint,
             self._fixed_nugget,
             self.jitter,
+            replicates=Replicates.of(runs.groups),
         )
 
     @cached_property
@@ -102,10 +105,10 @@ class ProcessModel:
 
     def check(self) -> None:
         runs = self.runs
-        if len(runs) > MOST_RUNS:
+        if runs.point_count > MOST_RUNS:
             raise InputError(
-                f"A Gaussian process takes at most {MOST_RUNS:,} runs, and there are {len(runs):,}. "
-                "Use a subset of them or the Lightweight emulator."
+                f"A Gaussian process takes at most {MOST_RUNS:,} runs at distinct points, and there are "
+                f"{runs.point_count:,}. Use a subset of them or the Lightweight emulator."
             )
         # With fewer, the runs can be explained away by chance, and the intervals come out far too narrow.
         needed = self.rate_count + self.trend.prior.flat_count + FEWEST_DF
@@ -138,7 +141,7 @@ class ProcessModel:
         return find_mode(self.learning) if near is None else refine(self.learning, near)
 
     def leaf(self, theta: np.ndarray) -> Leaf:
-        with threads_for(len(self.runs)):
+        with threads_for(len(self.evidence.points)):
             solution = self.evidence.solve(theta)
             return self.trend.conditional(solution.posterior, solution)
 
@@ -166,7 +169,7 @@ class ProcessModel:
         shape = thetas.shape[:2]
         coefficients = np.empty((*shape, len(trend.basis), len(outputs)))
         spreads = np.empty((*shape, *[len(outputs)] * (1 + full)))
-        with threads_for(len(self.runs)):
+        with threads_for(len(evidence.points)):
             for place in progress_bar("Drawing coefficients", np.ndindex(shape), total=int(np.prod(shape))):
                 posterior = evidence.solve(thetas[place]).posterior
                 drawn, spread = posterior.draw(1, rng) if self.joint else posterior.draw_independent(1, rng)
