@@ -41,7 +41,7 @@ class Conditional(Leaf):
         """With a process if there is a `solution`."""
         process, trend_weights, weights = None, np.empty((0, len(basis))), np.empty((0, len(offset)))
         if solution:
-            process = solution.solver.condition(solution.nugget)
+            process = solution.conditioned()
             trend_weights, weights = map(solution.solver.solve, (solution.design, solution.residuals))
         return cls(
             basis, posterior, offset, process, trend_weights, weights, residual_df, flat_sigma, independent

@@ -65,7 +65,7 @@ class KroneckerConditional(Leaf):
             basis=split.whole,
             posterior=solution.posterior,
             offset=np.where(varying, centre, targets.constants),
-            process=inputs.condition(solution.nugget),
+            process=solution.conditioned(),
             trend_weights=inputs.solve(solution.design),
             weights=inputs.solve(solution.residuals @ root.T),
             split=split,

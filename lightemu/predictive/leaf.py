@@ -101,10 +101,15 @@ class Leaf(LinearInRuns):
     def without_noise(self) -> "Leaf":
         return replace(self, noisy=False)
 
-    @property
-    def _noise_share(self) -> float:
+    def with_average_noise(self, x: np.ndarray) -> "Leaf":
+        if not (self.process and self.process.noise_factor):
+            return self
+        average = float(np.mean(self.process.noise_at(x)))
+        return replace(self, process=replace(self.process, noise=average, noise_factor=None))
+
+    def _noise_at(self, x: np.ndarray) -> np.ndarray | float:
         """The noise variance, as a share of the outputs' scale Σ."""
-        return (self.process.noise if self.process else 1.0) if self.noisy else 0.0
+        return (self.process.noise_at(x) if self.process else 1.0) if self.noisy else 0.0
 
     @cached_property
     def _summands(self) -> list[Summand]:
@@ -123,7 +128,7 @@ class Leaf(LinearInRuns):
 
     def noise(self) -> np.ndarray:
         scale = squared_norms(self._output_root) / (self.posterior.df - 2)
-        return scale * self._noise_share
+        return scale * np.mean(self._noise_at(self.process.x if self.process else np.empty(0)))
 
     @cached_property
     def _point_weights(self) -> np.ndarray:
@@ -157,11 +162,11 @@ class Leaf(LinearInRuns):
 
     def _project(self, at: At) -> Projection:
         (mean, design, correlations), process = self._locate(at), self.process
-        every, noise = np.arange(len(at)), 0.0
+        every = np.arange(len(at))
         if isinstance(at, Functionals):
-            prior = at.prior(self._summands)(every, every)
+            prior, noise = at.prior(self._summands)(every, every), np.zeros(len(at))
         else:
-            prior, noise = np.full(len(at), 1.0 if process else 0.0), self._noise_share
+            prior, noise = np.full(len(at), 1.0 if process else 0.0), np.full(len(at), self._noise_at(at))
         if not (process and len(at)):
             return Projection(mean, correlations, design, prior + noise, prior + noise)
         variance = np.maximum(prior - process.explained(correlations), 0)

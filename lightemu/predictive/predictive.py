@@ -6,7 +6,7 @@ It is a tree of a few kinds of node. A `Conditional` is a leaf, and the others a
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -212,7 +212,11 @@ class LinearInRuns(Predictive):
 
     @abstractmethod
     def noise(self) -> np.ndarray:
-        """The expected variance of the nugget or residual, for each output."""
+        """The expected variance of the nugget or residual, for each output: over the runs, if it varies."""
+
+    def with_average_noise(self, x: np.ndarray) -> "LinearInRuns":
+        """With any noise that varies replaced by its mean over those points."""
+        return cast(LinearInRuns, self._mapped(lambda child: child.with_average_noise(x)))
 
     @property
     def mean_is_cheaper(self) -> bool:

@@ -104,7 +104,8 @@ def uncertainty(
         if linear is None or threshold is not None:
             values, errors, drawn = _simulated(fit, inputs, thresholds, count, rng)
         if linear is not None:
-            expansion, noise = Expansion(linear, inputs, len(fit.outputs)), linear.noise()
+            expansion = Expansion(linear, inputs, len(fit.outputs))
+            noise = linear.with_average_noise(inputs.points(POINTS, np.random.default_rng(0))[0]).noise()
             terms = expansion.for_draws(rng)
             for number, coefficients in enumerate(expansion.draws(terms, count, rng)):
                 drawn[number, :2] = coefficients[0], terms.weights @ coefficients**2 + noise

@@ -8,7 +8,8 @@ import numpy as np
 
 from lightemu.inference.conjugate.update import Posterior, PriorRows, evidence_df, log_evidence, update
 from lightemu.inference.process.replicates import Replicates
-from lightemu.inference.process.solver import ReplicatedSolver, Solver
+from lightemu.inference.process.solver import Conditioned, ReplicatedSolver, Solver
+from lightemu.inference.process.varying_noise import NoiseBasis, NoiseFactor, VaryingNoise
 from lightemu.inputs.runs import first_at_same_point
 from lightemu.kernels.kernel import Kernel
 from lightemu.kernels.parameters import HalfCauchy, Parameter, Parameters
@@ -28,11 +29,15 @@ class Solution:
     residuals: np.ndarray  # Y − HM̂, whitened
     posterior: Posterior
     log_determinant: float  # of A
+    noise_factor: NoiseFactor | None = field(default=None, kw_only=True)  # on the nugget, if the noise varies
+
+    def conditioned(self) -> Conditioned:
+        return replace(self.solver.condition(self.nugget), noise_factor=self.noise_factor)
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """log p(Y | θ), where θ holds the kernel's parameters, then the log nugget if it is estimated."""
+    """log p(Y | θ), where θ holds the parameters of the kernel and noise, then any log nugget."""
 
     kernel: Kernel
     kernel_parameters: tuple[Parameter, ...]  # with any prior of the user's
@@ -44,6 +49,7 @@ class Evidence:
     nugget: float | None  # None if it is estimated
     jitter: float  # on the diagonal for each run, since rounding in the factor grows with their number
     replicates: Replicates | None = field(default=None, kw_only=True)  # They only save work.
+    noise_basis: NoiseBasis | None = field(default=None, kw_only=True)  # None if the noise is constant
 
     @cached_property
     def points(self) -> np.ndarray:
@@ -51,10 +57,15 @@ class Evidence:
         return self.x[self.replicates.firsts] if self.replicates else self.x
 
     @cached_property
+    def _varying(self) -> VaryingNoise | None:
+        return self.noise_basis and VaryingNoise(self.noise_basis, self.points)
+
+    @cached_property
     def parameters(self) -> Parameters:
         prior = HalfCauchy((np.log(self.jitter * len(self.x)), LARGEST_LOG_NUGGET))
         nugget = [Parameter("nugget", ["nugget"], prior, NUGGET_STARTS, "")] if self.nugget is None else []
-        return Parameters((*self.kernel_parameters, *nugget))
+        noise = self._varying.parameters(self.outputs.size) if self._varying else []
+        return Parameters((*self.kernel_parameters, *noise, *nugget))
 
     @cached_property
     def _data(self) -> np.ndarray:
@@ -78,18 +89,25 @@ class Evidence:
             (np.sqrt(update(design, outputs, self.prior).scale_diagonal) > tolerance[regressors:]).all()
         )
 
-    def _factorised(self, values: dict[str, np.ndarray]) -> tuple[Solver, float]:
+    def _factorised(self, values: dict[str, np.ndarray]) -> tuple[Solver, float, NoiseFactor | None]:
         nugget = values["nugget"].item() if self.nugget is None else self.nugget
-        given = self.kernel, values, self.points, nugget + self.jitter * len(self.x)
-        return ReplicatedSolver(*given, self.replicates) if self.replicates else Solver(*given), nugget
+        factor = self._varying.factor(values) if self._varying else None
+        noise = nugget * (factor.at_runs if factor else 1.0) + self.jitter * len(self.x)
+        given = self.kernel, values, self.points, noise
+        return (
+            ReplicatedSolver(*given, self.replicates) if self.replicates else Solver(*given),
+            nugget,
+            factor,
+        )
 
     def solve(self, theta: np.ndarray) -> Solution:
-        solver, nugget = self._factorised(self.parameters.values(theta))
+        solver, nugget, factor = self._factorised(self.parameters.values(theta))
         data = solver.whiten(self._data)
         design, outputs = data[:, : self.design.shape[1]], data[:, self.design.shape[1] :]
         posterior = update(design, outputs, self.prior)
+        residuals = outputs - design @ posterior.mean
         return Solution(
-            solver, nugget, design, outputs - design @ posterior.mean, posterior, solver.log_determinant
+            solver, nugget, design, residuals, posterior, solver.log_determinant, noise_factor=factor
         )
 
     def value(self, theta: np.ndarray) -> float:
@@ -108,6 +126,9 @@ class Evidence:
     def differentiated(self, solution: Solution) -> tuple[float, np.ndarray]:
         """The value and gradient at a solution, whose solver is then spent."""
         gradient, by_noise = self._gradient(solution)
+        if self._varying and solution.noise_factor:
+            by_noise *= solution.noise_factor.at_runs
+            gradient |= self._varying.gradient(solution.solver.values, solution.nugget * by_noise)
         gradient["nugget"] = solution.nugget * by_noise.sum(keepdims=True)
         return self._value(solution), self.parameters.joined(gradient)
 

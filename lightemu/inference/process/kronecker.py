@@ -70,14 +70,16 @@ class KroneckerEvidence(Evidence):
     def solve(self, theta: np.ndarray) -> KroneckerSolution:
         values, (own,) = self.parameters.values(theta), self.time_kernel.parameters
         rates, time_rates = np.split(values["r"], [-len(own.labels)])
-        inputs, nugget = self._factorised(values | {"r": rates})
+        inputs, nugget, factor = self._factorised(values | {"r": rates})
         time = Solver(self.time_kernel, {"r": time_rates}, self.times[:, None], self.jitter * len(self.times))
         design, time_design = inputs.whiten(self.design), time.whiten(self._time_design)
         outputs = time.whiten(inputs.whiten(self.outputs).T).T
         posterior = update(stacked_design(design, time_design), outputs.reshape(-1, 1), self.prior)
         residuals = outputs - (design * posterior.mean.T) @ time_design.T
         volume = len(self.times) * inputs.log_determinant + len(self.x) * time.log_determinant
-        return KroneckerSolution(inputs, nugget, design, residuals, posterior, volume, time, time_design)
+        return KroneckerSolution(
+            inputs, nugget, design, residuals, posterior, volume, time, time_design, noise_factor=factor
+        )
 
     def _gradient(self, solution: Solution) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """Each side sees the other's rows as so many independent outputs."""

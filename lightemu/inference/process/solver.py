@@ -9,6 +9,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from lightemu.inference.process.replicates import Replicates
+from lightemu.inference.process.varying_noise import NoiseFactor
 from lightemu.kernels.kernel import Kernel
 from lightemu.kernels.parameters import Values
 from lightemu.numerics.linalg import (
@@ -113,9 +114,14 @@ class Conditioned:
     x: np.ndarray
     noise: float
     _inverse_factor: np.ndarray  # L⁻¹, since multiplying is much faster than solving
+    noise_factor: NoiseFactor | None = None  # on `noise`, if that varies
 
     def __len__(self) -> int:
         return len(self.x)
+
+    def noise_at(self, x: np.ndarray) -> np.ndarray | float:
+        """Of a new run at each point."""
+        return self.noise * self.noise_factor(x) if self.noise_factor else self.noise
 
     def pooled(self, weights: np.ndarray) -> np.ndarray:
         """Weights on the runs, as weights on the rows of T."""

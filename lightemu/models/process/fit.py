@@ -38,7 +38,7 @@ def find_modes(parts: Sequence[ProcessModel]) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ProcessFit(Fit, tag="process-fit"):
-    """θ holds the kernel's parameters, then any estimated log nugget. Several kernels have a row each."""
+    """θ holds the kernel's and noise's parameters, then any log nugget. Several kernels have a row each."""
 
     emulator: Any
     theta: np.ndarray
@@ -94,7 +94,7 @@ class ProcessFit(Fit, tag="process-fit"):
 
     @property
     def nugget(self) -> Any:
-        """The noise variance, as a share of the process's."""
+        """The noise variance, as a share of the process's. If it varies, its geometric mean."""
         return (
             self.parameters["nugget"]
             if isinstance(self.emulator.nugget, str)
@@ -251,4 +251,5 @@ class ProcessFit(Fit, tag="process-fit"):
             f"At the posterior {self.estimate}{' (median over the kernels)' if basis else ''}: "
             f"nugget {np.median(self.nugget):.2g}; largest {first.name} "
             + ", ".join(f"{name} {value:.3g}" for name, value in largest.items()),
+            *(["The noise varies with the inputs"] if self.emulator.noise == "varying" else []),
         ]

@@ -77,6 +77,7 @@ class ProcessModel:
             self._fixed_nugget,
             self.jitter,
             replicates=Replicates.of(runs.groups),
+            noise_basis=self.emulator.noise_over(runs),
         )
 
     @cached_property

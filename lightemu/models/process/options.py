@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from lightemu.errors import InputError, listing
+from lightemu.errors import InputError, listing, require_choice, require_count
 from lightemu.inference.conjugate.priors import Prior, check_prior, prior_rows
 from lightemu.inference.conjugate.update import FEWEST_DF
+from lightemu.inference.process.varying_noise import NoiseBasis
 from lightemu.inputs.kinds import Categorical
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import Terms, check_terms
@@ -33,6 +34,8 @@ class KernelEmulator[F: Fit](Emulator[F]):
     levels: Any = "exchangeable"
     r_prior: Any = None
     warp: bool = False
+    noise: str = "constant"
+    noise_terms: int = 60
 
     learnt_once = "The kernel was fitted"
 
@@ -44,6 +47,10 @@ class KernelEmulator[F: Fit](Emulator[F]):
             0 <= self.nugget < np.inf if isinstance(self.nugget, Real) else str(self.nugget) == "estimate"
         ):
             raise InputError(f"The nugget is {self.nugget!r}; give 'estimate' or a number, at least 0.")
+        require_choice("The noise", self.noise, ("constant", "varying"))
+        require_count("noise_terms", self.noise_terms)
+        if self.noise == "varying" and self.nugget == 0:
+            raise InputError("With nugget=0 there is no noise to vary. Drop it, or noise='varying'.")
         require_power(self.power)
         object.__setattr__(self, "trend", check_terms(self.trend))
         object.__setattr__(self, "levels", _check_levels(self.levels))
@@ -64,6 +71,9 @@ class KernelEmulator[F: Fit](Emulator[F]):
         }
         kernel = self.kernel if isinstance(self.kernel, Kernel) else Product(self.kernel)
         return kernel.over(Domain(space, levels, tuple(runs.constants), bool(self.warp), self.power))
+
+    def noise_over(self, runs: Runs) -> NoiseBasis | None:
+        return NoiseBasis.over(runs.space, runs.x, self.noise_terms) if self.noise == "varying" else None
 
     def with_r_prior(self, parameter: Parameter) -> Parameter:
         if parameter.name != "r" or self.r_prior is None:
