@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -50,6 +50,7 @@ class Leaf(LinearInRuns):
     process: Conditioned | None
     trend_weights: np.ndarray  # A⁻¹H; like the next, it has no rows if there is no process
     weights: np.ndarray  # α
+    noisy: bool = field(default=True, kw_only=True)  # whether points have the nugget or residual
 
     @property
     @abstractmethod
@@ -90,12 +91,25 @@ class Leaf(LinearInRuns):
 
     @property
     def mean_is_cheaper(self) -> bool:
-        return len(self.weights) > MANY_RUNS
+        return len(self._point_weights) > MANY_RUNS
 
     def overstated(self) -> "Leaf":
         if not self.process or len(self.process) <= FEWEST_OVERSTATED_RUNS:
             return self
         return replace(self, process=self.process.given_first(int(KEPT_SHARE * len(self.process))))
+
+    def without_noise(self) -> "Leaf":
+        return replace(self, noisy=False)
+
+    def with_average_noise(self, x: np.ndarray) -> "Leaf":
+        if not (self.process and self.process.noise_factor):
+            return self
+        average = float(np.mean(self.process.noise_at(x)))
+        return replace(self, process=replace(self.process, noise=average, noise_factor=None))
+
+    def _noise_at(self, x: np.ndarray) -> np.ndarray | float:
+        """The noise variance, as a share of the outputs' scale Σ."""
+        return (self.process.noise_at(x) if self.process else 1.0) if self.noisy else 0.0
 
     @cached_property
     def _summands(self) -> list[Summand]:
@@ -114,15 +128,24 @@ class Leaf(LinearInRuns):
 
     def noise(self) -> np.ndarray:
         scale = squared_norms(self._output_root) / (self.posterior.df - 2)
-        return scale * (self.process.noise if self.process else 1)
+        return scale * np.mean(self._noise_at(self.process.x if self.process else np.empty(0)))
+
+    @cached_property
+    def _point_weights(self) -> np.ndarray:
+        """α, with a row for each row of T."""
+        return self.process.pooled(self.weights) if self.process else self.weights
+
+    @cached_property
+    def _point_trend_weights(self) -> np.ndarray:
+        return self.process.pooled(self.trend_weights) if self.process else self.trend_weights
 
     def _blocks(self, count: int) -> list[slice]:
-        width = len(self.weights) + len(self._coefficients) + len(self.basis.space)
+        width = len(self._point_weights) + len(self._coefficients) + len(self.basis.space)
         return list(blocks(count, 1, values=BLOCK_POINTS * max(1, 200 // width)))
 
     def _locate(self, at: At) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The mean, H₀ and T. Their cost is linear in the runs, where that of the variance is quadratic."""
-        process, correlations = self.process, np.empty((len(self.weights), len(at)))
+        process, correlations = self.process, np.empty((len(self._point_weights), len(at)))
         if isinstance(at, Functionals):
             design = at.of_columns(self.basis, self._columns)
             if process:
@@ -133,31 +156,29 @@ class Leaf(LinearInRuns):
                 correlations = process.correlations(at)
         mean = design @ self._coefficients
         if process:
-            mean += correlations.T @ self.weights
+            mean += correlations.T @ self._point_weights
         mean += of_constant(at, self.offset)
         return mean, design, correlations
 
     def _project(self, at: At) -> Projection:
         (mean, design, correlations), process = self._locate(at), self.process
-        every, noise = np.arange(len(at)), 0.0
+        every = np.arange(len(at))
         if isinstance(at, Functionals):
-            prior = at.prior(self._summands)(every, every)
+            prior, noise = at.prior(self._summands)(every, every), np.zeros(len(at))
         else:
-            prior, noise = np.full(len(at), 1.0 if process else 0.0), process.noise if process else 1.0
+            prior, noise = np.full(len(at), 1.0 if process else 0.0), np.full(len(at), self._noise_at(at))
         if not (process and len(at)):
             return Projection(mean, correlations, design, prior + noise, prior + noise)
         variance = np.maximum(prior - process.explained(correlations), 0)
-        return Projection(
-            mean, correlations, design - correlations.T @ self.trend_weights, prior + noise, variance + noise
-        )
+        design = design - correlations.T @ self._point_trend_weights
+        return Projection(mean, correlations, design, prior + noise, variance + noise)
 
     def mean(self, x: At) -> np.ndarray:
         if isinstance(x, Functionals):  # There may be too many for T to be held whole.
             mean = x.of_columns(self.basis, self._columns) @ self._coefficients + of_constant(x, self.offset)
             if self.process:
-                mean += np.vstack(
-                    [part @ self.weights for part in x.of_correlations(self._summands, self.process.x)]
-                )
+                parts = x.of_correlations(self._summands, self.process.x)
+                mean += np.vstack([part @ self._point_weights for part in parts])
             return mean
         with threads_for(0):
             return np.concatenate([self._locate(x[block])[0] for block in self._blocks(len(x))])

@@ -6,7 +6,7 @@ It is a tree of a few kinds of node. A `Conditional` is a leaf, and the others a
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -128,6 +128,10 @@ class Predictive(ABC):
         """A cheaper one whose `moments` have the same mean and no less variance, or else this one."""
         return self._mapped(lambda child: child.overstated())
 
+    def without_noise(self) -> "Predictive":
+        """That of the mean response. A node with noise of its own must override this."""
+        return self._mapped(lambda child: child.without_noise())
+
     @property
     def mixes_kernels(self) -> bool:
         """Whether joint draws must factorise a covariance for many draws of a kernel."""
@@ -208,7 +212,11 @@ class LinearInRuns(Predictive):
 
     @abstractmethod
     def noise(self) -> np.ndarray:
-        """The expected variance of the nugget or residual, for each output."""
+        """The expected variance of the nugget or residual, for each output: over the runs, if it varies."""
+
+    def with_average_noise(self, x: np.ndarray) -> "LinearInRuns":
+        """With any noise that varies replaced by its mean over those points."""
+        return cast(LinearInRuns, self._mapped(lambda child: child.with_average_noise(x)))
 
     @property
     def mean_is_cheaper(self) -> bool:
