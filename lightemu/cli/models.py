@@ -15,9 +15,12 @@ class Model(NamedTuple):
 
 
 KERNEL_OPTIONS = ("kernel", "nugget", "trend")
+LIMITS = ("lower", "upper")
 MODELS = {
-    "gp": Model(lambda **given: le.GaussianProcess(**given), KERNEL_OPTIONS),
-    "separate": Model(lambda **given: le.GaussianProcess(covariance="separate", **given), KERNEL_OPTIONS),
+    "gp": Model(lambda **given: le.GaussianProcess(**given), (*KERNEL_OPTIONS, *LIMITS)),
+    "separate": Model(
+        lambda **given: le.GaussianProcess(covariance="separate", **given), (*KERNEL_OPTIONS, *LIMITS)
+    ),
     "diagonal": Model(lambda **given: le.GaussianProcess(covariance="diagonal", **given), KERNEL_OPTIONS),
     "time-input": Model(lambda **given: le.TimeInputGP(**given), (*KERNEL_OPTIONS, "times")),
     "principal-components": Model(
@@ -26,7 +29,7 @@ MODELS = {
     "linear": Model(lambda **given: le.Lightweight("linear", **given)),
     "quadratic": Model(lambda **given: le.Lightweight("quadratic", **given)),
     "averaged": Model(lambda **given: le.AveragedPolynomial(**given), ("terms",)),
-    "tobit": Model(lambda **given: le.Tobit(**given), ("terms", "lower", "upper")),
+    "tobit": Model(lambda **given: le.Tobit(**given), ("terms", *LIMITS)),
     "poisson": Model(lambda **given: le.GeneralizedLinear(family="poisson", **given), ("terms",)),
     "negative-binomial": Model(
         lambda **given: le.GeneralizedLinear(family="negative-binomial", **given), ("terms",)

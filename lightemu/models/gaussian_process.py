@@ -1,12 +1,17 @@
 """The multi-output Gaussian process."""
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from lightemu.errors import require_choice
+from lightemu.inputs.failure_codes import Limit
 from lightemu.inputs.runs import Runs
 from lightemu.kernels.kernel import Kernel
+from lightemu.likelihoods.gaussian import Gaussian
+from lightemu.models.censored_process import CensoredProcessFit
+from lightemu.models.limits import Limits
 from lightemu.models.process.fit import ProcessFit, find_modes
 from lightemu.models.process.model import JITTER_PER_RUN, ProcessModel
 from lightemu.models.process.options import KernelEmulator
@@ -14,7 +19,7 @@ from lightemu.models.process.outputs import Combinations, OutputBasis
 
 
 @dataclass(frozen=True)
-class GaussianProcess(KernelEmulator[ProcessFit], tag="gaussian-process"):
+class GaussianProcess(Limits, KernelEmulator[ProcessFit], tag="gaussian-process"):
     """A polynomial trend plus a Gaussian process.
 
     Parameters
@@ -41,6 +46,9 @@ class GaussianProcess(KernelEmulator[ProcessFit], tag="gaussian-process"):
         Whether each continuous input may matter more at one end of its range than at the other.
     transform : {"log", "log1p", "sqrt"}, optional
         The outputs are modelled on that scale, and predicted on their own.
+    lower, upper : float, None or dict by output name
+        A value at or beyond a limit is censored there, as for `Tobit`. With limits, the outputs are
+        independent and each has its own kernel, whatever `covariance` says, and the fit cannot be sampled.
 
     Examples
     --------
@@ -53,13 +61,26 @@ class GaussianProcess(KernelEmulator[ProcessFit], tag="gaussian-process"):
 
     kernel: str | Kernel = "matern52"
     covariance: str = "full"
+    lower: Limit = field(default=None, kw_only=True)
+    upper: Limit = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_choice("The covariance", self.covariance, ("full", "diagonal", "separate"))
+        if self.censors:
+            self._check_limits()
+
+    @property
+    def censors(self) -> bool:
+        return self.lower is not None or self.upper is not None
+
+    def likelihood(self, outputs: tuple[str, ...]) -> Gaussian:
+        return super().likelihood(outputs) if self.censors else Gaussian(self.transform)
 
     @property
     def title(self) -> str:
+        if self.censors:
+            return "Censored Gaussian process"
         return (
             "Gaussian process" if self.covariance == "full" else "Gaussian process with independent outputs"
         )
@@ -67,7 +88,16 @@ class GaussianProcess(KernelEmulator[ProcessFit], tag="gaussian-process"):
     def model(self, runs: Runs, jitter: float = JITTER_PER_RUN) -> ProcessModel:
         return ProcessModel(self, runs, self.covariance == "full", jitter)
 
+    def fit_prepared(self, runs: Runs, rng: np.random.Generator) -> ProcessFit:
+        if not self.censors:
+            return super().fit_prepared(runs, rng)
+        start = time.perf_counter()
+        return self.fit_runs(runs, rng).timed(start)
+
     def fit_runs(self, runs: Runs, rng: np.random.Generator) -> ProcessFit:
+        """With limits, it takes the outputs as given, since the limits are in their units."""
+        if self.censors:
+            return CensoredProcessFit.fitted(self, runs)
         # A copy of a run says nothing new about a deterministic simulator, but forces the nugget to zero.
         runs = runs.without_copies()
         if self.covariance != "separate":

@@ -5,7 +5,7 @@ the mode, and its `.sample(draws, chains, rng)` the full posterior. Neither hold
 `runs.labels` when the design is large. `fit.predictive.marginals(x)` then predicts at encoded points.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -13,17 +13,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from lightemu.errors import InputError, listing, require_choice, warn
-from lightemu.inference.censored.prior import require_limits
+from lightemu.errors import InputError, require_choice, warn
 from lightemu.inference.censored.problem import TobitProblem
 from lightemu.inference.conjugate.priors import Prior, check_prior
 from lightemu.inference.conjugate.update import FEWEST_DF
 from lightemu.inputs.basis import Basis
+from lightemu.inputs.failure_codes import Limit
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import Terms, check_terms
-from lightemu.likelihoods.gaussian import Gaussian
 from lightemu.models.emulator import Plan, SampledEmulator
 from lightemu.models.fit import Fit
+from lightemu.models.limits import Limits
 from lightemu.models.polynomial_fit import ModeFit, PolynomialFit
 from lightemu.models.trend import require_few_regressors
 from lightemu.predictive.observed import Observed
@@ -33,14 +33,12 @@ from lightemu.predictive.predictive import Predictive
 if TYPE_CHECKING:
     import pymc as pm
 
-type Limit = float | Mapping[str, float | None] | None
-
 SAMPLERS = ("laplace", "gibbs", "nuts")
 MOST_LIKELIHOOD_VALUES = 10_000_000  # in a trace
 
 
 @dataclass(frozen=True)
-class Tobit(SampledEmulator["TobitFit"], tag="tobit"):
+class Tobit(Limits, SampledEmulator["TobitFit"], tag="tobit"):
     """A polynomial regression for outputs that pile up at a limit. Outputs are independent.
 
     Parameters
@@ -72,58 +70,11 @@ class Tobit(SampledEmulator["TobitFit"], tag="tobit"):
         object.__setattr__(self, "terms", check_terms(self.terms))
         require_choice("The sampler", self.sampler, SAMPLERS)
         check_prior(self.prior)
-        for name in ("lower", "upper"):
-            if isinstance(limit := getattr(self, name), Mapping):
-                object.__setattr__(self, name, dict(limit))
-        for output in self._named_outputs or [""]:
-            self._limits_of(output)
-
-    @property
-    def stated_limits(self) -> tuple[Limit, Limit]:
-        return self.lower, self.upper
-
-    @property
-    def _named_outputs(self) -> list[str]:
-        return [name for limit in (self.lower, self.upper) if isinstance(limit, Mapping) for name in limit]
-
-    def _limits_of(self, output: str) -> tuple[float, float]:
-        given = (each.get(output) if isinstance(each, Mapping) else each for each in (self.lower, self.upper))
-        lower, upper = require_limits(*given)
-        if self.transform is not None:
-            transform = Gaussian(self.transform).scale
-            stated = [limit for limit in (lower, upper) if np.isfinite(limit)]
-            if self.transform == "sqrt":  # It ends at zero, so whatever lies below must count as censored.
-                stated.append(lower)
-            with np.errstate(divide="ignore", invalid="ignore"):
-                if not np.isfinite(transform.forward(np.array(stated))).all():
-                    raise InputError(
-                        f"The {self.transform} transform needs limits {transform.domain}, not "
-                        f"{listing(stated)}. As lower, give the smallest value that matters, such as a "
-                        "detection limit."
-                    )
-        return lower, upper
-
-    def likelihood(self, outputs: tuple[str, ...]) -> Gaussian:
-        if unknown := [name for name in self._named_outputs if name not in outputs]:
-            raise InputError(
-                f"There is a limit for {listing(unknown)}, but the outputs are {listing(outputs)}."
-            )
-        lower, upper = np.array([self._limits_of(output) for output in outputs]).T.copy()
-        return Gaussian(self.transform, (lower, upper))
+        self._check_limits()
 
     def problem(self, runs: Runs) -> TobitProblem:
         basis = Basis(runs.space, runs.resolve(self.terms))
         return TobitProblem(self.modelled(runs), basis, self.likelihood(runs.outputs), self.prior)
-
-    def describe_censoring(self, runs: Runs) -> list[str]:
-        likelihood = self.likelihood(runs.outputs)
-        side = likelihood.side(runs.y)
-        shares = [
-            f"{(side == sign).mean():.1%} at the {name} limit"
-            for name, sign, limit in zip(("lower", "upper"), (-1, 1), likelihood.ends, strict=True)
-            if np.isfinite(limit).any()
-        ]
-        return [f"Censored: {', '.join(shares) or 'nothing'}"]
 
     def remedies(self, inaccurate: bool) -> list[str]:
         return ["Try more terms, or transform='log' with a detection limit as lower."]
