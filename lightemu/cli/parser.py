@@ -138,10 +138,10 @@ def _add_model_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--lower",
         type=limit,
-        help="for tobit and fields: where values are cut off below (default: 0); "
+        help="for gp, tobit and fields: where values are cut off below (default: 0, but none for gp); "
         "with --transform log, the detection limit",
     )
-    group.add_argument("--upper", type=limit, help="for tobit: where values are cut off above")
+    group.add_argument("--upper", type=limit, help="for gp and tobit: where values are cut off above")
     group.add_argument(
         "--full-bayes",
         action="store_true",

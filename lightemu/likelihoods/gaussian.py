@@ -38,7 +38,8 @@ def log_cdf_derivatives(t: Array) -> tuple[Array, Array]:
 @dataclass(frozen=True, eq=False)
 class Gaussian(Likelihood):
     transform: str | ShiftedLog | None = None
-    limits: tuple[Array, Array] | None = None  # for each output, in the user's units; infinite if absent
+    # For each output, or runs by outputs. They are in the user's units, and infinite if absent.
+    limits: tuple[Array, Array] | None = None
     zero_below: bool = False  # whether the lower limit is one of detection, as it always is on the log scale
 
     parameter = "sigma"
@@ -185,6 +186,8 @@ class ObservedMarginals(Marginals):
 
     def recorded(self, y: Array) -> Array:
         limits = self.likelihood.limits
+        if limits and np.ndim(limits[0]) == 2 and y.shape != limits[0].shape:
+            return y  # These are other runs than those that the limits belong to.
         return np.where(y <= limits[0], self.likelihood.floor, np.minimum(y, limits[1])) if limits else y
 
     @property
@@ -214,11 +217,12 @@ class ObservedMarginals(Marginals):
     def _moments_between_limits(self, normals: NormalMixture) -> tuple[Array | float, Array, Array]:
         """An origin, and the first two moments about it."""
         transform, ends = self.likelihood.transform, self.likelihood.latent_ends
+        lower, upper = map(np.ravel, ends)  # The loops cycle through them, by output or by value.
         if transform in ("log", "log1p"):
-            first, second = normals.exponentials(*ends)
+            first, second = normals.exponentials(lower, upper)
             return self.likelihood.scale.lowest, np.minimum(first, np.exp(LARGEST_LOG)), second
         centre = np.clip(normals.mean, *ends)  # which keeps a small variance from cancelling
-        m1, m2, m3, m4 = normals.powers(*ends, centre)
+        m1, m2, m3, m4 = normals.powers(lower, upper, centre)
         if transform is None:
             return centre, m1, m2
         return centre**2, m2 + 2 * centre * m1, m4 + 4 * centre * m3 + 4 * centre**2 * m2

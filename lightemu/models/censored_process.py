@@ -7,12 +7,14 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
+from lightemu.distributions.marginals import Marginals
 from lightemu.errors import InputError
 from lightemu.inference.censored.process import CensoredEvidence, PseudoRuns
 from lightemu.inference.conjugate.update import FEWEST_DF
 from lightemu.inference.process.mode import find_mode
 from lightemu.inputs.runs import Runs
 from lightemu.models.fit import Fit
+from lightemu.models.limits import predictive_of
 from lightemu.models.process.fit import ProcessFit
 from lightemu.models.process.model import ProcessModel
 from lightemu.models.process.outputs import OutputBasis
@@ -48,8 +50,9 @@ class CensoredProcessFit(ProcessFit, tag="censored-process-fit"):
 
     @classmethod
     def fitted(cls, emulator: Any, runs: Runs) -> Self:
-        # A copy of a run says nothing new, but its site would count twice.
-        runs = runs.take(emulator.modelled(runs).originals)
+        # A copy says nothing new of an exact simulator, but a stochastic one's replicates tie at a limit.
+        if (originals := emulator.modelled(runs).originals).sum() == runs.point_count:
+            runs = runs.take(originals)
         modelled, basis = emulator.modelled(runs), None
         if len(runs.outputs) > 1:
             # No output is taken for a total of others, since what holds within the limits need not beyond.
@@ -98,6 +101,9 @@ class CensoredProcessFit(ProcessFit, tag="censored-process-fit"):
         return Linear(basis.offset, tuple(leaves), basis.matrix(self.modelled), None, basis.scores)
 
     predict = Fit.predict  # without the advice to sample
+
+    def leave_one_out(self) -> Marginals | None:
+        return predictive_of(self, self.runs).leave_out(self.runs.x, self.runs.y, self.runs.groups)
 
     def plug_in(self, estimate: str = "mode") -> Self:
         if estimate in ("median", "mean"):

@@ -6,8 +6,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from lightemu.errors import require_choice
+from lightemu.inputs.columns import Table
 from lightemu.inputs.failure_codes import Limit
+from lightemu.inputs.run_limits import LimitedRuns
 from lightemu.inputs.runs import Runs
+from lightemu.inputs.seeds import Seed, as_generator
+from lightemu.inputs.space import Space
 from lightemu.kernels.kernel import Kernel
 from lightemu.likelihoods.gaussian import Gaussian
 from lightemu.models.censored_process import CensoredProcessFit
@@ -88,15 +92,47 @@ class GaussianProcess(Limits, KernelEmulator[ProcessFit], tag="gaussian-process"
     def model(self, runs: Runs, jitter: float = JITTER_PER_RUN) -> ProcessModel:
         return ProcessModel(self, runs, self.covariance == "full", jitter)
 
+    def fit(
+        self,
+        X: Table,
+        Y: Table,
+        *,
+        space: Space | None = None,
+        seed: Seed = None,
+        lower: Table | None = None,
+        upper: Table | None = None,
+    ) -> ProcessFit:
+        """Fit the emulator to a simulator's runs.
+
+        Parameters
+        ----------
+        X, Y, space, seed
+            As for `Emulator.fit`.
+        lower, upper : table, optional
+            A limit for each run: one column for every output, or columns by output name. They replace the
+            emulator's limit on that side, and predictions are then not cut off there.
+
+        Returns
+        -------
+        Fit
+        """
+        if lower is None and upper is None:
+            return super().fit(X, Y, space=space, seed=seed)
+        emulator, runs = self.prepare_limited(X, Y, space, lower, upper)
+        return emulator.fit_prepared(runs, as_generator(seed))
+
+    def _has_limits(self, runs: Runs) -> bool:
+        return self.censors or isinstance(runs, LimitedRuns)
+
     def fit_prepared(self, runs: Runs, rng: np.random.Generator) -> ProcessFit:
-        if not self.censors:
+        if not self._has_limits(runs):
             return super().fit_prepared(runs, rng)
         start = time.perf_counter()
         return self.fit_runs(runs, rng).timed(start)
 
     def fit_runs(self, runs: Runs, rng: np.random.Generator) -> ProcessFit:
         """With limits, it takes the outputs as given, since the limits are in their units."""
-        if self.censors:
+        if self._has_limits(runs):
             return CensoredProcessFit.fitted(self, runs)
         # A copy of a run says nothing new about a deterministic simulator, but forces the nugget to zero.
         runs = runs.without_copies()

@@ -1,14 +1,22 @@
 """The limits at which an emulator's outputs are censored."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 
 from lightemu.errors import InputError, listing
 from lightemu.inference.censored.prior import require_limits
+from lightemu.inputs.columns import Table, name_runs
 from lightemu.inputs.failure_codes import Limit
+from lightemu.inputs.run_limits import LimitedRuns, RunLimits
 from lightemu.inputs.runs import Runs
+from lightemu.inputs.space import Space
 from lightemu.likelihoods.gaussian import Gaussian
+from lightemu.models.fit import Fit
+from lightemu.predictive.observed import Observed
+from lightemu.predictive.predictive import Predictive
 
 
 class Limits:
@@ -58,16 +66,58 @@ class Limits:
         lower, upper = np.array([self._limits_of(output) for output in outputs]).T.copy()
         return Gaussian(self.transform, (lower, upper))
 
+    def prepare_limited(
+        self, X: Table, Y: Table, space: Space | None, lower: Table | None, upper: Table | None
+    ) -> tuple[Self, LimitedRuns]:
+        """The runs with their own limits, and the emulator without those that they replace."""
+        given, remaining = RunLimits.read(X, Y, space, lower=lower, upper=upper), {}
+        outputs = tuple(given.outputs.columns)
+        self.likelihood(outputs)  # It checks the names.
+        for side, own in given.sides.items():
+            if own:
+                stated = getattr(self, side)
+                kept = dict(stated) if isinstance(stated, Mapping) else dict.fromkeys(outputs, stated)
+                kept |= dict.fromkeys(own, 0.0 if (side, self.transform) == ("lower", "sqrt") else None)
+                remaining[side] = {name: limit for name, limit in kept.items() if limit is not None} or None
+        emulator: Any = replace(self, **remaining)  # type: ignore[type-var]
+        runs = given.runs(space, emulator.stated_limits)
+        if (crossed := np.greater_equal(*emulator.likelihood_of(runs).ends).any(axis=1)).any():
+            raise InputError(
+                f"The lower limit is not below the upper in {name_runs(runs.take(crossed).labels)}. "
+                "Change one of them."
+            )
+        return emulator, runs
+
+    def likelihood_of(self, runs: Runs) -> Gaussian:
+        """Of these very runs, with any limits of their own. `likelihood` is that of new runs."""
+        shared = self.likelihood(runs.outputs)
+        if not isinstance(runs, LimitedRuns):
+            return shared
+        lower, upper = shared.ends
+        return replace(shared, limits=(np.maximum(lower, runs.lower), np.minimum(upper, runs.upper)))
+
+    def modelled(self, runs: Runs) -> Runs:
+        return self.likelihood_of(runs).modelled(runs)
+
     def sides(self, runs: Runs) -> np.ndarray:
         """Runs by outputs: −1 where censored at a lower limit, 1 at an upper, and 0 where exact."""
-        return self.likelihood(runs.outputs).side(runs.y)
+        return self.likelihood_of(runs).side(runs.y)
 
     def describe_censoring(self, runs: Runs) -> list[str]:
-        likelihood = self.likelihood(runs.outputs)
+        likelihood = self.likelihood_of(runs)
         side = self.sides(runs)
         shares = [
             f"{(side == sign).mean():.1%} at the {name} limit"
             for name, sign, limit in zip(("lower", "upper"), (-1, 1), likelihood.ends, strict=True)
             if np.isfinite(limit).any()
         ]
-        return [f"Censored: {', '.join(shares) or 'nothing'}"]
+        own = ["Runs have their own limits, which predictions do not apply"] * isinstance(runs, LimitedRuns)
+        return [f"Censored: {', '.join(shares) or 'nothing'}", *own]
+
+
+def predictive_of(fit: Fit, runs: Runs) -> Predictive:
+    """To be evaluated at exactly these runs: it is cut off at any limits that they have of their own."""
+    if not isinstance(runs, LimitedRuns):
+        return fit.predictive
+    latent = fit.predictive.latent if isinstance(fit.predictive, Observed) else fit.predictive
+    return Observed(latent, fit.emulator.likelihood_of(runs))

@@ -13,13 +13,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from lightemu.errors import InputError, require_choice, warn
+from lightemu.errors import InputError, require_choice, require_count, warn
 from lightemu.inference.censored.problem import TobitProblem
 from lightemu.inference.conjugate.priors import Prior, check_prior
 from lightemu.inference.conjugate.update import FEWEST_DF
+from lightemu.inference.pointwise import log_likelihood_by_run
 from lightemu.inputs.basis import Basis
+from lightemu.inputs.columns import Table
 from lightemu.inputs.failure_codes import Limit
 from lightemu.inputs.runs import Runs
+from lightemu.inputs.seeds import Seed, as_generator
+from lightemu.inputs.space import Space
 from lightemu.inputs.terms import Terms, check_terms
 from lightemu.models.emulator import Plan, SampledEmulator
 from lightemu.models.fit import Fit
@@ -72,9 +76,45 @@ class Tobit(Limits, SampledEmulator["TobitFit"], tag="tobit"):
         check_prior(self.prior)
         self._check_limits()
 
+    def fit(
+        self,
+        X: Table,
+        Y: Table,
+        *,
+        space: Space | None = None,
+        seed: Seed = None,
+        draws: int = 1000,
+        chains: int = 4,
+        lower: Table | None = None,
+        upper: Table | None = None,
+    ) -> "TobitFit":
+        """Fit the emulator to a simulator's runs.
+
+        Parameters
+        ----------
+        X, Y, space, seed
+            As for `Emulator.fit`.
+        draws, chains : int
+            As for `Fit.sample`. With `draws=0`, only the mode and its standard errors are found.
+        lower, upper : table, optional
+            A limit for each run: one column for every output, or columns by output name. They replace the
+            emulator's limit on that side, and predictions are then not cut off there.
+
+        Returns
+        -------
+        Fit
+        """
+        if lower is None and upper is None:
+            return super().fit(X, Y, space=space, seed=seed, draws=draws, chains=chains)
+        require_count("draws", draws, least=0)
+        require_count("chains", chains)
+        (emulator, runs), rng = self.prepare_limited(X, Y, space, lower, upper), as_generator(seed)
+        fit = emulator.fit_prepared(runs, rng)
+        return fit.sample(draws, chains, rng) if draws else fit
+
     def problem(self, runs: Runs) -> TobitProblem:
         basis = Basis(runs.space, runs.resolve(self.terms))
-        return TobitProblem(self.modelled(runs), basis, self.likelihood(runs.outputs), self.prior)
+        return TobitProblem(self.modelled(runs), basis, self.likelihood_of(runs), self.prior)
 
     def remedies(self, inaccurate: bool) -> list[str]:
         return ["Try more terms, or transform='log' with a detection limit as lower."]
@@ -106,6 +146,11 @@ class CensoredFit(PolynomialFit):
         roots = None if roots is None else roots * varying[:, None, None]
         return Draws(np.where(varying, coefficients, constants), parameters * varying, roots)
 
+    def record_log_likelihood(self) -> None:
+        if (design := self._user_design) is not None:
+            likelihood = self.emulator.likelihood_of(self.runs)
+            self.trace["log_likelihood"] = log_likelihood_by_run(self.trace, design, likelihood)
+
     @property
     def _user_design(self) -> np.ndarray | None:
         """None where the log likelihood would be too large to keep."""
@@ -126,7 +171,9 @@ class TobitFit(ModeFit, CensoredFit, tag="tobit-fit"):
 
     @cached_property
     def problem(self) -> TobitProblem:
-        return TobitProblem(self.modelled, self.basis, self.likelihood, self.emulator.prior)
+        return TobitProblem(
+            self.modelled, self.basis, self.emulator.likelihood_of(self.runs), self.emulator.prior
+        )
 
     @property
     def mode(self) -> pd.DataFrame:

@@ -112,3 +112,10 @@ def test_it_does_not_pass_for_a_sampled_posterior(fit):
         with pytest.raises(le.InputError, match="expectation propagation"):
             call()
     assert_array_equal(fit.plug_in().predict(NEW).mean, fit.predict(NEW).mean)
+
+
+def test_replicates_that_tie_at_the_limit_all_count():
+    repeated = X[:12].loc[np.repeat(np.arange(12), 10)]
+    y = (latent(repeated) + np.random.default_rng(0).normal(size=120)).clip(0)
+    assert len(le.GaussianProcess(lower=0).fit(repeated, y).runs) == 120
+    assert len(le.GaussianProcess(lower=0).fit(repeated, latent(repeated).clip(0)).runs) == 12

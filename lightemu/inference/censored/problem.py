@@ -38,8 +38,9 @@ class TobitProblem:
         if self.shared_data is not None:
             return self.shared_data
         runs, found = self.runs, []
-        for k, (lower, upper) in enumerate(zip(*self.likelihood.latent_ends, strict=True)):
-            data = CensoredData.between(runs.x, self.basis.design, runs.y[:, k], lower, upper)
+        lower, upper = self.likelihood.latent_ends
+        for k, y in enumerate(runs.y.T):
+            data = CensoredData.between(runs.x, self.basis.design, y, lower[..., k], upper[..., k])
             centred = data.y - runs.centre[k] if runs.varying[k] else np.zeros(len(runs))
             found.append(replace(data, y=centred, most_kept=self.most_kept))
         return found

@@ -39,7 +39,12 @@ class CensoredData:
 
     @classmethod
     def between(
-        cls, x: np.ndarray, design: Design, y: np.ndarray, lower: float, upper: float
+        cls,
+        x: np.ndarray,
+        design: Design,
+        y: np.ndarray,
+        lower: float | np.ndarray,
+        upper: float | np.ndarray,
     ) -> "CensoredData":
         return cls(x, design, np.clip(y, lower, upper), censored_side(y, lower, upper))
 
