@@ -46,9 +46,10 @@ class Observed(Predictive):
 
     def moments(self, x: np.ndarray, outputs: np.ndarray) -> Moments:
         """The correlations are the latent ones, which is right to first order in the latent sd."""
-        if self.likelihood.censors:
-            return super().moments(x, outputs)
         latent = self.latent.moments(x, outputs)
+        if self.likelihood.censors:
+            own = super().moments(x, outputs)
+            return replace(latent, mean=own.mean).with_variance(own.variance) if latent.patterns else own
         mean, sd = self.likelihood.scale.moments(latent.mean, np.sqrt(latent.variance))
         return replace(latent, mean=mean).with_variance(sd**2)
 

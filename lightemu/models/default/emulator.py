@@ -1,6 +1,7 @@
 """The default emulator: several emulators, weighted and given a width by how they predict held-out runs."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -28,6 +29,7 @@ from lightemu.models.default.members import (
     SEPARATE,
     Members,
 )
+from lightemu.models.default.piles import filled_in, notice_limits
 from lightemu.models.default.scale import learn_scale
 from lightemu.models.emulator import Emulator, Plan
 from lightemu.models.process.model import MOST_RUNS
@@ -88,6 +90,7 @@ class DefaultEmulator(Emulator[DefaultFit], tag="default-emulator"):
         The outputs are modelled on that scale, and predicted on their own.
     adapt_outputs : bool
         Whether it may learn a scale for a single output, and treat outputs that pile up as censored.
+        It never does with a `transform`.
     """
 
     adapt_outputs: bool = field(default=True, kw_only=True)
@@ -113,47 +116,60 @@ class DefaultEmulator(Emulator[DefaultFit], tag="default-emulator"):
         pilot, tried = (
             np.flatnonzero(~can_hold_out(runs, order >= most)) for most in (PILOT_RUNS, PILOT_SCORED)
         )
-        members, scale = self._first_member(runs, pilot, rng)
+        members, scale, limits = self._first_member(runs, pilot, rng)
         names: Collection[str] = ALL
         if len(pilot) < len(runs):
             members, names = _after_pilot(members, pilot, tried)
-        whole = self._stack(members, names, scale, runs)
-        if scale is None:
+        whole = self._stack(members, names, runs, scale, limits)
+        if members.runs is runs:
             return whole
-        # Its coefficients are to be those of the output as it was given.
+        # Its coefficients are to be those of the outputs as they were given.
         return replace(whole, polynomial=Members(runs, rng).fit([POLYNOMIAL])[POLYNOMIAL])
+
+    def fit_prepared(self, runs: Runs, rng: np.random.Generator) -> DefaultFit:
+        if self.transform and self.adapt_outputs:  # The user has said how to model the outputs.
+            return replace(replace(self, adapt_outputs=False).fit_prepared(runs, rng), emulator=self)
+        return super().fit_prepared(runs, rng)
 
     def _first_member(
         self, runs: Runs, pilot: np.ndarray, rng: np.random.Generator
-    ) -> tuple[Members, ShiftedLog | None]:
-        """The one that the others start from, on the scale that suits it."""
-        members = Members(runs, rng)
-        members.fit([FIRST, POLYNOMIAL])
-        if not (self.adapt_outputs and FIRST in members.fits):
-            return members, None
-        found = learn_scale(members.fits[FIRST].parts[0], members.modes[FIRST][0], pilot)
-        if found is None:
-            return members, None
-        scaled = Members(Gaussian(found[0]).modelled(runs), rng, {FIRST: [found[1]]})
-        scaled.fit([FIRST, POLYNOMIAL])
-        return scaled, found[0]
+    ) -> tuple[Members, ShiftedLog | None, np.ndarray | None]:
+        """The one that the others start from, on the outputs as they are best modelled."""
+        if self.adapt_outputs and (limits := notice_limits(runs)) is not None:
+            with suppress(InputError):  # Too few runs may lie within the limits.
+                return Members(filled_in(runs, limits, rng), rng).started(), None, limits
+        members = Members(runs, rng).started()
+        if self.adapt_outputs and FIRST in members.fits:
+            found = learn_scale(members.fits[FIRST].parts[0], members.modes[FIRST][0], pilot)
+            if found is not None:
+                scale, mode = found
+                return Members(Gaussian(scale).modelled(runs), rng, {FIRST: [mode]}).started(), scale, None
+        return members, None, None
 
     def _stack(
-        self, members: Members, names: Collection[str], scale: ShiftedLog | None, given: Runs
+        self,
+        members: Members,
+        names: Collection[str],
+        given: Runs,
+        scale: ShiftedLog | None,
+        limits: np.ndarray | None,
     ) -> DefaultFit:
         runs, fits = members.runs, members.fit(names)
         slices, scored = list(grid_slices(runs, members.rng)), runs.fitted_outputs
         if not (slices or is_plenty(runs, FEWEST_LEFT_OUT_ALONE)):
             fits = {name: fits[name] for name in _hopeful(left_out(fits, runs), scored)}
         held = held_out(members, fits, slices)
-        weights = _weights(held, scored)
+        # A value that was filled in says nothing about the size of errors.
+        y = given.y[held.rows]
+        seen = np.ones_like(y, dtype=bool) if limits is None else (y > limits[0]) & (y < limits[1])
+        weights = _weights(replace(held, errors=held.errors * seen), scored)
         shares = _shares(held.names, weights)
         errors, sds = np.tensordot(weights, held.errors, 1), np.sqrt(np.tensordot(shares, held.sds**2, 1))
         # A fold in which an output is constant claims no error at all, which no factor could put right.
         sds = np.where(sds > 0, sds, np.sqrt((sds**2).mean(axis=0)))
         # The weights were fitted to these very errors, so Akaike's correction applies again.
         optimism = np.exp((np.count_nonzero(weights) - 1) / errors[:, scored].size)
-        scores = (optimism * errors / np.maximum(sds, EXACT))[:, scored]
+        scores = np.where(seen, optimism * errors / np.maximum(sds, EXACT), np.nan)[:, scored]
         local, nearby = (None, np.ones(len(scores))) if slices else _local_width(members, held.rows, scores)
         factors = np.ones(len(runs.outputs))
         factors[scored], df = calibrate_width(
@@ -176,6 +192,7 @@ class DefaultEmulator(Emulator[DefaultFit], tag="default-emulator"):
             widening=WIDENING,
             local=local,
             scale=scale,
+            limits=limits,
         )
         return _within_held_out_errors(whole, members.rng) if slices else whole
 
@@ -225,15 +242,22 @@ def _local_width(
     members: Members, rows: np.ndarray, scores: np.ndarray
 ) -> tuple[LocalWidth | None, np.ndarray]:
     """With each held-out run's factor from the other points."""
-    runs, typical = members.runs, np.abs(scores).mean(axis=0)
-    sizes = np.divide(np.abs(scores), typical, out=np.zeros_like(scores), where=typical > 0).mean(axis=1)
-    points, point_of_row, counts = np.unique(runs.groups[rows], return_inverse=True, return_counts=True)
+    runs, sizes = members.runs, np.ma.masked_invalid(np.abs(scores))
+    sizes = (sizes / (sizes.mean(axis=0) + 1e-300)).mean(axis=1).filled(np.nan)
+    known, nearby = np.isfinite(sizes), np.ones(len(rows))
+    points, point_of_row, counts = np.unique(
+        runs.groups[rows[known]], return_inverse=True, return_counts=True
+    )
     # Errors may vary along an input that the mean hardly does, so distances follow the ranges only halfway.
     scales = members.fits[FIRST].r.to_numpy() ** 0.25 if FIRST in members.fits else np.ones(len(runs.space))
     local, factors = LocalWidth.learnt(
-        runs.x[points], np.bincount(point_of_row, sizes) / counts, scales, np.array(runs.space.level_counts)
+        runs.x[points],
+        np.bincount(point_of_row, sizes[known]) / counts,
+        scales,
+        np.array(runs.space.level_counts),
     )
-    return local, factors[point_of_row]
+    nearby[known] = factors[point_of_row]
+    return local, nearby
 
 
 def _within_held_out_errors(whole: "DefaultFit", rng: np.random.Generator) -> "DefaultFit":

@@ -47,16 +47,17 @@ class DefaultFit(Fit, tag="default-fit"):
     widening: float  # of the sd, for each range of distance outside the runs
     local: LocalWidth | None = None
     scale: ShiftedLog | None = None  # the one that was learnt, and that the members are fitted on
+    limits: np.ndarray | None = None  # the lower, then the upper, where outputs were seen to pile up
     polynomial: Fit | None = None  # of the outputs as given, where the members are not
 
     @cached_property
     def _adapted(self) -> Gaussian:
-        return Gaussian(self.scale)
+        return Gaussian(self.scale, None if self.limits is None else (self.limits[0], self.limits[1]))
 
-    @cached_property
+    @property
     def stacked(self) -> Runs:
-        """The runs as the members have them."""
-        return self._adapted.modelled(self.modelled)
+        """The runs as the members have them: on any learnt scale, or with censored values filled in."""
+        return next(iter(self.members.values())).runs
 
     @property
     def _polynomial(self) -> Fit | None:
@@ -149,7 +150,7 @@ class DefaultFit(Fit, tag="default-fit"):
 
     @property
     def _user_design(self) -> np.ndarray | None:
-        return self.members[self.lead]._user_design
+        return self.members[self.lead]._user_design if self.polynomial is None else None
 
     def _describe(self) -> list[str]:
         table = self.choice.rename_axis(None).to_string(
@@ -160,6 +161,10 @@ class DefaultFit(Fit, tag="default-fit"):
             *table.splitlines(),
             f"Together, on {len(self.held_rows)} held-out runs: {self.error:.3g} of the outputs' sds.",
         ]
+        if self.limits is not None:
+            ends = zip(np.tile(self.outputs, 2), self.limits.ravel(), strict=True)
+            piles = ", ".join(f"{name} at {end:.6g}" for name, end in ends if np.isfinite(end))
+            lines.append(f"Treated as censored, since runs pile up there: {piles}.")
         if self.scale:
             lines.append(f"These are all fitted to {self.scale}, a scale that was learnt from the runs.")
         if POLYNOMIAL in self.names:

@@ -27,6 +27,7 @@ POLYNOMIAL = "averaged polynomial"
 QUARTIC = "averaged polynomial of higher degree"
 SELECTED = "GP, warped, selected trend"
 RIDGES = "GP, ridges"
+VARYING = "GP, varying noise"
 SEPARATE = "GP for each output"
 COMPONENTS = "GP for each principal component"
 ONE_KERNEL = {
@@ -36,6 +37,7 @@ ONE_KERNEL = {
     "GP, ANOVA Gaussian": GaussianProcess(Anova("gaussian")),
     "GP, ANOVA Matérn 3/2": GaussianProcess(Anova("matern32")),
     RIDGES: GaussianProcess(Ridges()),
+    VARYING: GaussianProcess(noise="varying"),
     SELECTED: GaussianProcess(warp=True),
 }
 ALL = (POLYNOMIAL, QUARTIC, *ONE_KERNEL, COMPONENTS, SEPARATE)
@@ -47,6 +49,7 @@ MOST_HIGHER_TERMS = 130
 MOST_TREND_TERMS = 60
 RUNS_PER_TREND_TERM = 3
 RUNS_PER_DIRECTION = 2
+NOISY = 0.03  # the least sd of the noise, as a share of an output's, that may be worth a model
 EXPLAINED = 0.9999
 POOLING_SD = 2.0  # how far an output's own log r is expected to lie from the shared one
 
@@ -78,6 +81,11 @@ class Members:
             raise refusals[0]
         return fits
 
+    def started(self) -> "Members":
+        """With the two that others are built on."""
+        self.fit([FIRST, POLYNOMIAL])
+        return self
+
     def starting_from(self, earlier: Mapping[str, list[Mode]]) -> "Members":
         """With what is already fitted."""
         members = replace(self, earlier=earlier)
@@ -94,12 +102,20 @@ class Members:
             return (
                 AveragedPolynomial(degrees[0], quick=True).fit_runs(self.runs, self.rng) if degrees else None
             )
+        if name == VARYING and not (name in self.earlier or self.is_fold or self._is_noisy):
+            return None
         if name in ONE_KERNEL:
             return self._one_kernel(name)
         # An output that varies in a run or two is constant in some fold, which must not lose the member.
         if FIRST not in self.fits or self.runs.varying.sum() < (1 if self.is_fold else 2):
             return None
         return self._separate() if name == SEPARATE else self._components()
+
+    @property
+    def _is_noisy(self) -> bool:
+        if FIRST not in self.fits:
+            return False
+        return bool(np.median(self.fits[FIRST].predictive.noise() / self.runs.spread**2) > NOISY**2)
 
     def _one_kernel(self, name: str) -> ProcessFit | None:
         emulator = ONE_KERNEL[name]
