@@ -222,6 +222,8 @@ class ObservedMarginals(Marginals):
             first, second = normals.exponentials(lower, upper)
             return self.likelihood.scale.lowest, np.minimum(first, np.exp(LARGEST_LOG)), second
         centre = np.clip(normals.mean, *ends)  # which keeps a small variance from cancelling
+        if isinstance(transform, ShiftedLog):
+            return transform.moments_between(normals.mean, normals.sd, *ends)
         m1, m2, m3, m4 = normals.powers(lower, upper, centre)
         if transform is None:
             return centre, m1, m2

@@ -1,14 +1,16 @@
 """The logarithm of an output's distance from a point beyond all its values, as a scale to model it on."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from numpy.polynomial.hermite_e import hermegauss
+from numpy.polynomial.legendre import leggauss
 
 from lightemu.likelihoods.transforms import Transform
 from lightemu.storage.stored import Stored
 
-NODES, WEIGHTS = hermegauss(24)
+NODES, WEIGHTS = leggauss(32)
+REACH = 7.0  # in sds
 
 
 @dataclass(frozen=True)
@@ -51,9 +53,20 @@ class ShiftedLog(Stored, tag="shifted-log"):
         return self.centre + growth / self.rate + (z - self._inside(z)) * (1 + growth)
 
     def moments(self, mean: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Of the inverse of a normal, by quadrature."""
-        median, (first, second) = self.inverse(mean), np.zeros((2, *np.shape(mean)))
-        for node, weight in zip(NODES, WEIGHTS / WEIGHTS.sum(), strict=True):
-            gap = self.inverse(mean + node * sd) - median
-            first, second = first + weight * gap, second + weight * gap**2
-        return median + first, np.sqrt(np.maximum(second - first**2, 0))
+        """Of the inverse of a normal."""
+        origin, first, second = self.moments_between(mean, sd, -np.inf, np.inf)
+        return origin + first, np.sqrt(np.maximum(second - first**2, 0))
+
+    @np.errstate(over="ignore")
+    def moments_between(
+        self, mean: np.ndarray, sd: np.ndarray, lower: Any, upper: Any
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """An origin, and by quadrature the first two moments about it of the part that lies between two z."""
+        start, stop = (np.clip((end - mean) / (sd + 1e-300), -REACH, REACH) for end in (lower, upper))
+        origin, (first, second) = self.inverse(np.clip(mean, lower, upper)), np.zeros((2, *np.shape(mean)))
+        for node, weight in zip(NODES, WEIGHTS, strict=True):
+            score = (start + stop + node * (stop - start)) / 2
+            mass = weight * (stop - start) * np.exp(-(score**2) / 2) / np.sqrt(8 * np.pi)
+            gap = self.inverse(mean + score * sd) - origin
+            first, second = first + mass * gap, second + mass * gap**2
+        return origin, first, second

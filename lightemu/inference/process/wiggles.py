@@ -4,6 +4,8 @@ A search that starts from long ranges can settle on a large nugget, where short 
 The residuals give that away: those of true noise are unrelated, but a wiggle's neighbours agree.
 """
 
+from itertools import pairwise
+
 import numpy as np
 from scipy import special
 
@@ -15,7 +17,7 @@ from lightemu.numerics.linalg import squared_norms
 FALSE_ALARMS = 0.1  # the chance that noise sets off a search, which then only costs time
 RUNGS = 6
 LONGEST_RANGE = 0.25  # of the ladder, as a share of an input's range; the shortest is the runs' spacing
-NUGGET = 0.03
+NUGGET = 0.01
 
 
 def short_range_start(evidence: Evidence, theta: np.ndarray) -> np.ndarray | None:
@@ -46,12 +48,14 @@ def short_range_start(evidence: Evidence, theta: np.ndarray) -> np.ndarray | Non
     if not max(scores) > -special.ndtri(FALSE_ALARMS / len(choices)):
         return None
     rates = [entry for _, entry in choices[int(np.argmax(scores))]]
-    ranges = np.geomspace(LONGEST_RANGE, len(points) ** (-1 / len(rates)) / 2, RUNGS)
+    ranges = np.geomspace(len(points) ** (-1 / len(rates)), LONGEST_RANGE, RUNGS)
     ladder = np.tile(evidence.parameters.off_plateaus(theta), (RUNGS, 1))
     ladder[:, rates] = -2 * np.log(ranges)[:, None]
     if ("nugget", "nugget") in entries:
         ladder[:, entries["nugget", "nugget"]] = np.log(NUGGET)
-    return max(np.clip(ladder, *evidence.parameters.bounds), key=evidence.value)
+    # The first rung that is higher than the next, since longer ranges lead back to the mode that was found.
+    rungs = ((evidence.value(rung), rung) for rung in np.clip(ladder, *evidence.parameters.bounds))
+    return next((rung for (value, rung), (later, _) in pairwise(rungs) if value > later), ladder[RUNGS // 2])
 
 
 def _agreement(residuals: np.ndarray, x: np.ndarray) -> float:

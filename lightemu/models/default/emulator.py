@@ -27,6 +27,7 @@ from lightemu.models.default.members import (
     POLYNOMIAL,
     RIDGES,
     SEPARATE,
+    VARYING,
     Members,
 )
 from lightemu.models.default.piles import filled_in, notice_limits
@@ -137,7 +138,8 @@ class DefaultEmulator(Emulator[DefaultFit], tag="default-emulator"):
         """The one that the others start from, on the outputs as they are best modelled."""
         if self.adapt_outputs and (limits := notice_limits(runs)) is not None:
             with suppress(InputError):  # Too few runs may lie within the limits.
-                return Members(filled_in(runs, limits, rng), rng).started(), None, limits
+                filled, scale = filled_in(runs, limits, pilot, rng)
+                return Members(filled, rng).started(), scale, limits
         members = Members(runs, rng).started()
         if self.adapt_outputs and FIRST in members.fits:
             found = learn_scale(members.fits[FIRST].parts[0], members.modes[FIRST][0], pilot)
@@ -163,7 +165,7 @@ class DefaultEmulator(Emulator[DefaultFit], tag="default-emulator"):
         y = given.y[held.rows]
         seen = np.ones_like(y, dtype=bool) if limits is None else (y > limits[0]) & (y < limits[1])
         weights = _weights(replace(held, errors=held.errors * seen), scored)
-        shares = _shares(held.names, weights)
+        shares = _shares(held, weights, scored)
         errors, sds = np.tensordot(weights, held.errors, 1), np.sqrt(np.tensordot(shares, held.sds**2, 1))
         # A fold in which an output is constant claims no error at all, which no factor could put right.
         sds = np.where(sds > 0, sds, np.sqrt((sds**2).mean(axis=0)))
@@ -220,11 +222,11 @@ def _after_pilot(members: Members, pilot: np.ndarray, tried: np.ndarray) -> tupl
 
 
 def _hopeful(held: HeldOut, scored: np.ndarray) -> list[str]:
-    """Those that are worth refitting. The polynomial and the first stay, since others are built on them."""
+    """Those that are worth refitting: for their weight, as a start for others, or for their variance."""
     if not len(held.rows):
         return held.names
     pairs = zip(held.names, _weights(held, scored), strict=True)
-    return [name for name, weight in pairs if weight or name in (FIRST, POLYNOMIAL)]
+    return [name for name, weight in pairs if weight or name in (FIRST, POLYNOMIAL, VARYING)]
 
 
 def _weights(held: HeldOut, scored: np.ndarray) -> np.ndarray:
@@ -276,13 +278,13 @@ def _within_held_out_errors(whole: "DefaultFit", rng: np.random.Generator) -> "D
     return replace(whole, factors=whole.factors / np.sqrt(np.maximum(excess, 1)))
 
 
-def _shares(names: list[str], weights: np.ndarray) -> np.ndarray:
+def _shares(held: HeldOut, weights: np.ndarray, scored: np.ndarray) -> np.ndarray:
     """Each member's share of the variance.
 
     Separate outputs have independent errors, which would make a total look too certain. Their share goes
     to a member that knows how the errors go together.
     """
-    shares = weights.copy()
+    names, shares = held.names, weights.copy()
     if SEPARATE in names and len(names) > 1:
         others = [name for name in names if name != SEPARATE]
         receiver = (
@@ -290,4 +292,13 @@ def _shares(names: list[str], weights: np.ndarray) -> np.ndarray:
         )
         shares[names.index(receiver)] += shares[names.index(SEPARATE)]
         shares[names.index(SEPARATE)] = 0
-    return shares
+    if VARYING not in names:
+        return shares
+    # A model of the noise may do little for the mean, and still know best where the errors are large.
+    errors, alone = np.abs(np.tensordot(weights, held.errors, 1))[:, scored], np.equal(names, VARYING)
+
+    def misfit(mixed: np.ndarray) -> float:
+        sds = np.sqrt(np.tensordot(mixed, held.sds[:, :, scored] ** 2, 1)) + EXACT
+        return float(np.log((errors / sds).mean(axis=0) + EXACT).mean() + np.log(sds).mean())
+
+    return min((part * alone + (1 - part) * shares for part in np.linspace(0, 1, 5)), key=misfit)

@@ -10,7 +10,7 @@ from lightemu.errors import InputError, listing
 from lightemu.inputs.folds import assign_folds, can_hold_out, held_out_sets
 from lightemu.inputs.runs import SAME_POINT, Runs
 
-ENOUGH_HELD_OUT = 300  # further folds are skipped once this many runs have been predicted
+ENOUGH_HELD_OUT = 300  # further folds are skipped once this many points have been predicted
 FULL_GRID = 0.95  # the share of a grid's points that must have been run; a few may have failed
 MOST_SLICES = 10
 
@@ -28,7 +28,9 @@ def random_sets(runs: Runs, rng: np.random.Generator) -> list[np.ndarray]:
             f"{listing(runs.space.categorical)} to itself. "
             "Drop a column that only names the runs, or add runs at the same levels."
         )
-    return sets[: 1 + np.searchsorted(np.sum(sets, axis=1).cumsum(), ENOUGH_HELD_OUT)]
+    return sets[
+        : 1 + np.searchsorted(np.cumsum([len(set(runs.groups[held])) for held in sets]), ENOUGH_HELD_OUT)
+    ]
 
 
 def grid_slices(runs: Runs, rng: np.random.Generator) -> Iterator[np.ndarray]:
