@@ -158,7 +158,7 @@ class TimeModel(ProcessModel):
             split,
             self.time_axis.to_unit(self.times[self.fitted]),
             replicates=Replicates.of(runs.groups),
-            noise_basis=self.emulator.noise_over(runs),
+            varying_noise=self.emulator.noise_over(runs, len(self.fitted)),
         )
 
     @property

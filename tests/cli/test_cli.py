@@ -186,6 +186,13 @@ def test_a_failed_run_changes_nothing(run, runs):
     assert run("predict", "e.nc", "test.csv") == run("predict", "clean.nc", "test.csv")
 
 
+def test_no_noise_predicts_the_mean_response(run):
+    run(*FIT, *DAYS, "--save", "e.nc")
+    table = pd.read_csv(io.StringIO(run("predict", "e.nc", "test.csv", "--no-noise")[1]))
+    expected = le.load("e.nc").predict(pd.read_csv("test.csv"), noise=False)
+    np.testing.assert_allclose(table["day2_sd"], expected.sd["day2"])
+
+
 def test_a_failed_write_leaves_the_old_predictions(run, monkeypatch):
     def full_disk(descriptor):
         raise OSError("No space left on device")

@@ -312,3 +312,14 @@ def test_a_run_never_written_to_netcdf_is_a_failed_run(precision):
         fit = le.FieldEmulator(**PAPER).fit(X, depth, seed=0)
     assert fit.failed_runs == (3,) and len(fit.grid.cells) == 143
     assert not depth.isnull().any()
+
+
+def test_without_noise_a_field_is_its_level_cut_off_at_zero(pond_fit):
+    X = ponds(3, 1)[0]
+    mean = pond_fit.predict(X, noise=False)
+    np.testing.assert_allclose(mean.mean, np.maximum(pond_level(X), 0), atol=0.03)
+    assert mean.sd.max() < 0.02
+    assert (
+        pond_fit.predict(X, uncertain={"shift": stats.norm(0, 1e-3)}, scenarios=4, noise=False).sd.max()
+        < 0.02
+    )

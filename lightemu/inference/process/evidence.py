@@ -7,9 +7,10 @@ from typing import Self
 import numpy as np
 
 from lightemu.inference.conjugate.update import Posterior, PriorRows, evidence_df, log_evidence, update
+from lightemu.inference.process.noise_basis import NoiseFactor
 from lightemu.inference.process.replicates import Replicates
 from lightemu.inference.process.solver import Conditioned, ReplicatedSolver, Solver
-from lightemu.inference.process.varying_noise import NoiseBasis, NoiseFactor, VaryingNoise
+from lightemu.inference.process.varying_noise import NoisyParameters, VaryingNoise
 from lightemu.inputs.runs import first_at_same_point
 from lightemu.kernels.kernel import Kernel
 from lightemu.kernels.parameters import HalfCauchy, Parameter, Parameters
@@ -49,7 +50,7 @@ class Evidence:
     nugget: float | None  # None if it is estimated
     jitter: float  # on the diagonal for each run, since rounding in the factor grows with their number
     replicates: Replicates | None = field(default=None, kw_only=True)  # They only save work.
-    noise_basis: NoiseBasis | None = field(default=None, kw_only=True)  # None if the noise is constant
+    varying_noise: VaryingNoise | None = field(default=None, kw_only=True)
 
     @cached_property
     def points(self) -> np.ndarray:
@@ -57,15 +58,17 @@ class Evidence:
         return self.x[self.replicates.firsts] if self.replicates else self.x
 
     @cached_property
-    def _varying(self) -> VaryingNoise | None:
-        return self.noise_basis and VaryingNoise(self.noise_basis, self.points)
+    def _noise_design(self) -> np.ndarray:
+        assert self.varying_noise is not None
+        return self.varying_noise.basis.design(self.points)
 
     @cached_property
     def parameters(self) -> Parameters:
         prior = HalfCauchy((np.log(self.jitter * len(self.x)), LARGEST_LOG_NUGGET))
         nugget = [Parameter("nugget", ["nugget"], prior, NUGGET_STARTS, "")] if self.nugget is None else []
-        noise = self._varying.parameters(self.outputs.size) if self._varying else []
-        return Parameters((*self.kernel_parameters, *noise, *nugget))
+        if noise := self.varying_noise:
+            return NoisyParameters((*self.kernel_parameters, *noise.parameters, *nugget), noise)
+        return Parameters((*self.kernel_parameters, *nugget))
 
     @cached_property
     def _data(self) -> np.ndarray:
@@ -91,7 +94,7 @@ class Evidence:
 
     def _factorised(self, values: dict[str, np.ndarray]) -> tuple[Solver, float, NoiseFactor | None]:
         nugget = values["nugget"].item() if self.nugget is None else self.nugget
-        factor = self._varying.factor(values) if self._varying else None
+        factor = self.varying_noise.factor(values, self._noise_design) if self.varying_noise else None
         noise = nugget * (factor.at_runs if factor else 1.0) + self.jitter * len(self.x)
         given = self.kernel, values, self.points, noise
         return (
@@ -126,9 +129,10 @@ class Evidence:
     def differentiated(self, solution: Solution) -> tuple[float, np.ndarray]:
         """The value and gradient at a solution, whose solver is then spent."""
         gradient, by_noise = self._gradient(solution)
-        if self._varying and solution.noise_factor:
+        if self.varying_noise and solution.noise_factor:
             by_noise *= solution.noise_factor.at_runs
-            gradient |= self._varying.gradient(solution.solver.values, solution.nugget * by_noise)
+            by_coefficient = solution.nugget * by_noise @ self._noise_design
+            gradient |= self.varying_noise.gradient(solution.solver.values, by_coefficient)
         gradient["nugget"] = solution.nugget * by_noise.sum(keepdims=True)
         return self._value(solution), self.parameters.joined(gradient)
 

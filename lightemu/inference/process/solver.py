@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import blas, lapack
 
+from lightemu.inference.process.noise_basis import NoiseFactor
 from lightemu.inference.process.replicates import Replicates
-from lightemu.inference.process.varying_noise import NoiseFactor
 from lightemu.kernels.kernel import Kernel
 from lightemu.kernels.parameters import Values
 from lightemu.numerics.linalg import (

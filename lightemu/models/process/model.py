@@ -11,7 +11,7 @@ from lightemu.inference.conjugate.update import FEWEST_DF
 from lightemu.inference.mcmc.convergence import EXACT
 from lightemu.inference.process.bfgs import Mode
 from lightemu.inference.process.evidence import Evidence
-from lightemu.inference.process.mode import find_mode, refine
+from lightemu.inference.process.mode import carried_over, find_mode, refine
 from lightemu.inference.process.replicates import Replicates
 from lightemu.inputs.columns import name_runs
 from lightemu.inputs.runs import Runs
@@ -77,7 +77,7 @@ class ProcessModel:
             self._fixed_nugget,
             self.jitter,
             replicates=Replicates.of(runs.groups),
-            noise_basis=self.emulator.noise_over(runs),
+            varying_noise=self.emulator.noise_over(runs, int(runs.varying.sum())),
         )
 
     @cached_property
@@ -139,6 +139,10 @@ class ProcessModel:
         """The mode, unchecked. Starting `near` that of a similar problem saves most of the work."""
         if not self.has_residuals:
             return Mode(self.parameters.starts[0], 0.0, np.eye(self.parameters.size))
+        if near is None and self.learning.varying_noise:
+            # The search from several starts is far cheaper without the noise's many parameters.
+            constant = replace(self.learning, varying_noise=None)
+            near = carried_over(find_mode(constant), constant, self.learning)
         return find_mode(self.learning) if near is None else refine(self.learning, near)
 
     def leaf(self, theta: np.ndarray) -> Leaf:

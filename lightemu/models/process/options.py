@@ -9,7 +9,8 @@ import numpy as np
 from lightemu.errors import InputError, listing, require_choice, require_count
 from lightemu.inference.conjugate.priors import Prior, check_prior, prior_rows
 from lightemu.inference.conjugate.update import FEWEST_DF
-from lightemu.inference.process.varying_noise import NoiseBasis
+from lightemu.inference.process.noise_basis import NoiseBasis
+from lightemu.inference.process.varying_noise import VaryingNoise
 from lightemu.inputs.kinds import Categorical
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import Terms, check_terms
@@ -72,8 +73,13 @@ class KernelEmulator[F: Fit](Emulator[F]):
         kernel = self.kernel if isinstance(self.kernel, Kernel) else Product(self.kernel)
         return kernel.over(Domain(space, levels, tuple(runs.constants), bool(self.warp), self.power))
 
-    def noise_over(self, runs: Runs) -> NoiseBasis | None:
-        return NoiseBasis.over(runs.space, runs.x, self.noise_terms) if self.noise == "varying" else None
+    def noise_over(self, runs: Runs, outputs: int) -> VaryingNoise | None:
+        """To be learnt from so many outputs. None if it is constant."""
+        if self.noise == "constant":
+            return None
+        return VaryingNoise(
+            NoiseBasis.over(runs.space, runs.x, self.noise_terms), len(runs) * max(outputs, 1)
+        )
 
     def with_r_prior(self, parameter: Parameter) -> Parameter:
         if parameter.name != "r" or self.r_prior is None:
