@@ -322,3 +322,14 @@ def test_draws_and_weights_are_maps(pond_fit):
     for given in (weights, weights.T, weights.to_numpy()):
         np.testing.assert_allclose(prediction.combine({"sum": given}).mean["sum"], expected)
     xr.testing.assert_equal(prediction.censored, prediction.probability_zero)
+
+
+def test_without_noise_a_field_is_its_level_cut_off_at_zero(pond_fit):
+    X = ponds(3, 1)[0]
+    mean = pond_fit.predict(X, noise=False)
+    np.testing.assert_allclose(mean.mean, np.maximum(pond_level(X), 0), atol=0.03)
+    assert mean.sd.max() < 0.02
+    assert (
+        pond_fit.predict(X, uncertain={"shift": stats.norm(0, 1e-3)}, scenarios=4, noise=False).sd.max()
+        < 0.02
+    )
