@@ -108,7 +108,7 @@ def test_predictions_follow_the_units_of_outputs(emulator, scale, shift):
 
 
 def test_failed_runs_are_named_once_and_left_out(emulator):
-    failed = pd.DataFrame([[np.nan] * 3, [1, np.inf, 1], [1, 1, np.nan]], [70, 71, 72], list(Y))
+    failed = pd.DataFrame([[np.nan] * 3, [1, np.inf, 1], [np.inf, -np.inf, np.nan]], [70, 71, 72], list(Y))
     inputs = NEW[:3].set_axis(failed.index).assign(x1=[5, np.nan, 0.5], c=["a", "b", "z"])
     with pytest.warns(le.DataWarning, match="runs 70, 71, 72") as caught:
         fit = emulator.fit(pd.concat([inputs, X]), pd.concat([failed, Y]), seed=0)

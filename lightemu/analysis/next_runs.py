@@ -10,6 +10,7 @@ from lightemu.inputs.designs.hypercubes import numbered_on
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.models.fit import Fit, require_fit
+from lightemu.models.grouped_fit import GroupedFit
 
 REFERENCE_POINTS = 512  # over which the variance is averaged
 CANDIDATES = 1024
@@ -22,7 +23,7 @@ def next_runs(fit: Fit, n: int, seed: Seed = None) -> pd.DataFrame:
     """Choose the runs that most reduce the emulator's variance, averaged over its space.
 
     Each output counts relative to its spread. Points nearer to a failed run than to any successful one are
-    left out.
+    left out, and an output does not count where the nearest run lacks it.
 
     Parameters
     ----------
@@ -54,9 +55,7 @@ def next_runs(fit: Fit, n: int, seed: Seed = None) -> pd.DataFrame:
             f"Only {len(candidates)} distinct point(s) were found in the space and away from failed runs. "
             "Ask for fewer runs, or narrow the space to where the simulator works."
         )
-    covariance = fit.predictive.covariance(
-        np.vstack([candidates, reference]), runs.varying / runs.spread**2, rng
-    )
+    covariance = _covariance(fit, np.vstack([candidates, reference]), rng)
     chosen = _most_informative(covariance[: len(candidates)], n)
     if len(chosen) < n:
         warn(
@@ -66,6 +65,20 @@ def next_runs(fit: Fit, n: int, seed: Seed = None) -> pd.DataFrame:
         chosen = _fill_gaps(runs, candidates, chosen, n)
     table = runs.with_constants(runs.space.decode(candidates[chosen]))
     return numbered_on(table, runs.labels + runs.failed_labels)
+
+
+def _covariance(fit: Fit, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """An output is least certain where it is undefined, but runs there would say nothing about it."""
+    runs, weights = fit.runs, fit.runs.varying / fit.runs.spread**2
+    if not isinstance(fit, GroupedFit):
+        return fit.predictive.covariance(x, weights, rng)
+    total, is_factor = np.zeros((len(x), len(x))), runs.space.level_counts > 0
+    for part, columns in zip(fit.predictive.parts, fit.columns, strict=True):
+        has = runs.present[:, columns].any(axis=1)
+        near = nearest(x, runs.x[has], is_factor) <= nearest(x, runs.x, is_factor)
+        if near.any() and weights[columns].any():
+            total[np.ix_(near, near)] += part.covariance(x[near], weights[columns], rng)
+    return total
 
 
 def _safe_points(runs: Runs, count: int, rng: np.random.Generator) -> np.ndarray:

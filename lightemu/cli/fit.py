@@ -50,7 +50,7 @@ def _fit_table(args: argparse.Namespace) -> None:
         args.ignore = [*args.ignore, *(name for name in results if name not in args.outputs)]
     inputs, outputs = inputs_and_outputs(list(runs.columns), args)
     with naming(args.results or args.table):
-        succeeded = successful(runs, outputs, args)
+        succeeded = successful(runs, outputs, args, inputs)
     space = read_space(succeeded[inputs], args)
     test = read_runs(args.test, args) if args.test else None
     if test is not None:

@@ -95,12 +95,18 @@ def read_space(inputs: pd.DataFrame, args: argparse.Namespace) -> le.Space:
         return le.Space.from_data(inputs, categorical=categorical, log=log, keep=named)
 
 
-def successful(runs: pd.DataFrame, outputs: list[str], args: argparse.Namespace) -> pd.DataFrame:
-    """Failed runs must not widen the space, and their inputs may be missing. The fit reports them."""
-    from lightemu.inputs.columns import as_matrix
-    from lightemu.inputs.preparation import has_failed
+def successful(
+    runs: pd.DataFrame, outputs: list[str], args: argparse.Namespace, inputs: list[str] | None = None
+) -> pd.DataFrame:
+    """Failed runs must not widen the space, and their inputs may be missing. The fit reports them.
 
-    failed = has_failed(as_matrix(runs[outputs]), (args.lower, args.upper))
+    A run that lacks only some outputs stays if it has all the `inputs`.
+    """
+    from lightemu.inputs.columns import as_matrix
+    from lightemu.inputs.preparation import has_failed, has_inputs
+
+    keepable = inputs is not None and has_inputs(runs[inputs])
+    failed = has_failed(as_matrix(runs[outputs]), (args.lower, args.upper), keepable)
     return runs if failed.all() else runs[~failed]
 
 

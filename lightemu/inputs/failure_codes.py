@@ -78,9 +78,36 @@ def find_coded(y: np.ndarray, known: np.ndarray | None = None, limits: Sequence[
 
     `known` holds further, good runs, and `limits` the values at which outputs are declared to be cut off.
     """
+    coded = _coded_runs(y, known, limits)
+    # A run with NaN in some outputs may have a code in all the rest.
+    if coded.any() and (gaps := ~np.isfinite(y)).any():
+        holds = np.isin(y, y[coded])
+        coded |= holds & (holds | gaps).all(axis=1, keepdims=True)
+    return coded | _coded_outputs(np.where(coded, np.nan, y) if coded.any() else y, known, limits)
+
+
+def _coded_outputs(y: np.ndarray, known: np.ndarray | None, limits: Sequence[Limit]) -> np.ndarray:
+    """Codes in single outputs. No other output vouches for them, so only customary ones count."""
+    coded = np.zeros(y.shape, dtype=bool)
+    codes = np.setdiff1d(list(customary_codes()), [AMBIGUOUS, *limit_values(limits)])
+    if y.shape[1] == 1:  # Its codes fill their runs.
+        return coded
+    ends = [end.reduce(y, axis=0, where=np.isfinite(y), initial=np.nan) for end in (np.fmin, np.fmax)]
+    for output in np.flatnonzero(np.isin(ends, codes).any(axis=0)):
+        own, good = y[:, output], np.empty(0) if known is None else known[:, output]
+        suspects = np.setdiff1d(own[np.isin(own, codes)], good)
+        others = np.r_[own[~np.isin(own, suspects)], good]
+        for value in suspects.tolist():
+            chance = _chance(value, (own == value).sum(), others[np.isfinite(others)], True)
+            coded[:, output] |= (own == value) & (chance < LEAST_CHANCE)
+    return coded
+
+
+def _coded_runs(y: np.ndarray, known: np.ndarray | None, limits: Sequence[Limit]) -> np.ndarray:
+    """Codes that fill some run, wherever they stand in the runs that have no NaN."""
     coded, complete = np.zeros(y.shape, dtype=bool), np.isfinite(y).all(axis=1)
     pooled = y if complete.all() else y[complete]
-    pooled = pooled if known is None else np.vstack([pooled, known])
+    pooled = pooled if known is None else np.vstack([pooled, known[~np.isnan(known).any(axis=1)]])
     # A constant output may be written whether or not the run failed.
     varying = (pooled != pooled[:1]).any(axis=0)
     if not (varying.any() and complete.any()):

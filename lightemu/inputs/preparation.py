@@ -1,6 +1,7 @@
 """From the user's tables to `Runs`: what is refused, what is left out, and what is encoded."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import compress
 
 import numpy as np
@@ -43,10 +44,12 @@ def prepare_runs(
     *,
     limits: Sequence[Limit] = (),
     is_field: bool = False,
+    keep_partial: bool = False,
 ) -> Runs:
     """Check the user's tables, leave out failed runs and constant inputs, and encode the rest.
 
     `limits` are those that the emulator declares for its outputs. They are never failure codes.
+    With `keep_partial`, a run that lacks only some outputs is kept, with NaN for those.
     """
     space = None if space is None else Space(space)
     frame = as_frame(inputs, "x", None if space is None else list(space))
@@ -54,16 +57,20 @@ def prepare_runs(
     if not is_field:
         _require_room(*results.shape)
     refuse_summary_rows(frame)
-    y, failed = read_outcomes(frame, results, limits=limits)
+    keepable = partial(has_inputs, frame, space) if keep_partial else None
+    y, failed = read_outcomes(frame, results, limits=limits, keepable=keepable)
     columns, names = tuple(space or frame.columns.tolist()), tuple(results.columns.tolist())
     if both := [name for name in names if name in columns]:
         raise InputError(f"Column {listing(both)} is among both the inputs and the outputs. Keep it in one.")
     succeeded = frame[~failed] if failed.any() else frame
     y = y[~failed]
+    if (absent := np.isnan(y).all(axis=0)).any():
+        raise InputError(f"Output {listing(results.columns[absent])} has no value in any run. Leave it out.")
     space, constants = _varying_inputs(space or Space.from_data(succeeded), succeeded)
     x = space.encode(succeeded)
     _warn_beyond_bounds(space, x, succeeded.index)
-    _require_workable_scale(extremes(y), results.columns)
+    ends = np.array([np.nanmin(y, axis=0), np.nanmax(y, axis=0)]) if np.isnan(y).any() else extremes(y)
+    _require_workable_scale(ends, results.columns)
     labels = [label if isinstance(label, int | str) else str(label) for label in frame.index.tolist()]
     return Runs(
         space=space,
@@ -87,17 +94,35 @@ def _require_room(runs: int, outputs: int) -> None:
         )
 
 
-def has_failed(y: np.ndarray, limits: Sequence[Limit] = ()) -> np.ndarray:
-    """Which runs have an output that is missing, infinite or a failure code."""
-    return (~np.isfinite(y) | find_coded(y, limits=limits)).any(axis=1)
+def has_failed(
+    y: np.ndarray, limits: Sequence[Limit] = (), keepable: np.ndarray | bool = False
+) -> np.ndarray:
+    """Which runs have an output that is missing, infinite or a failure code: all, if they are `keepable`."""
+    return _failed(np.isfinite(y) & ~find_coded(y, limits=limits), keepable)
+
+
+def _failed(usable: np.ndarray, keepable: np.ndarray | bool) -> np.ndarray:
+    return ~(usable.all(axis=1) | (usable.any(axis=1) & keepable))
+
+
+def has_inputs(frame: pd.DataFrame, space: Space | None = None) -> np.ndarray:
+    """Which runs have a usable value of every input. One that went wrong may have lost those too."""
+    if space is not None:
+        return np.isfinite(_encode_failed(space, frame)).all(axis=1)
+    return ~(frame.isna() | frame.isin([np.inf, -np.inf])).to_numpy(dtype=bool).any(axis=1)
 
 
 def read_outcomes(
-    inputs: pd.DataFrame, outputs: pd.DataFrame, known: np.ndarray | None = None, limits: Sequence[Limit] = ()
+    inputs: pd.DataFrame,
+    outputs: pd.DataFrame,
+    known: np.ndarray | None = None,
+    limits: Sequence[Limit] = (),
+    keepable: Callable[[], np.ndarray] | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The outputs as numbers, and which runs failed. Failed runs are named in one warning.
 
     `known` holds the outputs of good runs, which help to tell a failure code among a few test runs.
+    `keepable` says which runs stay if they lack only some outputs. Those outputs are then NaN.
     """
     if len(inputs) != len(outputs):
         raise InputError(
@@ -111,7 +136,8 @@ def read_outcomes(
     y = as_matrix(outputs)
     missing, coded = ~np.isfinite(y), coded_values(y, outputs.attrs, known, limits)
     usable = ~(missing | coded)
-    failed = ~usable.all(axis=1)
+    failed = _failed(usable, keepable is not None and not usable.all() and keepable())
+    gaps = ~usable[~failed]
     codes = " or ".join(dict.fromkeys(f"{code:.7g}" for code in np.unique(y[coded])))
     faults = ["missing or infinite outputs"] if missing.any() else []
     fault = " or ".join([*faults, f"the failure code {codes}"] if codes else faults)
@@ -123,15 +149,25 @@ def read_outcomes(
             f"Every run has a missing or infinite output, most often in {listing(outputs.columns[worst])}. "
             "Leave that output out."
         )
+    sentences = []
     if failed.any():
-        partial = missing[usable.any(axis=1)].any(axis=0)
-        where = f" (some only in {listing(outputs.columns[partial])})" if partial.any() else ""
-        way_out = f" If such a value is a real result, set Y.attrs[{DECLARED!r}] = [] in Python."
-        is_guess = codes and DECLARED not in outputs.attrs
-        warn(
+        only = missing[failed & usable.any(axis=1)].any(axis=0)
+        where = f" (some only in {listing(outputs.columns[only])})" if only.any() else ""
+        sentences.append(
             f"{failed.sum()} of {len(failed)} runs have {fault}{where} and are left out as failed: "
-            f"{name_runs(inputs.index[failed], 30)}.{way_out if is_guess else ''}"
+            f"{name_runs(inputs.index[failed], 30)}."
         )
+    if gaps.any():
+        sentences.append(
+            f"{gaps.any(axis=1).sum()} of {len(failed)} runs have {fault} in only some outputs, and are kept "
+            f"for the others: {name_runs(inputs.index[~failed][gaps.any(axis=1)])}. "
+            f"{describe_gaps(outputs.columns, gaps)}."
+        )
+        y = np.where(usable, y, np.nan)
+    if codes and DECLARED not in outputs.attrs:
+        sentences.append(f"If such a value is a real result, set Y.attrs[{DECLARED!r}] = [] in Python.")
+    if sentences:
+        warn(" ".join(sentences))
     is_settled = known is not None or DECLARED in outputs.attrs or AMBIGUOUS in limit_values(limits)
     if not is_settled and has_doubtful_floor(y[~failed]):
         warn(
@@ -140,6 +176,19 @@ def read_outcomes(
             "make them NaN."
         )
     return y, failed
+
+
+def describe_gaps(outputs: Sequence[str] | pd.Index, gaps: np.ndarray, most: int = 10) -> str:
+    """Which outputs lack how many runs, the worst first. `gaps` is runs by outputs."""
+    counts = gaps.sum(axis=0)
+    lacking = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+    shown = ", ".join(f"{outputs[at]!r} lacks {counts[at]:,}" for at in lacking[:most])
+    rest = (
+        f", and {len(lacking) - most:,} more lack up to {counts[lacking[most]]:,}"
+        if lacking[most:].size
+        else ""
+    )
+    return f"Output {shown}{rest} of {len(gaps):,} runs"
 
 
 def _warn_beyond_bounds(space: Space, x: np.ndarray, labels: pd.Index) -> None:

@@ -27,7 +27,10 @@ OUTPUT_RANGES = (1e-120, 1e120)  # beyond these, sums of squares overflow or van
 
 @dataclass(frozen=True, eq=False)
 class Runs(Stored, tag="runs"):
-    """The runs that succeeded, encoded, with a record of what was left out."""
+    """The runs that succeeded, encoded, with a record of what was left out.
+
+    `y` is NaN where a run lacks an output. An emulator's `fit_runs` is given complete runs alone.
+    """
 
     space: Space  # the inputs that vary, with the levels that occur
     x: np.ndarray  # runs by inputs, encoded
@@ -54,9 +57,23 @@ class Runs(Stored, tag="runs"):
         return self.x
 
     @cached_property
+    def present(self) -> np.ndarray:
+        """Runs by outputs: which values are there."""
+        return ~np.isnan(self.y)
+
+    @cached_property
+    def is_complete(self) -> bool:
+        return not np.isnan(self.y).any()
+
+    @property
+    def stand_ins(self) -> np.ndarray:
+        """A value that each output takes, for where a missing one would upset a calculation."""
+        return self.y[0] if self.is_complete else self.y[self.present.argmax(axis=0), range(self.y.shape[1])]
+
+    @cached_property
     def varying(self) -> np.ndarray:
         """Which outputs are not constant, nor all but constant like the far cells of a field."""
-        ends = extremes(self.y)
+        ends = extremes(self.y if self.is_complete else np.where(self.present, self.y, self.stand_ins))
         return ~(is_constant(ends) | is_vanishing(ends))
 
     @property
@@ -66,7 +83,8 @@ class Runs(Stored, tag="runs"):
 
     @cached_property
     def centre(self) -> np.ndarray:
-        return np.where(self.varying, self.y.mean(axis=0), self.y[0])
+        mean = np.mean if self.is_complete else np.nanmean
+        return np.where(self.varying, mean(self.y, axis=0), self.stand_ins)
 
     @cached_property
     def centred(self) -> np.ndarray:
@@ -76,7 +94,8 @@ class Runs(Stored, tag="runs"):
     @cached_property
     def spread(self) -> np.ndarray:
         """The standard deviation of each output; 1 for a constant one, so that it can divide."""
-        return np.where(self.varying, self.centred.std(axis=0), 1.0)
+        sd = np.std if self.is_complete else np.nanstd
+        return np.where(self.varying, sd(self.centred, axis=0), 1.0)
 
     @cached_property
     def groups(self) -> np.ndarray:
@@ -101,6 +120,10 @@ class Runs(Stored, tag="runs"):
         rows = np.arange(len(self))[rows]
         return replace(self, x=self.x[rows], y=self.y[rows], labels=tuple(self.labels[row] for row in rows))
 
+    def select(self, outputs: np.ndarray) -> Self:
+        """With only the outputs at those positions."""
+        return replace(self, y=self.y[:, outputs], outputs=tuple(self.outputs[at] for at in outputs))
+
     def without_copies(self) -> "Runs":
         return self if self.originals.all() else self.take(self.originals)
 
@@ -110,7 +133,8 @@ class Runs(Stored, tag="runs"):
         keep = self.groups == np.arange(len(self))
         for row in np.flatnonzero(~keep):
             earlier = self.y[keep & (self.groups == self.groups[row])]
-            keep[row] = (np.abs(earlier - self.y[row]) > SAME_OUTPUT * self.spread).any(axis=1).all()
+            differs = np.abs(earlier - self.y[row]) > SAME_OUTPUT * self.spread
+            keep[row] = (differs | (np.isnan(earlier) > np.isnan(self.y[row]))).any(axis=1).all()
         return keep
 
     def with_constants(self, table: pd.DataFrame) -> pd.DataFrame:

@@ -2,12 +2,14 @@
 
 import time
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import numpy as np
 
 from lightemu.errors import require_count
+from lightemu.inference.conjugate.priors import ConjugatePrior
 from lightemu.inference.conjugate.update import FEWEST_DF
 from lightemu.inputs.basis import Basis
 from lightemu.inputs.columns import Table
@@ -19,6 +21,7 @@ from lightemu.inputs.terms import Terms, resolve_terms
 from lightemu.likelihoods.gaussian import Gaussian
 from lightemu.likelihoods.likelihood import Likelihood
 from lightemu.models.fit import Fit
+from lightemu.models.grouped_fit import GroupedFit
 from lightemu.predictive.observed import observe
 from lightemu.predictive.predictive import Predictive
 from lightemu.storage.stored import Stored
@@ -49,6 +52,7 @@ class Emulator[F: Fit](Stored, ABC):
 
     # What leaving out a run in closed form does not undo, as in "The kernel was fitted".
     learnt_once: ClassVar[str | None] = None
+    needs_whole_runs: ClassVar[bool] = False  # whether a run that lacks any output is left out
 
     def fit(self, X: Table, Y: Table, *, space: Space | None = None, seed: Seed = None) -> F:
         """Fit the emulator to a simulator's runs.
@@ -56,7 +60,7 @@ class Emulator[F: Fit](Stored, ABC):
         Parameters
         ----------
         X, Y : table
-            Runs by inputs, and runs by outputs.
+            Runs by inputs, and runs by outputs. A run that lacks some outputs still informs the others.
         space : Space, optional
             The inputs' ranges and levels. By default they are read off X.
         seed : int or Generator, optional
@@ -70,7 +74,7 @@ class Emulator[F: Fit](Stored, ABC):
         return self.fit_prepared(self.prepare(X, Y, space), as_generator(seed))
 
     def prepare(self, X: Table, Y: Table, space: Space | None) -> Runs:
-        return prepare_runs(X, Y, space, limits=self.stated_limits)
+        return prepare_runs(X, Y, space, limits=self.stated_limits, keep_partial=not self.needs_whole_runs)
 
     @property
     def stated_limits(self) -> tuple[Any, ...]:
@@ -79,8 +83,24 @@ class Emulator[F: Fit](Stored, ABC):
 
     def fit_prepared(self, runs: Runs, rng: np.random.Generator) -> F:
         start = time.perf_counter()
+        if runs.is_complete:
+            return self._fit_complete(runs, rng).timed(start)
+        return cast(F, GroupedFit.of(self, runs, rng).timed(start))  # It has the attributes of its fits.
+
+    def _fit_complete(self, runs: Runs, rng: np.random.Generator) -> F:
         latent = replace(self, transform=None) if self.transform else self
-        return self.wrap(runs, latent.fit_runs(self.modelled(runs), rng)).timed(start)
+        return self.wrap(runs, latent.fit_runs(self.modelled(runs), rng))
+
+    def for_outputs(self, outputs: tuple[str, ...], kept: np.ndarray) -> Self:
+        """For those of the `outputs` at these positions. Options that are given by output lose the others."""
+        dropped, changes = set(np.delete(outputs, kept).tolist()), dict[str, Any]()
+        for each in fields(self):
+            value = getattr(self, each.name)
+            if isinstance(value, Mapping) and not dropped.isdisjoint(value):
+                changes[each.name] = {name: own for name, own in value.items() if name not in dropped}
+            elif isinstance(value, ConjugatePrior):
+                changes[each.name] = value.for_outputs(len(outputs), kept)
+        return replace(self, **changes)
 
     def likelihood(self, outputs: tuple[str, ...]) -> Likelihood:
         """How those outputs arise from the latent function."""
@@ -135,7 +155,6 @@ class SampledEmulator[F: Fit](Emulator[F]):
         fit = self.fit_prepared(self.prepare(X, Y, space), rng)
         return fit.sample(draws, chains, rng) if draws else fit
 
-    def fit_prepared(self, runs: Runs, rng: np.random.Generator) -> F:
+    def _fit_complete(self, runs: Runs, rng: np.random.Generator) -> F:
         """The fit at the mode. `fit_runs` takes the outputs as given, and applies the likelihood itself."""
-        start = time.perf_counter()
-        return self.fit_runs(runs, rng).timed(start)
+        return self.fit_runs(runs, rng)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -46,6 +47,10 @@ class PrincipalComponentGP(KernelEmulator["PrincipalComponentFit"], tag="princip
         require_choice("The scale", self.scale, ("each", "common"))
         if self.components is not None:
             require_count("components", self.components)
+
+    def for_outputs(self, outputs: tuple[str, ...], kept: np.ndarray) -> Self:
+        components = self.components and min(self.components, len(kept))
+        return replace(super().for_outputs(outputs, kept), components=components)
 
     def fit_runs(self, runs: Runs, rng: np.random.Generator) -> "PrincipalComponentFit":
         runs = runs.without_copies()

@@ -80,7 +80,7 @@ def select_terms(
         chains=chains,
         directions=directions,
     )
-    runs = emulator.prepare(X, Y, space) if isinstance(emulator, Emulator) else prepare_runs(X, Y, space)
+    runs = prepare_runs(X, Y, space, limits=emulator.stated_limits if isinstance(emulator, Emulator) else ())
     search = search_terms(emulator, runs, settings, as_generator(seed))
     if search.aliased:
         warn(

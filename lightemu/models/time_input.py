@@ -50,6 +50,7 @@ class TimeInputGP(KernelEmulator["TimeInputFit"], tag="time-input-gp"):
     trend: Terms = field(default="linear", kw_only=True)
 
     title = "Time-input Gaussian process"
+    needs_whole_runs = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -26,6 +26,7 @@ from lightemu.display import format_number
 from lightemu.errors import InputError, listing
 from lightemu.inputs.columns import Table, name_runs
 from lightemu.inputs.kinds import Categorical, Input
+from lightemu.inputs.preparation import describe_gaps
 from lightemu.models.fit import Fit, require_fit
 from lightemu.reporting.plots import effects
 from lightemu.reporting.plots.canvas import png, with_unit
@@ -106,6 +107,7 @@ def write_validated(
         sensitivity=_sensitivity_section(fit, seed),
         convergence=_convergence_section(fit),
         failures=_failures_section(fit),
+        gaps=None if fit.runs.is_complete else describe_gaps(fit.outputs, ~fit.runs.present),
         settings=_settings_section(fit, seed, command),
     )
     # A name from the command line may hold bytes that are not Unicode.

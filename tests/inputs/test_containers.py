@@ -56,9 +56,9 @@ def backwards(table):
 @pytest.mark.parametrize("convert", CONTAINERS.values(), ids=CONTAINERS)
 def test_names_are_kept_and_matched(convert):
     outputs = Y.mask(Y.y2[3] == Y)
-    with pytest.warns(le.DataWarning, match="some only in 'y2'"):
+    with pytest.warns(le.DataWarning, match="'y2' lacks 1 of"):
         fit = LINEAR.fit(convert(backwards(X)), convert(backwards(outputs)))
-    expected = LINEAR.fit(X.drop(3), Y.drop(3)).predict(X).mean
+    expected = FIT.predict(X).mean.assign(y2=LINEAR.fit(X.drop(3), Y.drop(3)).predict(X).mean.y2)
     assert_allclose(fit.predict(X).mean[list(Y)], expected)
     for rows in (slice(1), slice(4), slice(None)):
         assert_allclose(FIT.predict(convert(backwards(X[rows]))).mean, FIT.predict(X[rows]).mean)

@@ -50,6 +50,14 @@ def test_minus_one_is_real_as_a_label_or_as_a_floor_that_outputs_reach_separatel
     assert failed(with_codes(POSITIVE, {2: -1, 5: [1, -1, 1]})) == []
 
 
+def test_a_customary_code_is_found_in_one_output_and_beside_a_nan():
+    outputs = with_codes(POSITIVE, {2: [1, -999, 1], 5: [np.nan, 1, 1e20], 7: -1, 8: [-1, np.nan, -1]})
+    with pytest.warns(le.DataWarning, match="'y1' lacks 1, 'y2' lacks 1, 'y3' lacks 1 of 38 runs"):
+        runs = prepare_runs(X, outputs, keep_partial=True)
+    assert runs.failed_labels == (7, 8)
+    assert np.argwhere(~runs.present).tolist() == [[2, 1], [5, 0], [5, 2]]
+
+
 def test_a_code_is_then_known_in_a_run_that_failed_in_part():
     assert failed(with_codes(Y, {2: -999, 5: [1, -999, 1]})) == [2, 5]
 

@@ -167,7 +167,7 @@ def _on_folds(fits: dict[str, Fit], folds: int, rng: np.random.Generator) -> dic
 def _same_runs(one: Runs, other: Runs) -> bool:
     """The fits may scale the inputs differently, or use different ones."""
     order = pd.Index(other.outputs).get_indexer(list(one.outputs))
-    if not np.array_equal(one.y, other.y[:, order]):
+    if not np.array_equal(one.y, other.y[:, order], equal_nan=True):
         return False
     inputs, others = one.space.decode(one.x), other.space.decode(other.x)
     return all(_same_values(inputs[name], others[name]) for name in one.space if name in other.space)
@@ -204,7 +204,7 @@ def _is_plug_in_of(plug_in: Fit, full: Fit) -> bool:
         and _same_setting(plug_in.emulator, full.emulator)
         and plug_in.outputs == full.outputs
         and np.array_equal(plug_in.runs.x, full.runs.x)
-        and np.array_equal(plug_in.runs.y, full.runs.y)
+        and np.array_equal(plug_in.runs.y, full.runs.y, equal_nan=True)
     )
 
 

@@ -87,7 +87,7 @@ def cross_validate_on(
 def _result(
     fit: Fit, scores: Scores, method: str, notes: list[str], kept_in: tuple[object, ...] = ()
 ) -> Validation:
-    lost = np.isnan(scores.mean).any(axis=1)
+    lost = ~scores.present.any(axis=1)
     if lost.all():
         raise InputError(UNPREDICTABLE)
     if unpredictable := (*kept_in, *scores.labels[lost]):

@@ -9,6 +9,7 @@ from lightemu.analysis.validation.scores import Scores
 from lightemu.analysis.validation.verdict import Verdict
 from lightemu.display import Figures, Heading, Part, Shown, format_number
 from lightemu.errors import listing
+from lightemu.inputs.preparation import describe_gaps
 
 MOST_SHOWN_OUTPUTS = 12
 MEASURES_KEY = "error is rmse over the output's sd in training. The targets are rmspe 1 and coverage 0.95."
@@ -111,6 +112,9 @@ class Validation(Shown):
     def notes(self) -> tuple[str, ...]:
         scores, notes = self.scores, list(self.run_notes)
         varying = scores.training.varying
+        if not scores.present.all():
+            gaps = describe_gaps(scores.training.outputs, ~scores.present, 5)
+            notes.append(f"Each output is scored on the runs that have it. {gaps}.")
         if constant := scores.names(~varying):
             notes.append(f"Constant in training, so left out of the overall figures: {listing(constant, 5)}.")
         if exact := scores.names(varying & scores.exact):

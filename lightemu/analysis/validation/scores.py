@@ -22,7 +22,10 @@ CHANCE_EDGES = np.array([0, 0.025, 0.1, 0.3, 0.5, 0.7, 0.9, 0.975, 1])
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """Arrays of scored runs by outputs. A field is one output, with a row for each cell of each run."""
+    """Arrays of scored runs by outputs. A field is one output, with a row for each cell of each run.
+
+    They are NaN where a run lacks an output, and each measure is over the values that are there.
+    """
 
     training: Runs  # sets the scale of each output
     labels: pd.Index
@@ -69,6 +72,18 @@ class Scores:
         return np.array(self.training.outputs)[outputs].tolist()
 
     @cached_property
+    def present(self) -> np.ndarray:
+        return ~np.isnan(self.observed)
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """How many runs each output is scored on."""
+        return self.present.sum(axis=0)
+
+    def _mean(self, values: np.ndarray, axis: int | None = 0) -> np.ndarray:
+        return _mean_where(values, self.present, axis)
+
+    @cached_property
     def errors(self) -> np.ndarray:
         return self.observed - self.mean
 
@@ -84,19 +99,19 @@ class Scores:
     @cached_property
     def exact(self) -> np.ndarray:
         """The outputs whose errors are all rounding error."""
-        return self._matched.all(axis=0)
+        return (self._matched | ~self.present).all(axis=0) & (self.counts > 0)
 
     @cached_property
     def uncertain(self) -> np.ndarray:
         """The outputs whose errors can say something about their intervals."""
-        return self.training.varying & ~self.exact
+        return self.training.varying & ~self.exact & (self.counts > 0)
 
     @cached_property
     def covered(self) -> np.ndarray:
         if self.discrete:  # Whole-number intervals hold more than their level, which would hide a fault.
             return np.abs(self.residuals) <= special.ndtri((1 + LEVEL) / 2)
         inside = (self.observed >= self.lower) & (self.observed <= self.upper)
-        return inside | (self._matched & (self.sd <= self._rounding)) | self.exact
+        return inside | (self._matched & (self.sd <= self._rounding)) | (self.exact & self.present)
 
     @cached_property
     def standardised(self) -> np.ndarray:
@@ -113,7 +128,7 @@ class Scores:
     def contested(self) -> np.ndarray:
         """The values whose interval is more than a limit. The rest would flatter any measure of spread."""
         if self.chance is None:
-            return np.ones(self.observed.shape, dtype=bool)
+            return self.present
         return ~np.isnan(self.chance) & ((self.upper > self.lower) | (self.chance < LEVEL))
 
     @cached_property
@@ -125,7 +140,7 @@ class Scores:
         if self.chance is None or self.censored is None:
             raise InputError("This emulator has no limits, so it gives no chance of censoring. Fit a Tobit.")
         chance, censored = self.chance[:, outputs].ravel(), self.censored[:, outputs].ravel()
-        values = pd.DataFrame({"predicted": chance, "observed": censored})
+        values = pd.DataFrame({"predicted": chance, "observed": censored}).dropna()
         names = [f"{low:g} to {high:g}" for low, high in pairwise(CHANCE_EDGES)]
         bands = values.groupby(np.digitize(values["predicted"], CHANCE_EDGES[1:-1]))
         return bands.mean().assign(count=bands.size()).rename(index=names.__getitem__).rename_axis("chance")
@@ -135,11 +150,11 @@ class Scores:
             return {}
         return {
             "coverage_censored": _mean_where(self.covered, self.censored, axis),
-            "coverage_uncensored": _mean_where(self.covered, ~self.censored, axis),
+            "coverage_uncensored": _mean_where(self.covered, self.present & ~self.censored, axis),
             "coverage_expected": _mean_where(self.covered, self.chance < 0.5, axis),
-            "censored": self.censored.mean(axis=axis),
-            "chance": self.chance.mean(axis=axis),
-            "brier": ((self.chance - self.censored) ** 2).mean(axis=axis),
+            "censored": self._mean(self.censored, axis),
+            "chance": self._mean(self.chance, axis),
+            "brier": self._mean((self.chance - self.censored) ** 2, axis),
         }
 
     def qq(self) -> tuple[pd.DataFrame, float]:
@@ -151,11 +166,16 @@ class Scores:
             residuals, df = np.copysign(special.ndtri(tail), residuals), np.inf
         expected = t_quantiles((np.arange(len(self)) + 0.5) / len(self), df)
         ordered = np.where(self.uncertain, np.sort(residuals, axis=0), np.nan)
+        # An output with fewer runs has each residual in the row of the nearest quantile.
+        for output in np.flatnonzero(self.uncertain & (self.counts < len(self))):
+            own = ordered[: self.counts[output], output].copy()
+            ordered[:, output] = np.nan
+            ordered[((np.arange(len(own)) + 0.5) * len(self) / len(own)).astype(int), output] = own
         return pd.DataFrame(ordered, pd.Index(expected, name="expected"), self.training.outputs), df
 
     @cached_property
     def _nonzero(self) -> np.ndarray:
-        return self.observed != 0
+        return self.present & (self.observed != 0)
 
     def _relative_mean(self, values: np.ndarray, power: int) -> np.ndarray:
         ratios = np.divide(values, np.abs(self.observed), out=np.zeros_like(values), where=self._nonzero)
@@ -165,17 +185,17 @@ class Scores:
     @cached_property
     def per_output(self) -> pd.DataFrame:
         runs, width = self.training, self.upper - self.lower
-        rmse = np.sqrt(np.mean(self.errors**2, axis=0))
+        rmse = np.sqrt(self._mean(self.errors**2))
         rmspe = np.sqrt(_mean_where(self.standardised**2, self.contested, 0))
         measures = {
             "rmse": rmse,
             "error": np.where(runs.varying, rmse / runs.spread, np.nan),
             "rmspe": np.where(self.uncertain, rmspe, np.nan),
-            "coverage": self.covered.mean(axis=0),
-            "width": width.mean(axis=0),
+            "coverage": self._mean(self.covered),
+            "width": self._mean(width),
             "relative_width": self._relative_mean(width, 1),
             "relative_mse": self._relative_mean(self.errors, 2),
-            "crps": self.crps.mean(axis=0),
+            "crps": self._mean(self.crps),
             **self._censoring_measures(0),
         }
         return pd.DataFrame(measures, index=pd.Index(runs.outputs, name="output"))
@@ -189,7 +209,7 @@ class Scores:
         squared = ["rmse", "error", "rmspe"]
         overall[squared] = np.sqrt((table[squared] ** 2).mean())
         if self.uncertain.any():
-            overall["coverage"] = self.covered[:, self.uncertain].mean()
+            overall["coverage"] = _mean_where(self.covered, self.present & self.uncertain, None)
         counts = self._nonzero.sum(axis=0)[varying]
         if counts.any():
             for name in ("relative_width", "relative_mse"):
@@ -205,7 +225,11 @@ class Scores:
 
     @cached_property
     def per_run(self) -> pd.DataFrame:
-        values = {"rmse": self.errors**2, "crps": self.crps, "coverage": self.covered}
+        values = {
+            "rmse": self.errors**2,
+            "crps": self.crps,
+            "coverage": np.where(self.present, self.covered, np.nan),
+        }
         values |= {} if self.chance is None else {"coverage_expected": self._expected_covered}
         table = pd.DataFrame({name: each.ravel() for name, each in values.items()})
         table = table.groupby(self.labels.repeat(self.errors.shape[1]), sort=False).mean()

@@ -15,8 +15,16 @@ type Block = tuple[slice | np.ndarray, Marginals]  # some rows, and the distribu
 
 
 def score(training: Runs, labels: pd.Index, observed: np.ndarray, blocks: Iterable[Block]) -> Scores:
-    """Score each block's distribution at its rows of `observed`. Rows in no block are NaN."""
-    observed, df, discrete = observed.copy(), np.full(len(observed), np.nan), False
+    """Score each block's distribution at its rows of `observed`. Rows in no block are NaN.
+
+    So are the scores of a value that is missing.
+    """
+    missing = np.isnan(observed)
+    observed, df, discrete = (
+        np.where(missing, training.stand_ins, observed),
+        np.full(len(observed), np.nan),
+        False,
+    )
     tables: dict[str, Any] = {name: np.full(observed.shape, np.nan) for name in TABLES}
     for number, (rows, marginals) in enumerate(blocks):
         if number == 0:
@@ -36,4 +44,7 @@ def score(training: Runs, labels: pd.Index, observed: np.ndarray, blocks: Iterab
         tables["crps"][rows] = marginals.crps(observed[rows])
         tables["share_between"][rows] = marginals.share_between
         tables["residuals"][rows], df[rows] = marginals.qq_residuals(observed[rows])
+    if (missing := missing | np.isnan(tables["mean"])).any():
+        for table in (observed, *tables.values()):
+            table[missing] = False if table.dtype == bool else np.nan
     return Scores(training, labels, observed=observed, df=df, discrete=discrete, **tables)

@@ -45,7 +45,7 @@ def judge(fit: Fit, scores: Scores, joint: JointTest | None = None, mostly_seen:
     if fit.held_out() is not None:
         # Its degrees of freedom describe the tails, not how well the variance is known.
         scores = replace(scores, df=np.full(len(scores), np.inf))
-    contradicted = scores.names(~fit.runs.varying & ~scores.exact)
+    contradicted = scores.names(~fit.runs.varying & ~scores.exact & (scores.counts > 0))
     accuracy, accuracy_text = _accuracy(scores)
     calibration, calibration_text = _calibration(scores)
     sentences = [accuracy_text, calibration_text]
@@ -62,6 +62,9 @@ def judge(fit: Fit, scores: Scores, joint: JointTest | None = None, mostly_seen:
         sentences.append(chance_text)
         if not trusted:
             advice.append("See where the chances are off in .reliability, and try more terms or a transform.")
+    if unscored := scores.names(scores.counts == 0):
+        sentences.append(f"Output {listing(unscored, 5)} is untested, since none of these runs has it.")
+        advice.append(f"Validate on runs that have {listing(unscored, 5)}.")
     if contradicted:
         sentences.append(
             f"Output {listing(contradicted, 5)} was constant in training, but the test runs contradict that."
@@ -80,6 +83,8 @@ def judge(fit: Fit, scores: Scores, joint: JointTest | None = None, mostly_seen:
 def _accuracy(scores: Scores) -> tuple[str, str]:
     if not scores.training.varying.any():
         return "untested", "Every output is constant in the training runs."
+    if not scores.counts[scores.training.varying].any():
+        return "untested", "These runs have no value of any output that varies."
     if not scores.uncertain.any():
         return "exact", "The predictions are exact, to rounding error."
     error = scores.overall["error"]
@@ -97,13 +102,13 @@ def _trials_per_output(scores: Scores) -> float:
 
 def _independent_outputs(scores: Scores) -> float:
     """k²/Σρ² over the correlations between outputs' errors: 1 if they move as one, k if unrelated."""
-    errors = np.clip(scores.standardised[:, scores.uncertain], -4, 4)
+    errors = np.nan_to_num(np.clip(scores.standardised[:, scores.uncertain], -4, 4))
     errors /= np.maximum(np.linalg.norm(errors, axis=0), np.finfo(float).tiny)
     products = errors.T @ errors if len(errors) > errors.shape[1] else errors @ errors.T
     return float(np.trace(products) ** 2 / (products**2).sum()) if products.any() else 1.0
 
 
-def _chance_of_coverage(coverage: np.ndarray | float, trials: float) -> np.ndarray:
+def _chance_of_coverage(coverage: np.ndarray | float, trials: np.ndarray | float) -> np.ndarray:
     """The binomial chance of a coverage this low, for a count of trials that need not be whole."""
     return special.betainc(np.maximum((1 - coverage) * trials, 1e-12), coverage * trials + 1, 1 - LEVEL)
 
@@ -156,7 +161,8 @@ def _inaccurate_outputs(scores: Scores) -> list[str]:
 def _overconfident_outputs(scores: Scores) -> list[str]:
     coverage = 1 - (scores.contested & ~scores.covered).sum(axis=0) / scores.contested.sum(axis=0).clip(1)
     # Among many outputs some cover badly by luck, so the threshold is shared between them.
-    chance = _chance_of_coverage(coverage, _trials_per_output(scores)) * scores.uncertain.sum()
+    trials = _trials_per_output(scores) * scores.counts / scores.counts.mean()
+    chance = _chance_of_coverage(coverage, trials) * scores.uncertain.sum()
     return scores.names(scores.uncertain & (coverage < LOW_COVERAGE) & (chance < SIGNIFICANCE))
 
 
@@ -165,7 +171,7 @@ def _advice(fit: Fit, scores: Scores, inaccurate: bool, calibration: str) -> lis
     if calibration == "unclear":
         advice.append("Validate on more runs: 50 or more make a useful check of the intervals.")
     if calibration == "outliers":
-        worst = np.argsort(-np.abs(scores.standardised[:, scores.uncertain]).max(axis=1))[:3]
+        worst = np.argsort(-np.fmax.reduce(np.abs(scores.standardised[:, scores.uncertain]), axis=1))[:3]
         advice.append(f"Check the runs with the largest misses, starting at {listing(scores.labels[worst])}.")
     narrow = calibration in ("too narrow", "slightly narrow")
     if narrow and isinstance(fit.emulator, KernelEmulator) and fit.trace is None:
@@ -180,7 +186,7 @@ def _advice(fit: Fit, scores: Scores, inaccurate: bool, calibration: str) -> lis
         ]
         if wide_ranging:
             advice.append(f"Try log=True (--log) for {listing(wide_ranging, 5)}, spanning 100-fold or more.")
-        each = len(fit.runs) / len(fit.space)
+        each = fit.runs.present.sum(axis=0).min() / len(fit.space)
         if each < 10:
             advice.append(f"Add runs: there are {int(each)} for each input, and ten is the usual minimum.")
         elif not advice:

@@ -1,7 +1,7 @@
 """Priors on the coefficients B and the output covariance Σ, as users state them."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -59,6 +59,12 @@ class ConjugatePrior(Stored, tag="conjugate-prior"):
             )
         if not np.isfinite([*self.mean.flat, *self.scale.flat, self.df]).all():
             raise InputError("The prior's mean, scale and df must be finite.")
+
+    def for_outputs(self, count: int, kept: np.ndarray) -> "ConjugatePrior":
+        """The marginal prior of some of `count` outputs. Dawid's δ stays as it is."""
+        mean = self.mean[:, kept] if self.mean.shape[1:] == (count,) else self.mean
+        scale = _square("scale", self.scale, count)[np.ix_(kept, kept)] if self.scale.ndim else self.scale
+        return replace(self, mean=mean, scale=scale)
 
 
 type Prior = str | ConjugatePrior

@@ -62,16 +62,18 @@ def predicted(subject: Validation | Fit, outputs: Names = None) -> Figure:
     figure, axes = _output_panels(result, outputs, scores.training.varying, note, units=scores.training.units)
     handles, tables = {}, (scores.observed, scores.mean, scores.lower, scores.upper)
     for at, panel in axes.items():
-        covered = scores.covered[rows, at]
+        covered, present = scores.covered[rows, at], scores.present[rows, at]
+        if not present.any():
+            continue
         for label, chosen, colour, marker in (
             (f"mean and {LEVEL:.0%} interval", covered, BLUE, "o"),
-            ("interval misses", ~covered, RED, "D"),
+            ("interval misses", present & ~covered, RED, "D"),
         ):
             x, mean, lower, upper = (table[rows[chosen], at] for table in tables)
             handles[label] = canvas.intervals(panel, x, mean, lower, upper, colour, marker)
-        observed = scores.observed[rows, at]
+        observed = scores.observed[rows[present], at]
         canvas.diagonal(panel, observed)
-        if canvas.is_peaked(observed) and scores.lower[rows, at].min() >= 0:
+        if canvas.is_peaked(observed) and scores.lower[rows[present], at].min() >= 0:
             _log_with_zero(panel, 10 ** np.ceil(np.log10(observed.max() / canvas.LOG_RANGE)))
     _label(axes, "simulator", "emulator")
     canvas.add_legend(figure, handles)
@@ -84,12 +86,13 @@ def qq(subject: Validation | Fit, outputs: Names = None) -> Figure:
     table, df = scores.qq()
     note = f"sorted residuals, with the {LEVEL:.0%} band of independent ones"
     figure, axes = _output_panels(result, outputs, scores.uncertain, note)
-    rows = np.array(canvas.spread(len(table), MOST_POINTS))
-    expected = table.index.to_numpy()[rows]
-    ends = [special.betaincinv(rows + 1, len(table) - rows, tail) for tail in TAILS]
-    lower, upper = t_quantiles(np.array(ends), df)
     for at, panel in axes.items():
-        panel.plot(expected, table.to_numpy()[rows, at], "o", markersize=3, color=BLUE)
+        residuals = table.iloc[:, at].dropna() if scores.uncertain[at] else table.iloc[:, at]
+        rows = np.array(canvas.spread(len(residuals), MOST_POINTS))
+        expected = t_quantiles((rows + 0.5) / len(residuals), df)
+        ends = [special.betaincinv(rows + 1, len(residuals) - rows, tail) for tail in TAILS]
+        lower, upper = t_quantiles(np.array(ends), df)
+        panel.plot(expected, residuals.to_numpy()[rows], "o", markersize=3, color=BLUE)
         panel.fill_between(expected, lower, upper, color=GREY, alpha=0.2, linewidth=0)
         canvas.diagonal(panel, expected)
     _label(axes, "normal quantile" if np.isinf(df) else f"t quantile ({df:.3g} df)", "standardised residual")
@@ -111,8 +114,8 @@ def coverage(subject: Validation | Fit, outputs: Names = None) -> Figure:
         if column in table
     }
     handles["target"] = panel.axhline(LEVEL, **GUIDE)
-    at_most = special.bdtr(np.arange(len(scores) + 1), len(scores), LEVEL)
-    lower, upper = np.searchsorted(at_most, TAILS) / len(scores)
+    count = scores.counts[scores.counts > 0].min()
+    lower, upper = np.searchsorted(special.bdtr(np.arange(count + 1), count, LEVEL), TAILS) / count
     handles["range by chance alone"] = panel.axhspan(lower, upper, color=GREY, alpha=0.2, linewidth=0)
     canvas.output_axis(panel, names, "share of runs covered")
     canvas.add_legend(figure, handles)

@@ -1,0 +1,235 @@
+"""The fit to runs that lack some outputs: a fit for each group of outputs, side by side."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from lightemu.distributions.marginals import Marginals
+from lightemu.distributions.patchwork import Patch, Patchwork
+from lightemu.errors import InputError, listing, warn
+from lightemu.inference.mcmc.convergence import Convergence
+from lightemu.inputs.columns import Table
+from lightemu.inputs.output_groups import FEW_GROUPS, group_outputs
+from lightemu.inputs.runs import Runs
+from lightemu.models.fit import Fit
+from lightemu.models.grouping import fit_groups, imputed
+from lightemu.models.joined_draws import joined_convergence, joined_trace
+from lightemu.models.prediction import Prediction
+from lightemu.predictive.narrowed import Narrowed
+from lightemu.predictive.predictive import Predictive
+from lightemu.predictive.side_by_side import SideBySide
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+# Imputed values are kept if, for most outputs, their errors are within this factor of the emulator's own.
+IMPUTED_ERROR_RATIO, MOST_OUTPUTS = 1.5, 0.9
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GroupedFit(Fit, tag="grouped-fit"):
+    """One emulator, fitted to each group of outputs on the runs that have them. Groups err independently.
+
+    It has the attributes of its fits, such as `r` and `choice`. Tables by output hold every output. Anything
+    else, including `model`, is that of `main`.
+
+    Attributes
+    ----------
+    fits : tuple of Fit
+        The fit to each group.
+    main : Fit
+        The one with the most outputs that vary, and then the most runs.
+    runs : Runs
+        Every run that has some output. Its `y` is NaN where a value is missing.
+    """
+
+    fits: tuple[Fit, ...]
+    columns: tuple[np.ndarray, ...]  # the positions of each fit's outputs
+    rows: tuple[np.ndarray, ...]  # and of its runs
+
+    @classmethod
+    def of(cls, emulator: Any, runs: Runs, rng: np.random.Generator) -> "GroupedFit":
+        def fitted(y: np.ndarray) -> "GroupedFit":
+            columns = tuple(group_outputs(~np.isnan(y)))
+            found = fit_groups(
+                runs,
+                y,
+                columns,
+                lambda number, own: emulator.for_outputs(runs.outputs, columns[number]).fit_prepared(
+                    own, rng
+                ),
+            )
+            return cls(emulator, found.runs, found.fits, columns, found.rows)
+
+        if len(group_outputs(runs.present)) > FEW_GROUPS:
+            y, errors = imputed(runs, emulator.likelihood(runs.outputs))
+            if np.isfinite(errors).any() and (fit := fitted(y))._is_unharmed(errors):
+                return fit
+        return fitted(runs.y)
+
+    def _is_unharmed(self, errors: np.ndarray) -> bool:
+        """Whether imputed values with these errors are about as good as the emulator's own predictions."""
+        rows, held = self.held_out() or (slice(None), self.leave_one_out())
+        judged = np.isfinite(errors) & self.runs.varying
+        if held is None or not judged.any():
+            return held is not None
+        misses = self.likelihood.to_latent(held.quantile(0.5)) - self.likelihood.to_latent(self.runs.y[rows])
+        own = np.sqrt(np.nanmean(misses[:, judged] ** 2, axis=0))
+        return bool(np.mean(errors[judged] <= IMPUTED_ERROR_RATIO * own) >= MOST_OUTPUTS)
+
+    @cached_property
+    def imputed(self) -> np.ndarray:
+        """How many imputed values each output was fitted to."""
+        counts = np.zeros(len(self.outputs), dtype=int)
+        for rows, columns in zip(self.rows, self.columns, strict=True):
+            counts[columns] = (~self.runs.present[np.ix_(rows, columns)]).sum(axis=0)
+        return counts
+
+    @cached_property
+    def _ranked(self) -> list[Fit]:
+        """A fit that could not be sampled comes after those that were."""
+        return sorted(self.fits, key=lambda fit: (fit.trace is None, -fit.runs.varying.sum(), -len(fit.runs)))
+
+    @property
+    def main(self) -> Fit:
+        return self._ranked[0]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name in ("fits", "main"):
+            raise AttributeError(name)
+        value = getattr(self.main, name)
+        if name == "log_evidence":
+            return sum(getattr(fit, name) for fit in self.fits if fit.runs.varying.any())
+        if name == "lightweight_is_enough":
+            return all(getattr(fit, name) for fit in self.fits if fit.runs.varying.any())
+        if isinstance(value, pd.DataFrame | pd.Series) and "output" in value.index.names:
+            return self._by_output([getattr(fit, name) for fit in self.fits])
+        return value
+
+    def _by_output(self, tables: Sequence[Any]) -> Any:
+        table = pd.concat(tables)
+        positions = pd.Index(self.outputs).get_indexer(table.index.get_level_values("output"))
+        return table.iloc[np.argsort(positions, kind="stable")]
+
+    def coefficients(self, level: float = 0.95) -> pd.DataFrame:
+        return self._by_output([fit.coefficients(level) for fit in self.fits])
+
+    @property
+    def input_inclusion(self) -> pd.Series | None:
+        found = [each for fit in self.fits if (each := fit.input_inclusion) is not None]
+        if not found:
+            return None
+        return (
+            pd.concat(found, axis=1).max(axis=1).reindex(list(self.space), fill_value=0).rename("inclusion")
+        )
+
+    @cached_property
+    def predictive(self) -> SideBySide:
+        """Each fit has already applied the likelihood."""
+        parts = (
+            fit.predictive
+            if np.array_equal(fit.space.level_counts, self.space.level_counts)
+            else Narrowed(fit.predictive, fit.runs, self.space, self.runs.x[rows])
+            for fit, rows in zip(self.fits, self.rows, strict=True)
+        )
+        return SideBySide(tuple(parts), self.columns)
+
+    def _latent(self) -> Predictive:
+        return self.predictive
+
+    def predict(self, X: Table, *arguments: Any, **options: Any) -> Prediction:
+        prediction = super().predict(X, *arguments, **options)
+        for fit, part in zip(self.fits, self.predictive.parts, strict=True):
+            if isinstance(part, Narrowed) and not (inside := part.locate(prediction.x)[0]).all():
+                warn(
+                    f"At {(~inside).sum():,} of {len(inside):,} points, no run with output "
+                    f"{listing(fit.outputs, 5)} has the same levels or fixed inputs. There it is given only "
+                    "the centre and spread of its runs."
+                )
+        # A fit may have a warning of its own, and predicts nothing until it is asked.
+        self.main.predict(self.main.space.decode(self.main.runs.x[:1]))
+        return prediction
+
+    def _left_out(self, found: Sequence[tuple[np.ndarray, Marginals]]) -> tuple[np.ndarray, list[Patch]]:
+        """From each fit's own. A run that a group gave up is as good as held out."""
+        runs, patches = self.runs, []
+        for (held, marginals), rows, columns, part in zip(
+            found, self.rows, self.columns, self.predictive.parts, strict=True
+        ):
+            patches.append(Patch(rows[held], columns, marginals))
+            unseen = runs.present[:, columns].any(axis=1) & ~np.isin(runs.groups, runs.groups[rows])
+            if unseen.any():
+                patches.append(Patch(np.flatnonzero(unseen), columns, part.marginals(runs.x[unseen])))
+        return np.unique(np.concatenate([patch.rows for patch in patches])), patches
+
+    def held_out(self) -> tuple[np.ndarray, Marginals] | None:
+        found: list[Any] = [fit.held_out() for fit in self.fits]
+        if any(each is None for each in found):
+            return None
+        rows, patches = self._left_out(found)
+        patches = [patch._replace(rows=np.searchsorted(rows, patch.rows)) for patch in patches]
+        return rows, Patchwork(patches, (len(rows), len(self.outputs)))
+
+    def leave_one_out(self) -> Marginals | None:
+        found: list[Any] = [(np.arange(len(fit.runs)), fit.leave_one_out()) for fit in self.fits]
+        if any(each is None for _, each in found):
+            return None
+        return Patchwork(self._left_out(found)[1], (len(self.runs), len(self.outputs)))
+
+    def refit(self, runs: Runs, rng: np.random.Generator) -> "GroupedFit":
+        y = imputed(runs, self.likelihood, self.imputed > 0)[0] if self.imputed.any() else runs.y
+        found = fit_groups(runs, y, self.columns, lambda number, own: self.fits[number].refit(own, rng))
+        return replace(self, runs=found.runs, rows=found.rows)._with(found.fits)
+
+    def _with(self, fits: Sequence[Fit]) -> "GroupedFit":
+        whole = replace(self, fits=tuple(fits), trace=None)
+        return replace(whole, trace=joined_trace(whole._sampled, self.outputs)) if whole._sampled else whole
+
+    @property
+    def _sampled(self) -> list[Fit]:
+        return [fit for fit in self._ranked if fit.trace is not None]
+
+    def plug_in(self, estimate: str = "mode") -> "GroupedFit":
+        unsampled = [fit.trace is None and self.trace is not None for fit in self.fits]
+        pairs = zip(self.fits, unsampled, strict=True)
+        return self._with([fit if is_left else fit.plug_in(estimate) for fit, is_left in pairs])
+
+    @cached_property
+    def convergence(self) -> Convergence:
+        """R-hat, effective sample sizes and divergences over the traces of all the groups."""
+        return joined_convergence(self._sampled or self.fits)
+
+    def _declare(self) -> "pm.Model":
+        return self.main.model
+
+    def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> "GroupedFit":
+        """A group may have no posterior to sample, as when its outputs are fitted exactly."""
+        fits, refusals = list(self.fits), []
+        for number, fit in enumerate(self.fits):
+            if fit.runs.varying.any():
+                try:
+                    fits[number] = fit._sample(draws, chains, rng)
+                    fits[number].record_log_likelihood()
+                except InputError as error:
+                    refusals.append((fit, error))
+        if len(refusals) == sum(fit.runs.varying.any() for fit in self.fits):
+            raise refusals[0][1]
+        for fit, refusal in refusals:
+            warn(f"Output {listing(fit.outputs, 5)} is not sampled. {refusal}")
+        return self._with(fits)
+
+    def _describe(self) -> list[str]:
+        lines = [f"{len(self.fits)} fit(s) side by side, since some runs lack some outputs"]
+        for fit in self._ranked[:FEW_GROUPS]:
+            title, *details = fit._describe()
+            lines += [f"{listing(fit.outputs, 4)}, on {len(fit.runs)} runs: {title}"]
+            lines += [f"  {line}" for line in details]
+        if len(self.fits) > FEW_GROUPS:
+            lines.append(f"The other {len(self.fits) - FEW_GROUPS} are in .fits")
+        if self.imputed.any():
+            lines.append(f"Imputed from the other outputs: {self.imputed.sum():,} scattered value(s)")
+        return lines
