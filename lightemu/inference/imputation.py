@@ -32,7 +32,7 @@ def impute(x: np.ndarray, is_factor: np.ndarray, y: np.ndarray) -> tuple[np.ndar
             )
             prior = min(priors, key=lambda each: _Given(cross + each, z).loss(missing))
         given = _Given(cross + prior, z)
-        for output in np.flatnonzero(missing.any(axis=0)):
+        for output in np.flatnonzero(missing.any(axis=0)).tolist():
             step, errors[output] = given.correction(output, missing[:, output])
             z[missing[:, output], output] -= step
     return np.where(missing, centre + z * spread, y), errors * spread

@@ -14,32 +14,28 @@ from lightemu.models.fit import Fit
 def joined_trace(fits: Sequence[Fit], outputs: Sequence[str]) -> Any:
     """The first trace, with the other fits' outputs added to each variable that is labelled by output.
 
-    A term that a fit lacks is zero there, as is a covariance between fits.
+    A term that a fit lacks is zero there, as is a covariance between fits. A variable that it lacks is NaN.
     """
     import xarray as xr
 
-    first, *others = posteriors = [fit.trace["posterior"].to_dataset() for fit in fits]
-    posterior = first.copy()
-    if all("output" in each.dims for each in posteriors):
-        names = [name for name, variable in first.items() if "output" in variable.dims]
-        labels = first["output"].values.tolist()
-        by_output = [dim for dim in first.dims if first[dim].values.tolist() == labels]
-        pieces = [first[names], *(_like(first, names, other) for other in others)]
-        if all(set(piece) == set(names) for piece in pieces):
-            whole = xr.concat(pieces, "output", join="outer", fill_value=0)
-            order = {dim: pd.unique(np.concatenate([each[dim] for each in pieces])) for dim in whole.dims}
-            order |= {dim: [name for name in outputs if name in order["output"]] for dim in by_output}
-            posterior = first.drop_dims(by_output).drop_dims(set(whole.dims) - {"chain", "draw", *by_output})
-            posterior = posterior.assign(whole.sel(order))[list({**posterior, **whole})]
+    first, *_ = posteriors = [fit.trace["posterior"].to_dataset() for fit in fits]
+    by_output = [dim for dim in first.dims if set(first[dim].values.tolist()) <= set(outputs)]
+    variables = []
+    for name, variable in first.items():
+        if dims := [dim for dim in variable.dims if dim in by_output]:
+            pieces = [each[name] for each in posteriors if name in each and each[name].dims == variable.dims]
+            variable = xr.concat(pieces, dims[0], join="outer", fill_value=0)
+        variables.append(variable)
+    posterior = xr.merge(variables, join="outer", compat="no_conflicts")
+    for dim in list(posterior.dims):  # An outer join sorts the labels.
+        labels = (label for each in posteriors if dim in each.dims for label in each[dim].values.tolist())
+        known = set(posterior[dim].values.tolist())
+        order = dict.fromkeys(outputs if dim in by_output else labels)
+        posterior = posterior.sel({dim: [label for label in order if label in known]})
+    posterior.attrs = first.attrs | {"thinning": max(each.attrs.get("thinning", 1) for each in posteriors)}
     trace = fits[0].trace.copy()
-    thinning = max(each.attrs.get("thinning", 1) for each in posteriors)
-    trace["posterior"] = posterior.assign_attrs(first.attrs, thinning=thinning)
+    trace["posterior"] = posterior
     return trace
-
-
-def _like(first: Any, names: list[Any], other: Any) -> Any:
-    """Those of the variables that another posterior has in the same form."""
-    return other[[name for name in names if name in other and other[name].dims == first[name].dims]]
 
 
 def joined_convergence(fits: Sequence[Fit]) -> Convergence:

@@ -121,6 +121,13 @@ def test_sums_draws_and_moments(fit, apart):
     assert not covariance[:, 1, ::2].any()
 
 
+def test_calibration_finds_the_inputs(fit):
+    truth = NEW[NEW.x1 > X.x1.median()].iloc[0]
+    fixed = truth.drop("x1").to_dict()
+    found = le.calibrate(fit, TRUTH.loc[truth.name].to_dict(), 0.02, fixed=fixed, seed=0)
+    assert abs(found.trace["posterior"]["x1"].mean() - truth.x1) < 0.2 * X.x1.std()
+
+
 def test_next_runs_do_not_chase_an_output_to_where_it_is_undefined(fit):
     assert (le.next_runs(fit, 10, seed=0).x1 > X.x1.quantile(0.3)).sum() >= 5
 
@@ -134,13 +141,14 @@ def test_the_attributes_of_an_ordinary_fit_answer(fit, apart):
     assert not hasattr(fit, "choice")
 
 
-@pytest.mark.parametrize("emulator", [LINEAR, GP])
+@pytest.mark.parametrize("emulator", [LINEAR, GP, le.GaussianProcess(covariance="separate")])
 def test_sampling_and_saving(emulator, tmp_path):
     fit = emulator.fit(X, Y).sample(**SHORT)
     assert all(each.trace is not None for each in fit.fits) and fit.model is fit.main.model
     draws, alone = fit.trace["posterior"]["B"], fit.fits[0].trace["posterior"]["B"]
     assert draws["output"].values.tolist() == list(Y)
     assert_allclose(draws.sel(output=alone["output"]), alone)
+    assert draws["term"].equals(alone["term"])
     assert len(fit.convergence.table) == sum(len(each.convergence.table) for each in fit.fits)
     assert fit.plug_in().trace is None
     fit.save(tmp_path / "fit.nc")

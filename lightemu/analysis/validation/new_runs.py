@@ -72,7 +72,7 @@ def _joint_test(fit: Fit, x: np.ndarray, y: np.ndarray, usable: np.ndarray) -> J
         predictive, names = fit.predictive.parts[number], fit.main.outputs
         y, usable = y[:, fit.columns[number]], usable[fit.columns[number]]
         notes += ["Outputs that were fitted to other runs are not in it."] * (len(fit.fits) > 1)
-    whole = ~np.isnan(y[:, usable]).any(axis=1)
+    whole = ~(np.isnan(y) & usable).any(axis=1)
     if len(x) and not whole.any():
         return "no test run has all the outputs"
     outcome = joint_test(predictive, x[whole], y[whole], names, usable)
