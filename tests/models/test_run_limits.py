@@ -59,7 +59,7 @@ class TestBoth:
             assert_allclose(fit(inputs, outputs, lower=limits).predict(X).mean, expected)
         whole = fit(X, Y, lower=LIMIT)
         assert_allclose(whole.refit(whole.runs.take(kept), rng).predict(X).mean, expected, atol=1e-2)
-        le.cross_validate(whole, folds=3)
+        assert_array_equal(le.cross_validate(whole, folds=3).scores.censored[:, 0], Y == LIMIT)
 
     def test_a_limit_is_no_failure_code(self, fit):
         limit = pd.Series(np.where(X.index < 3, 9999.0, -np.inf))

@@ -1,8 +1,8 @@
 """The values that a fit is scored on: each run's outputs or, for a field, a sample of its cells."""
 
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -10,9 +10,11 @@ import pandas as pd
 from lightemu.analysis.validation.scores import Scores
 from lightemu.analysis.validation.scoring import Block, score
 from lightemu.errors import InputError
+from lightemu.inputs.run_limits import LimitedRuns
 from lightemu.inputs.runs import Runs
 from lightemu.models.field.fit import FieldFit
 from lightemu.models.fit import Fit
+from lightemu.models.limits import predictive_of
 from lightemu.predictive.predictive import Predictive
 from lightemu.progress import progress_bar
 
@@ -26,6 +28,7 @@ class Cases:
     y: np.ndarray
     owners: np.ndarray  # the run of each row
     unreached: float = 0.0  # the sum of the values that are taken to be zero, and so are not scored
+    of_rows: Callable[[slice], Predictive] | None = None  # where rows may have limits of their own
 
     @classmethod
     def of(cls, fit: Fit, x: np.ndarray, y: np.ndarray, run_count: int) -> "Cases":
@@ -42,9 +45,17 @@ class Cases:
         owners = np.repeat(np.arange(len(x)), list(map(len, rows)))
         return cls(field.cell, np.concatenate(rows), np.concatenate(values), owners, unreached)
 
+    @classmethod
+    def of_runs(cls, fit: Fit, runs: Runs, run_count: int) -> "Cases":
+        cases = cls.of(fit, runs.points, runs.y, run_count)
+        if not isinstance(runs, LimitedRuns):
+            return cases
+        return replace(cases, of_rows=lambda rows: predictive_of(fit, runs.take(np.arange(len(runs))[rows])))
+
     def blocks(self) -> Iterator[Block]:
         for rows in progress_bar("Scoring", list(self.predictive.point_blocks(len(self.x)))):
-            yield rows, self.predictive.marginals(self.x[rows])
+            predictive = self.of_rows(rows) if self.of_rows else self.predictive
+            yield rows, predictive.marginals(self.x[rows])
 
 
 def _cells_per_run(fit: Fit, run_count: int) -> int:

@@ -77,7 +77,7 @@ def cross_validate_on(
                     f"More folds leave more runs to fit. {error}"
                 ) from error
             rows = np.flatnonzero(held & wanted)
-            yield rows, Cases.of(refit, runs.points[rows], runs.y[rows], len(runs))
+            yield rows, Cases.of_runs(refit, runs.take(rows), len(runs))
 
     scores, notes = score_cases(fit, labels, parts())
     kept_in = tuple(labels[wanted & ~np.any(sets, axis=0)])
