@@ -51,19 +51,15 @@ def calibrate_width(scores: np.ndarray, by_output: bool) -> tuple[np.ndarray, fl
     """A factor on each output's sd, and degrees of freedom, for errors over sds of runs by outputs.
 
     The tails are fitted by likelihood. The factor then makes the 95% interval hold that share of the errors.
-    Scores that are NaN are left out.
     """
-    each = np.ma.masked_invalid(np.abs(scores))
-    runs, own, widest = int(each.count(axis=0).max()), np.ones(scores.shape[1]), np.inf
-    if not each.filled(0).any():
+    runs, sizes = len(scores), np.abs(scores)
+    own, widest = np.ones(scores.shape[1]), np.full(scores.shape[1], np.inf)
+    if not sizes.any():
         return own, DFS[-1]
     if by_output and len(own) > 1:
-        counts = each.count(axis=0)
-        own = np.clip((each.mean(axis=0) / each.mean()).filled(1), 0.1, 10) ** (
-            counts / (counts + POOLING_RUNS)
-        )
-        widest = MOST_POOLING * np.maximum(np.sqrt((each**2).mean(axis=0).filled(np.inf)), NEGLIGIBLE)
-    sizes = (each / own).compressed()
+        own = np.clip(sizes.mean(axis=0) / sizes.mean(), 0.1, 10) ** (runs / (runs + POOLING_RUNS))
+        widest = MOST_POOLING * np.maximum(np.sqrt((sizes**2).mean(axis=0)), NEGLIGIBLE)
+    sizes = (sizes / own).ravel()
     df = max(DFS, key=lambda df: _fitted_likelihood(sizes, df))
     # A new run is as likely to fall in any of the runs + 1 gaps among these.
     share = min(LEVEL * (runs + 1) / runs, (1 + LEVEL) / 2 if len(sizes) > 40 else 1)

@@ -129,12 +129,13 @@ class Runs(Stored, tag="runs"):
 
     @cached_property
     def originals(self) -> np.ndarray:
-        """Which runs do not repeat both the inputs and the outputs of an earlier one."""
+        """Which runs are not copies of an earlier one. If any replicates differ, ties are chance."""
         keep = self.groups == np.arange(len(self))
         for row in np.flatnonzero(~keep):
             earlier = self.y[keep & (self.groups == self.groups[row])]
-            differs = np.abs(earlier - self.y[row]) > SAME_OUTPUT * self.spread
-            keep[row] = (differs | (np.isnan(earlier) > np.isnan(self.y[row]))).any(axis=1).all()
+            if (np.abs(earlier - self.y[row]) > SAME_OUTPUT * self.spread).any():
+                return np.ones_like(keep)
+            keep[row] = (np.isnan(earlier) > np.isnan(self.y[row])).any(axis=1).all()
         return keep
 
     def with_constants(self, table: pd.DataFrame) -> pd.DataFrame:

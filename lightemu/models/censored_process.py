@@ -25,18 +25,25 @@ from lightemu.predictive.linear import Linear
 from lightemu.predictive.mixture import Component
 
 
+def censored_evidence(part: ProcessModel, sides: np.ndarray) -> CensoredEvidence:
+    evidence = CensoredEvidence.of(part.evidence, sides)
+    if not evidence.determines_trend():
+        raise InputError(
+            f"Output {part.runs.outputs[0]!r} lies between its limits in {(sides == 0).sum()} of "
+            f"{len(sides)} runs, which cannot determine the trend. "
+            "Check the limits, add such runs, or use fewer terms."
+        )
+    return evidence
+
+
 def _fit_part(part: ProcessModel, sides: np.ndarray) -> tuple[np.ndarray, PseudoRuns]:
     """One output's kernel parameters, and the pseudo-runs under them."""
     part.check()
-    runs, evidence = part.runs, CensoredEvidence.of(part.evidence, sides)
+    runs = part.runs
     if not runs.varying.any():
         zeros = np.zeros(len(runs))
         return part.parameters.starts[0], PseudoRuns(zeros, zeros, zeros, 0.0, max(len(runs), FEWEST_DF))
-    if not evidence.determines_trend():
-        raise InputError(
-            f"Output {runs.outputs[0]!r} lies between its limits in {(sides == 0).sum()} of {len(runs)} "
-            "runs, which cannot determine the trend. Check the limits, add such runs, or use fewer terms."
-        )
+    evidence = censored_evidence(part, sides)
     theta = find_mode(evidence).position if sides.any() else part.search().position
     with threads_for(len(runs)):
         return theta, evidence.pseudo_runs(theta)
@@ -50,9 +57,7 @@ class CensoredProcessFit(ProcessFit, tag="censored-process-fit"):
 
     @classmethod
     def fitted(cls, emulator: Any, runs: Runs) -> Self:
-        # A copy says nothing new of an exact simulator, but a stochastic one's replicates tie at a limit.
-        if (originals := emulator.modelled(runs).originals).sum() == runs.point_count:
-            runs = runs.take(originals)
+        runs = runs.take(emulator.modelled(runs).originals)
         modelled, basis = emulator.modelled(runs), None
         if len(runs.outputs) > 1:
             # No output is taken for a total of others, since what holds within the limits need not beyond.

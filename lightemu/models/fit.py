@@ -78,8 +78,12 @@ class Fit(Stored, ABC):
         return self.emulator.modelled(self.runs)
 
     @cached_property
+    def latent(self) -> Predictive:
+        return self._latent()
+
+    @cached_property
     def predictive(self) -> Predictive:
-        return self.emulator.observed(self._latent(), self.outputs)
+        return self.emulator.observed(self.latent, self.outputs)
 
     @cached_property
     def model(self) -> "pm.Model":

@@ -1,11 +1,10 @@
 """The multi-output Gaussian process."""
 
-import time
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from lightemu.errors import require_choice
+from lightemu.errors import InputError, require_choice
 from lightemu.inputs.columns import Table
 from lightemu.inputs.failure_codes import Limit
 from lightemu.inputs.run_limits import LimitedRuns
@@ -50,6 +49,10 @@ class GaussianProcess(Limits, KernelEmulator[ProcessFit], tag="gaussian-process"
         Whether each continuous input may matter more at one end of its range than at the other.
     transform : {"log", "log1p", "sqrt"}, optional
         The outputs are modelled on that scale, and predicted on their own.
+    noise : {"constant", "varying"}
+        Whether the noise variance depends on the inputs.
+    noise_terms : int
+        The most terms in the polynomial for the log of varying noise, though every linear term is kept.
     lower, upper : float, None or dict by output name
         A value at or beyond a limit is censored there, as for `Tobit`. With limits, the outputs are
         independent and each has its own kernel, whatever `covariance` says, and the fit cannot be sampled.
@@ -124,15 +127,16 @@ class GaussianProcess(Limits, KernelEmulator[ProcessFit], tag="gaussian-process"
     def _has_limits(self, runs: Runs) -> bool:
         return self.censors or isinstance(runs, LimitedRuns)
 
-    def fit_prepared(self, runs: Runs, rng: np.random.Generator) -> ProcessFit:
-        if not self._has_limits(runs):
-            return super().fit_prepared(runs, rng)
-        start = time.perf_counter()
-        return self.fit_runs(runs, rng).timed(start)
+    def _fit_complete(self, runs: Runs, rng: np.random.Generator) -> ProcessFit:
+        return self.fit_runs(runs, rng) if self._has_limits(runs) else super()._fit_complete(runs, rng)
 
     def fit_runs(self, runs: Runs, rng: np.random.Generator) -> ProcessFit:
         """With limits, it takes the outputs as given, since the limits are in their units."""
         if self._has_limits(runs):
+            if self.noise != "constant":
+                raise InputError(
+                    "A censored process has constant noise. Give limits or varying noise, not both."
+                )
             return CensoredProcessFit.fitted(self, runs)
         # A copy of a run says nothing new about a deterministic simulator, but forces the nugget to zero.
         runs = runs.without_copies()

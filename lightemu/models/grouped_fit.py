@@ -1,4 +1,4 @@
-"""The fit to runs that lack some outputs: a fit for each group of outputs, side by side."""
+"""A fit for each group of outputs, side by side, as when runs lack some outputs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -54,22 +54,30 @@ class GroupedFit(Fit, tag="grouped-fit"):
     @classmethod
     def of(cls, emulator: Any, runs: Runs, rng: np.random.Generator) -> "GroupedFit":
         def fitted(y: np.ndarray) -> "GroupedFit":
-            columns = tuple(group_outputs(~np.isnan(y)))
-            found = fit_groups(
-                runs,
-                y,
-                columns,
-                lambda number, own: emulator.for_outputs(runs.outputs, columns[number]).fit_prepared(
-                    own, rng
-                ),
-            )
-            return cls(emulator, found.runs, found.fits, columns, found.rows)
+            return cls.apart(emulator, runs, group_outputs(~np.isnan(y)), rng, y)
 
         if len(group_outputs(runs.present)) > FEW_GROUPS:
             y, errors = imputed(runs, emulator.likelihood(runs.outputs))
             if np.isfinite(errors).any() and (fit := fitted(y))._is_unharmed(errors):
                 return fit
         return fitted(runs.y)
+
+    @classmethod
+    def apart(
+        cls,
+        emulator: Any,
+        runs: Runs,
+        columns: Sequence[np.ndarray],
+        rng: np.random.Generator,
+        y: np.ndarray | None = None,
+    ) -> "GroupedFit":
+        """With a fit for each group of `columns`. `y` holds the outputs with any imputed values."""
+
+        def fit_one(number: int, own: Runs) -> Fit:
+            return emulator.for_outputs(runs.outputs, columns[number]).fit_prepared(own, rng)
+
+        found = fit_groups(runs, runs.y if y is None else y, columns, fit_one)
+        return cls(emulator, found.runs, found.fits, tuple(columns), found.rows)
 
     def _is_unharmed(self, errors: np.ndarray) -> bool:
         """Whether imputed values with these errors are about as good as the emulator's own predictions."""
@@ -223,7 +231,8 @@ class GroupedFit(Fit, tag="grouped-fit"):
         return self._with(fits)
 
     def _describe(self) -> list[str]:
-        lines = [f"{len(self.fits)} fit(s) side by side, since some runs lack some outputs"]
+        reason = "some outputs pile up at a limit" if self.runs.is_complete else "some runs lack some outputs"
+        lines = [f"{len(self.fits)} fit(s) side by side, since {reason}"]
         for fit in self._ranked[:FEW_GROUPS]:
             title, *details = fit._describe()
             lines += [f"{listing(fit.outputs, 4)}, on {len(fit.runs)} runs: {title}"]

@@ -29,17 +29,17 @@ def find_mode(evidence: Evidence, roughly: bool = False) -> Mode:
     Several starts are tried on a few hundred runs. A larger problem starts from the mode for a part
     of it, and takes its first steps by the curvature there.
     """
-    runs, parameters = len(evidence.x), evidence.parameters
+    runs, parameters = len(evidence.points), evidence.parameters
     tolerance = rough(evidence) if roughly else None
     pilot = int(np.clip(PILOT_RUNS_PER_UNKNOWN * (parameters.size + evidence.design.shape[1]), *PILOT_RUNS))
     if runs > 1.5 * pilot:
-        part = evidence.take(np.random.default_rng(0).permutation(runs)[: max(pilot, runs // 4)])
+        part = evidence.take(np.random.default_rng(0).permutation(len(evidence.x))[: max(pilot, runs // 4)])
         if part.is_informative():
             start = parameters.off_plateaus(find_mode(part, roughly).position)
             with threads_for(len(part.x)):
                 guess = curvature(lambda theta: part.value_and_gradient(theta)[1], start)
             return with_short_ranges(
-                evidence, nearest_mode(evidence, start, guess * runs / len(part.x), tolerance)
+                evidence, nearest_mode(evidence, start, guess * len(evidence.x) / len(part.x), tolerance)
             )
     climbs = [
         nearest_mode(evidence, start, first_curvature(evidence), rough(evidence))

@@ -8,14 +8,12 @@ import numpy as np
 import pandas as pd
 
 from lightemu.distributions.marginals import Marginals, StudentT
+from lightemu.errors import warn
 from lightemu.inference.mcmc.convergence import Convergence
 from lightemu.inputs.kinds import extremes
-from lightemu.inputs.runs import Runs
 from lightemu.likelihoods.gaussian import Gaussian
 from lightemu.likelihoods.shifted_log import ShiftedLog
-from lightemu.models.default.members import (
-    POLYNOMIAL,
-)
+from lightemu.models.default.members import POLYNOMIAL
 from lightemu.models.fit import Fit
 from lightemu.models.process.fit import ProcessFit
 from lightemu.models.trend import EXACT
@@ -48,20 +46,14 @@ class DefaultFit(Fit, tag="default-fit"):
     local: LocalWidth | None = None
     scale: ShiftedLog | None = None  # the one that was learnt, and that the members are fitted on
     limits: np.ndarray | None = None  # the lower, then the upper, where outputs were seen to pile up
-    polynomial: Fit | None = None  # of the outputs as given, where the members are not
 
     @cached_property
     def _adapted(self) -> Gaussian:
         return Gaussian(self.scale, None if self.limits is None else (self.limits[0], self.limits[1]))
 
     @property
-    def stacked(self) -> Runs:
-        """The runs as the members have them: on any learnt scale, or with censored values filled in."""
-        return next(iter(self.members.values())).runs
-
-    @property
-    def _polynomial(self) -> Fit | None:
-        return self.polynomial or self.members.get(POLYNOMIAL)
+    def _is_adapted(self) -> bool:
+        return self.scale is not None or self.limits is not None
 
     @property
     def choice(self) -> pd.DataFrame:
@@ -74,15 +66,13 @@ class DefaultFit(Fit, tag="default-fit"):
     @property
     def error(self) -> float:
         """The held-out error of the whole, as a share of the outputs' sds."""
-        runs = self.stacked
-        errors = (self.held_mean - runs.y[self.held_rows]) / runs.spread
+        runs = self._adapted.modelled(self.modelled)
+        errors = (np.clip(self.held_mean, *self._adapted.latent_ends) - runs.y[self.held_rows]) / runs.spread
         return float(np.sqrt((errors**2).sum() / len(errors) / max(1, runs.varying.sum())))
 
     @property
     def lightweight_is_enough(self) -> bool:
         """Whether the averaged polynomial alone predicts nearly as well."""
-        if self.polynomial is not None:
-            return False
         return POLYNOMIAL in self.names and self._polynomial_error <= NEARLY_AS_GOOD * self.error + EXACT
 
     @property
@@ -99,7 +89,7 @@ class DefaultFit(Fit, tag="default-fit"):
                 len(member.parts) if isinstance(member, ProcessFit) else 1
             )
 
-        return max(self.members, key=worth)
+        return max((name for name in self.members if name in self.names), key=worth)
 
     @property
     def convergence(self) -> Convergence:
@@ -107,11 +97,13 @@ class DefaultFit(Fit, tag="default-fit"):
 
     def coefficients(self, level: float = 0.95) -> pd.DataFrame:
         """Those of the averaged polynomial. They describe the whole only if `lightweight_is_enough`."""
-        return self._polynomial.coefficients(level) if self._polynomial else super().coefficients(level)
+        if POLYNOMIAL in self.members:
+            return self.members[POLYNOMIAL].coefficients(level)
+        return super().coefficients(level)
 
     @property
     def input_inclusion(self) -> pd.Series | None:
-        return self._polynomial.input_inclusion if self._polynomial else None
+        return self.members[POLYNOMIAL].input_inclusion if POLYNOMIAL in self.members else None
 
     def held_out(self) -> tuple[np.ndarray, Marginals]:
         latent = StudentT(self.held_mean, self.held_sd * np.sqrt(1 - 2 / self.df), self.df)
@@ -129,7 +121,7 @@ class DefaultFit(Fit, tag="default-fit"):
     @cached_property
     def blend(self) -> Blend:
         used = np.flatnonzero(self.weights + self.shares)
-        members: Any = tuple(self.members[self.names[number]].predictive for number in used)
+        members: Any = tuple(self.members[self.names[number]].latent for number in used)
         box = extremes(self.runs.x)
         return Blend(
             members,
@@ -142,15 +134,26 @@ class DefaultFit(Fit, tag="default-fit"):
             self.local,
         )
 
+    @cached_property
+    def _uncensored(self) -> "DefaultFit":
+        """What stands in where a posterior is needed, which a censored process does not have."""
+        warn(
+            f"Output {self.outputs[0]!r} piles up at a limit, but a censored process cannot be sampled. This "
+            "model ignores the limit, and predicts beyond it. For a censored posterior, use Tobit."
+        )
+        return replace(self.emulator, adapt_outputs=False).fit_prepared(self.runs, np.random.default_rng(0))
+
     def _declare(self) -> "pm.Model":
-        return self.members[self.lead].model
+        fit = self if self.limits is None else self._uncensored
+        return fit.members[fit.lead].model
 
     def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> "DefaultFit":
-        return self._led_by(self.members[self.lead]._sample(draws, chains, rng))
+        fit = self if self.limits is None else self._uncensored
+        return fit._led_by(fit.members[fit.lead]._sample(draws, chains, rng))
 
     @property
     def _user_design(self) -> np.ndarray | None:
-        return self.members[self.lead]._user_design if self.polynomial is None else None
+        return None if self._is_adapted else self.members[self.lead]._user_design
 
     def _describe(self) -> list[str]:
         table = self.choice.rename_axis(None).to_string(
@@ -167,7 +170,7 @@ class DefaultFit(Fit, tag="default-fit"):
             lines.append(f"Treated as censored, since runs pile up there: {piles}.")
         if self.scale:
             lines.append(f"These are all fitted to {self.scale}, a scale that was learnt from the runs.")
-        if POLYNOMIAL in self.names:
+        if POLYNOMIAL in self.members:
             verdict = "would" if self.lightweight_is_enough else "would not"
             lines.append(f"The lightweight emulator {verdict} have been enough.")
         return lines + ([f"Sampled member: {self.lead}"] if self.trace is not None else [])

@@ -41,7 +41,7 @@ def left_out(fits: Mapping[str, Fit], runs: Runs, flattered: bool = True) -> Hel
     """
     errors, sds = np.empty((2, len(fits), *runs.y.shape))
     for fit, error, sd in zip(fits.values(), errors, sds, strict=True):
-        alone = fit.leave_one_out()
+        alone = fit.latent.leave_out(runs.x, runs.y, runs.groups)
         assert alone is not None
         parameters = fit.theta.shape[-1] if flattered and isinstance(fit, ProcessFit) else 0
         error[:], sd[:] = (alone.mean - runs.y) * np.exp(parameters / runs.point_count), alone.sd
@@ -56,11 +56,11 @@ def refitted(members: Members, names: list[str], held_sets: list[np.ndarray]) ->
     earlier = members.modes if is_plenty(runs, FEW_RUNS) else {}
     rows, folds, unscored = [], [], np.ones(len(runs), dtype=bool)
     for held in progress_bar("Weighing the emulators", held_sets):
-        fold = Members(runs.take(~held), members.rng, earlier, is_fold=True, fixed=len(runs) > MANY_RUNS)
+        fold = members.on(~held, earlier, is_fold=True, fixed=runs.point_count > MANY_RUNS)
         rows.append(np.flatnonzero(held & unscored))  # the slices of a grid cross
         unscored &= ~held
         x = runs.x[rows[-1]]
-        folds.append({name: fit.predictive.marginals(x) for name, fit in fold.fit(names).items()})
+        folds.append({name: fit.latent.marginals(x) for name, fit in fold.fit(names).items()})
     kept, scored = [name for name in names if all(name in fold for fold in folds)], np.concatenate(rows)
     means = np.array([np.vstack([fold[name].mean for fold in folds]) for name in kept])
     sds = np.array([np.vstack([fold[name].sd for fold in folds]) for name in kept])

@@ -3,16 +3,21 @@
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from lightemu.errors import InputError
+from lightemu.inference.censored.process import CensoredEvidence
 from lightemu.inference.process.bfgs import Mode
+from lightemu.inference.process.evidence import Evidence
 from lightemu.inference.process.mode import carried_over, find_mode, refine, with_short_ranges
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import term_names
 from lightemu.kernels import Anova, Ridges
+from lightemu.likelihoods.gaussian import censored_side
+from lightemu.models.censored_process import CensoredProcessFit, censored_evidence
 from lightemu.models.fit import Fit
 from lightemu.models.gaussian_process import GaussianProcess
 from lightemu.models.principal_components import Components, PrincipalComponentFit, PrincipalComponentGP
@@ -37,7 +42,7 @@ ONE_KERNEL = {
     "GP, ANOVA Gaussian": GaussianProcess(Anova("gaussian")),
     "GP, ANOVA Matérn 3/2": GaussianProcess(Anova("matern32")),
     RIDGES: GaussianProcess(Ridges()),
-    VARYING: GaussianProcess(noise="varying"),
+    VARYING: GaussianProcess(noise="varying", warp=True),
     SELECTED: GaussianProcess(warp=True),
 }
 ALL = (POLYNOMIAL, QUARTIC, *ONE_KERNEL, COMPONENTS, SEPARATE)
@@ -63,6 +68,9 @@ class Members:
     earlier: Mapping[str, list[Mode]] = field(default_factory=dict)
     is_fold: bool = False  # of runs that have been checked as a whole
     fixed: bool = False  # whether the earlier modes are taken as they are
+    lower: float | None = None  # the limits of a lone output that is censored
+    upper: float | None = None
+    evidences: dict[str, Evidence] = field(default_factory=dict, init=False)
     fits: dict[str, Any] = field(default_factory=dict, init=False)
     modes: dict[str, list[Mode]] = field(default_factory=dict, init=False)  # one for each kernel
 
@@ -81,6 +89,23 @@ class Members:
             raise refusals[0]
         return fits
 
+    @property
+    def _censors(self) -> bool:
+        return self.lower is not None or self.upper is not None
+
+    @cached_property
+    def sides(self) -> np.ndarray:
+        """For each run, −1 at the lower limit, 1 at the upper, and otherwise 0."""
+        lower, upper = (
+            -np.inf if self.lower is None else self.lower,
+            np.inf if self.upper is None else self.upper,
+        )
+        return censored_side(self.runs.y[:, 0], lower, upper)
+
+    def on(self, rows: np.ndarray, earlier: Mapping[str, list[Mode]], **options: Any) -> "Members":
+        """For some of the runs, with none fitted yet."""
+        return replace(self, runs=self.runs.take(rows), earlier=earlier, **options)
+
     def started(self) -> "Members":
         """With the two that others are built on."""
         self.fit([FIRST, POLYNOMIAL])
@@ -91,9 +116,12 @@ class Members:
         members = replace(self, earlier=earlier)
         members.fits.update(self.fits)
         members.modes.update(self.modes)
+        members.evidences.update(self.evidences)
         return members
 
     def _fit(self, name: str) -> Fit | None:
+        if self._censors and name in (POLYNOMIAL, QUARTIC, VARYING, SELECTED):
+            return None
         if name == POLYNOMIAL:
             return AveragedPolynomial("quadratic", quick=True).fit_runs(self.runs, self.rng)
         if name == QUARTIC:
@@ -118,7 +146,7 @@ class Members:
         return bool(np.median(self.fits[FIRST].predictive.noise() / self.runs.spread**2) > NOISY**2)
 
     def _one_kernel(self, name: str) -> ProcessFit | None:
-        emulator = ONE_KERNEL[name]
+        emulator = replace(ONE_KERNEL[name], lower=self.lower, upper=self.upper)
         if name == SELECTED and POLYNOMIAL in self.fits:
             emulator = replace(emulator, trend=self._selected_terms())
         model = emulator.model(self.runs)
@@ -130,15 +158,25 @@ class Members:
             and not self.is_fold
         ):
             return None
-        if name in self.earlier:
-            mode = self.earlier[name][0] if self.fixed else model.search(self.earlier[name][0])
-        elif FIRST in self.fits and self.fits[FIRST].parts[0].has_residuals and model.has_residuals:
-            first = carried_over(self.modes[FIRST][0], self.fits[FIRST].parts[0].learning, model.learning)
-            mode = with_short_ranges(model.learning, model.search(first))
-        else:
-            mode = find_mode(model.learning, roughly=True) if model.has_residuals else model.search()
-        self.modes[name] = [mode]
+        if not model.has_residuals:
+            self.modes[name] = [model.search()]
+            return ProcessFit.of([model], emulator, self.runs, self.modes[name][0].position)
+        evidence = censored_evidence(model, self.sides) if self._censors else model.learning
+        mode = self._mode(name, evidence)
+        self.modes[name], self.evidences[name] = [mode], evidence
+        if isinstance(evidence, CensoredEvidence):
+            return CensoredProcessFit(
+                emulator, self.runs, mode.position, pseudo_runs=(evidence.pseudo_runs(mode.position),)
+            )
         return ProcessFit.of([model], emulator, self.runs, mode.position)
+
+    def _mode(self, name: str, evidence: Evidence) -> Mode:
+        if name in self.earlier:
+            return self.earlier[name][0] if self.fixed else refine(evidence, self.earlier[name][0])
+        if FIRST not in self.evidences:
+            return find_mode(evidence, roughly=True)
+        start = carried_over(self.modes[FIRST][0], self.evidences[FIRST], evidence)
+        return with_short_ranges(evidence, refine(evidence, start))
 
     def _selected_terms(self) -> tuple[str, ...]:
         """Those of the likeliest polynomial. They come in order of degree, so the first few stand alone."""
@@ -149,7 +187,7 @@ class Members:
 
     @property
     def _most_kernels(self) -> int:
-        return int(np.clip(MOST_KERNELS * (MANY_RUNS / len(self.runs)) ** 2, 2, MOST_KERNELS))
+        return int(np.clip(MOST_KERNELS * (MANY_RUNS / self.runs.point_count) ** 2, 2, MOST_KERNELS))
 
     def _separate(self) -> ProcessFit | None:
         runs, combinations = self.runs, Combinations(self.runs)

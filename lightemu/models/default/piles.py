@@ -1,21 +1,18 @@
 """Outputs that pile up at a limit, which the default emulator treats as censored there."""
 
-from dataclasses import replace
-from typing import Any
-
 import numpy as np
-import pandas as pd
 
 from lightemu.inference.process.output_scale import Scales
+from lightemu.inputs.kinds import extremes
 from lightemu.inputs.runs import Runs
 from lightemu.likelihoods.gaussian import Gaussian
 from lightemu.likelihoods.shifted_log import ShiftedLog
-from lightemu.models.gaussian_process import GaussianProcess
+from lightemu.models.default.members import FIRST, Members
 from lightemu.models.process.outputs import Combinations
 
 FEWEST_PILED, SMALLEST_SHARE = 3, 0.05
 TIMES_AS_COMMON = 3  # as a typical value: counts and rounded outputs repeat everywhere
-MOST_PILED_OUTPUTS = 32  # each needs a kernel of its own
+MOST_PILED_OUTPUTS = 8  # each needs members of its own
 POSITIONS = np.array([1.5, 3.0, 4.5])  # of the scales to try, from mild to strong
 LEAST_GAIN = 3.0  # in log evidence
 
@@ -37,49 +34,34 @@ def notice_limits(runs: Runs) -> np.ndarray | None:
     return limits
 
 
-def filled_in(
-    runs: Runs, limits: np.ndarray, pilot: np.ndarray, rng: np.random.Generator
-) -> tuple[Runs, ShiftedLog | None]:
-    """With each censored value replaced by what a censored process expects to lie beyond the limit.
-
-    They are on the scale that is also returned, if one suits them.
-    """
-    scale = _scale_from_limit(runs, limits, pilot, rng)
-    likelihood = Gaussian(scale, (limits[0], limits[1]))
-    modelled, piled = likelihood.modelled(runs), np.flatnonzero(np.isfinite(limits).any(axis=0))
-    own = replace(modelled, y=modelled.y[:, piled], outputs=tuple(runs.outputs[output] for output in piled))
-    fit = _censored(own, np.array(likelihood.latent_ends)[:, piled], rng)
-    # The fit drops runs that repeat another in these outputs, which share its latent values.
-    filled = pd.DataFrame(fit.latent_outputs, fit.runs.labels)
-    y = modelled.y.copy()
-    y[:, piled] = filled.loc[list(own.labels if len(filled) == len(own) else np.take(own.labels, own.groups))]
-    return replace(runs, y=y), scale
-
-
-def _censored(runs: Runs, limits: np.ndarray, rng: np.random.Generator) -> Any:
+def censored_members(
+    runs: Runs, limits: np.ndarray, scale: ShiftedLog | None, rng: np.random.Generator
+) -> Members:
+    """For one output."""
+    modelled = Gaussian(scale).modelled(runs)
     lower, upper = (
-        {name: end for name, end in zip(runs.outputs, ends, strict=True) if np.isfinite(end)} or None
-        for ends in limits
+        float(end) if np.isfinite(limit) else None
+        for end, limit in zip(extremes(modelled.y)[:, 0], limits[:, 0], strict=True)
     )
-    return GaussianProcess(lower=lower, upper=upper).fit_runs(runs, rng)
+    return Members(modelled, rng, lower=lower, upper=upper)
 
 
-def _scale_from_limit(
+def scale_from_limit(
     runs: Runs, limits: np.ndarray, pilot: np.ndarray, rng: np.random.Generator
 ) -> ShiftedLog | None:
-    """An output may leave its limit slowly. A latent process crosses it at a slope, as the logarithm does."""
-    if np.isfinite(limits).sum() > 1 or len(runs.outputs) > 1:
+    """An output may leave its limit slowly. A latent process crosses it at a slope, as a logarithm does."""
+    if np.isfinite(limits).all():
         return None
-    part, towards = runs.take(pilot), 1 if np.isfinite(limits[0, 0]) else -1
 
-    def log_evidence(scale: ShiftedLog | None) -> float:
-        likelihood = Gaussian(scale, (limits[0], limits[1]))
-        fit = _censored(likelihood.modelled(part), np.array(likelihood.latent_ends), rng)
-        return fit.log_evidence + likelihood.log_jacobian(fit.runs.y).sum()
+    def log_density(scale: ShiftedLog | None) -> float:
+        members = censored_members(runs, limits, scale, rng).on(pilot, {})
+        members.fit([FIRST])
+        jacobian = Gaussian(scale).log_jacobian(members.runs.y)[members.sides == 0]
+        return members.modes[FIRST][0].log_density + jacobian.sum()
 
-    best, highest = None, log_evidence(None) + LEAST_GAIN
-    for scale in map(Scales(runs.y), towards * POSITIONS):
-        if not (found := log_evidence(scale)) > highest:
+    best, highest = None, log_density(None) + LEAST_GAIN
+    for scale in map(Scales(runs.y), POSITIONS * (1 if np.isfinite(limits[0, 0]) else -1)):
+        if not (found := log_density(scale)) > highest:
             break
         best, highest = scale, found
     return best

@@ -1,0 +1,142 @@
+"""The members' weights, and the width of their average, from how they predict held-out runs."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lightemu.inference.stacking import calibrate_width, loss, stacking_weights
+from lightemu.inputs.kinds import extremes
+from lightemu.models.default.fit import DefaultFit
+from lightemu.models.default.folds import ENOUGH_HELD_OUT, grid_slices
+from lightemu.models.default.held_out import FEWEST_LEFT_OUT_ALONE, HeldOut, held_out, is_plenty, left_out
+from lightemu.models.default.members import COMPONENTS, FIRST, POLYNOMIAL, RIDGES, SEPARATE, VARYING, Members
+from lightemu.models.process.outputs import Combinations
+from lightemu.models.trend import EXACT
+from lightemu.predictive.local_width import LocalWidth
+
+WORTH_MONTE_CARLO = 0.05  # the gain in log error for which ridges may make Sobol indices inexact
+# Held-out runs say little about points beyond them, where errors outgrow the members' own variances.
+WIDENING = 6.0
+
+
+def stack(emulator: Any, members: Members, names: Collection[str]) -> DefaultFit:
+    """The fit to the outputs as the members have them."""
+    runs, fits = members.runs, members.fit(names)
+    slices, scored = list(grid_slices(runs, members.rng)), runs.fitted_outputs
+    if not (slices or is_plenty(runs, FEWEST_LEFT_OUT_ALONE)):
+        fits = {name: fits[name] for name in _hopeful(members, left_out(fits, runs))}
+    held = held_out(members, fits, slices)
+    weights = weigh(members, held)
+    shares = _shares(held, weights, scored)
+    errors, sds = np.tensordot(weights, held.errors, 1), np.sqrt(np.tensordot(shares, held.sds**2, 1))
+    # A fold in which an output is constant claims no error at all, which no factor could put right.
+    sds = np.where(sds > 0, sds, np.sqrt((sds**2).mean(axis=0)))
+    # The weights were fitted to these very errors, so Akaike's correction applies again.
+    optimism = np.exp((np.count_nonzero(weights) - 1) / errors[:, scored].size)
+    seen = members.sides[held.rows] == 0  # A censored value does not show the size of its error.
+    scores = (optimism * errors / np.maximum(sds, EXACT))[seen][:, scored]
+    local, nearby, factors = None, np.ones(len(errors)), np.ones(len(runs.outputs))
+    if not slices:
+        local, nearby[seen] = _local_width(members, held.rows[seen], scores)
+    factors[scored], df = calibrate_width(scores / nearby[seen, None], by_output=not Combinations(runs).exist)
+    used = {name for name, use in zip(held.names, weights + shares, strict=True) if use}
+    whole = DefaultFit(
+        emulator,
+        runs,
+        names=tuple(held.names),
+        errors=np.sqrt((_visible_errors(members, held) ** 2).mean(axis=(1, 2))),
+        weights=weights,
+        shares=shares,
+        members={name: fit for name, fit in fits.items() if name in used or name == POLYNOMIAL},
+        factors=factors,
+        df=df,
+        held_rows=held.rows,
+        held_mean=np.where(runs.varying, runs.y[held.rows] + errors * runs.spread, runs.centre),
+        held_sd=sds * runs.spread * np.outer(nearby, factors),
+        widening=WIDENING,
+        local=local,
+    )
+    return _within_held_out_errors(whole, members.rng) if slices else whole
+
+
+def _visible_errors(members: Members, held: HeldOut) -> np.ndarray:
+    """A prediction beyond the limit of a censored value is no error, and constant outputs have none."""
+    errors = held.errors[:, :, members.runs.fitted_outputs]
+    return np.where(errors * members.sides[held.rows, None] > 0, 0.0, errors)
+
+
+def weigh(members: Members, held: HeldOut) -> np.ndarray:
+    errors, others = _visible_errors(members, held), np.not_equal(held.names, RIDGES)
+    weights, without = stacking_weights(errors), np.zeros(len(errors))
+    if not weights[~others].any() or not others.any():
+        return weights
+    without[others] = stacking_weights(errors[others])
+    gain = loss(np.tensordot(without, errors, 1)) - loss(np.tensordot(weights, errors, 1))
+    return weights if gain > WORTH_MONTE_CARLO else without
+
+
+def _hopeful(members: Members, held: HeldOut) -> list[str]:
+    """Those that are worth refitting: for their weight, as a start for others, or for their variance."""
+    if not len(held.rows):
+        return held.names
+    pairs = zip(held.names, weigh(members, held), strict=True)
+    return [name for name, weight in pairs if weight or name in (FIRST, POLYNOMIAL, VARYING)]
+
+
+def _local_width(
+    members: Members, rows: np.ndarray, scores: np.ndarray
+) -> tuple[LocalWidth | None, np.ndarray]:
+    """With each held-out run's factor from the other points."""
+    runs, sizes = members.runs, np.abs(scores)
+    sizes = (sizes / (sizes.sum(axis=0) + 1e-300)).sum(axis=1)
+    points, point_of_row, counts = np.unique(runs.groups[rows], return_inverse=True, return_counts=True)
+    # Errors may vary along an input that the mean hardly does, so distances follow the ranges only halfway.
+    scales = members.fits[FIRST].r.to_numpy() ** 0.25 if FIRST in members.fits else np.ones(len(runs.space))
+    local, factors = LocalWidth.learnt(
+        runs.x[points], np.bincount(point_of_row, sizes) / counts, scales, np.array(runs.space.level_counts)
+    )
+    return local, factors[point_of_row]
+
+
+def _within_held_out_errors(whole: "DefaultFit", rng: np.random.Generator) -> "DefaultFit":
+    """A missing slice doubles a gap in the grid, so the errors across it bound those of the whole fit.
+
+    The factors alone can be huge, since a fold that is left with few values may be sure of a wrong curve.
+    """
+    runs = whole.runs
+    shape = (ENOUGH_HELD_OUT, len(runs.space))
+    lower, upper = extremes(runs.x)
+    between = rng.uniform(lower, upper, shape)
+    x = np.where(runs.space.level_counts, runs.x[rng.integers(len(runs), size=len(between))], between)
+    variance = (whole.blend.marginals(x).sd ** 2).mean(axis=0)
+    bound = ((whole.held_mean - runs.y[whole.held_rows]) ** 2).mean(axis=0)
+    excess = np.divide(variance, bound, out=np.ones_like(bound), where=bound > 0)
+    return replace(whole, factors=whole.factors / np.sqrt(np.maximum(excess, 1)))
+
+
+def _shares(held: HeldOut, weights: np.ndarray, scored: np.ndarray) -> np.ndarray:
+    """Each member's share of the variance.
+
+    Separate outputs have independent errors, which would make a total look too certain. Their share goes
+    to a member that knows how the errors go together.
+    """
+    names, shares = held.names, weights.copy()
+    if SEPARATE in names and len(names) > 1:
+        others = [name for name in names if name != SEPARATE]
+        receiver = (
+            COMPONENTS if COMPONENTS in names else max(others, key=lambda name: weights[names.index(name)])
+        )
+        shares[names.index(receiver)] += shares[names.index(SEPARATE)]
+        shares[names.index(SEPARATE)] = 0
+    if VARYING not in names:
+        return shares
+    # A model of the noise may do little for the mean, and still know best where the errors are large.
+    errors, alone = np.abs(np.tensordot(weights, held.errors, 1))[:, scored], np.equal(names, VARYING)
+
+    def misfit(mixed: np.ndarray) -> float:
+        sds = np.sqrt(np.tensordot(mixed, held.sds[:, :, scored] ** 2, 1)) + EXACT
+        return float(np.log((errors / sds).mean(axis=0) + EXACT).mean() + np.log(sds).mean())
+
+    return min((part * alone + (1 - part) * shares for part in (0, 0.25, 0.5)), key=misfit)
