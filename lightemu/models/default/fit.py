@@ -44,6 +44,7 @@ class DefaultFit(Fit, tag="default-fit"):
     held_sd: np.ndarray
     widening: float  # of the sd, for each range of distance outside the runs
     local: LocalWidth | None = None
+    inflation: float = 0.0  # the variance of the mean counts this many more times
     scale: ShiftedLog | None = None  # the one that was learnt, and that the members are fitted on
     limits: np.ndarray | None = None  # the lower, then the upper, where outputs were seen to pile up
 
@@ -122,17 +123,12 @@ class DefaultFit(Fit, tag="default-fit"):
     def blend(self) -> Blend:
         used = np.flatnonzero(self.weights + self.shares)
         members: Any = tuple(self.members[self.names[number]].latent for number in used)
+        weights, shares = self.weights[used], self.shares[used]
+        if self.inflation:
+            members += tuple(member.without_noise() for member in members)
+            weights, shares = np.r_[weights, 0 * weights], np.r_[shares, self.inflation * shares]
         box = extremes(self.runs.x)
-        return Blend(
-            members,
-            self.weights[used],
-            self.shares[used],
-            self.factors,
-            self.df,
-            box,
-            self.widening,
-            self.local,
-        )
+        return Blend(members, weights, shares, self.factors, self.df, box, self.widening, self.local)
 
     @cached_property
     def _uncensored(self) -> "DefaultFit":

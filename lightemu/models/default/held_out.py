@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from lightemu.distributions.marginals import Marginals
 from lightemu.inputs.runs import Runs
 from lightemu.models.default.folds import random_sets
 from lightemu.models.default.members import MANY_RUNS, Members
@@ -24,6 +25,12 @@ class HeldOut:
     rows: np.ndarray
     errors: np.ndarray
     sds: np.ndarray
+    mean_sds: np.ndarray | None = None  # without the noise, where replicates can tell the two apart
+
+    def blended_sds(self, shares: np.ndarray, inflation: float = 0.0) -> np.ndarray:
+        """With the variance of the mean counted 1 + `inflation` times."""
+        variances = self.sds**2 if self.mean_sds is None else self.sds**2 + inflation * self.mean_sds**2
+        return np.sqrt(np.tensordot(shares, variances, 1))
 
     def among(self, rows: np.ndarray) -> "HeldOut":
         kept = np.isin(self.rows, rows)
@@ -54,17 +61,24 @@ def refitted(members: Members, names: list[str], held_sets: list[np.ndarray]) ->
     runs = members.runs
     # With few runs, starting from the mode that all of them favour would give the held-out ones away.
     earlier = members.modes if is_plenty(runs, FEW_RUNS) else {}
-    rows, folds, unscored = [], [], np.ones(len(runs), dtype=bool)
+    rows, folds, noiseless, unscored = [], [], [], np.ones(len(runs), dtype=bool)
     for held in progress_bar("Weighing the emulators", held_sets):
         fold = members.on(~held, earlier, is_fold=True, fixed=runs.point_count > MANY_RUNS)
         rows.append(np.flatnonzero(held & unscored))  # the slices of a grid cross
         unscored &= ~held
         x = runs.x[rows[-1]]
-        folds.append({name: fit.latent.marginals(x) for name, fit in fold.fit(names).items()})
+        refits = fold.fit(names)
+        folds.append({name: fit.latent.marginals(x) for name, fit in refits.items()})
+        if runs.point_count < len(runs):
+            noiseless.append({name: fit.latent.without_noise().marginals(x) for name, fit in refits.items()})
     kept, scored = [name for name in names if all(name in fold for fold in folds)], np.concatenate(rows)
-    means = np.array([np.vstack([fold[name].mean for fold in folds]) for name in kept])
-    sds = np.array([np.vstack([fold[name].sd for fold in folds]) for name in kept])
-    return HeldOut(kept, scored, (means - runs.y[scored]) / runs.spread, sds / runs.spread)
+
+    def gathered(predicted: list[dict[str, Marginals]], moment: str) -> np.ndarray:
+        return np.array([np.vstack([getattr(fold[name], moment) for fold in predicted]) for name in kept])
+
+    errors, sds = gathered(folds, "mean") - runs.y[scored], gathered(folds, "sd")
+    mean_sds = gathered(noiseless, "sd") / runs.spread if noiseless else None
+    return HeldOut(kept, scored, errors / runs.spread, sds / runs.spread, mean_sds)
 
 
 def held_out(members: Members, fits: Mapping[str, Fit], slices: list[np.ndarray]) -> HeldOut:

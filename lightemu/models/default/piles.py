@@ -1,5 +1,7 @@
 """Outputs that pile up at a limit, which the default emulator treats as censored there."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from lightemu.inference.process.output_scale import Scales
@@ -13,7 +15,7 @@ from lightemu.models.process.outputs import Combinations
 FEWEST_PILED, SMALLEST_SHARE = 3, 0.05
 TIMES_AS_COMMON = 3  # as a typical value: counts and rounded outputs repeat everywhere
 MOST_PILED_OUTPUTS = 8  # each needs members of its own
-POSITIONS = np.array([1.5, 3.0, 4.5])  # of the scales to try, from mild to strong
+POSITIONS = np.array([3.0, 4.5, 6.0, 7.5])  # of the scales to try, from mild to strong
 LEAST_GAIN = 3.0  # in log evidence
 
 
@@ -49,7 +51,10 @@ def censored_members(
 def scale_from_limit(
     runs: Runs, limits: np.ndarray, pilot: np.ndarray, rng: np.random.Generator
 ) -> ShiftedLog | None:
-    """An output may leave its limit slowly. A latent process crosses it at a slope, as a logarithm does."""
+    """An output may leave its limit slowly. A latent process crosses it at a slope, as a logarithm does.
+
+    The scale is straight from the median on, since large values need no shrinking for that.
+    """
     if np.isfinite(limits).all():
         return None
 
@@ -60,7 +65,9 @@ def scale_from_limit(
         return members.modes[FIRST][0].log_density + jacobian.sum()
 
     best, highest = None, log_density(None) + LEAST_GAIN
-    for scale in map(Scales(runs.y), POSITIONS * (1 if np.isfinite(limits[0, 0]) else -1)):
+    is_lower, knee = np.isfinite(limits[0, 0]), np.median(runs.y[(runs.y > limits[0]) & (runs.y < limits[1])])
+    for scale in map(Scales(runs.y), POSITIONS if is_lower else -POSITIONS):
+        scale = replace(scale, ends=(scale.ends[0], knee) if is_lower else (knee, scale.ends[1]))
         if not (found := log_density(scale)) > highest:
             break
         best, highest = scale, found

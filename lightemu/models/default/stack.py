@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from lightemu.predictive.local_width import LocalWidth
 WORTH_MONTE_CARLO = 0.05  # the gain in log error for which ridges may make Sobol indices inexact
 # Held-out runs say little about points beyond them, where errors outgrow the members' own variances.
 WIDENING = 6.0
+NOISE_SHARES, INFLATIONS = (0.0, 0.5, 1.0), (0.0, 1.0, 3.0, 7.0)
 
 
 def stack(emulator: Any, members: Members, names: Collection[str]) -> DefaultFit:
@@ -29,13 +31,15 @@ def stack(emulator: Any, members: Members, names: Collection[str]) -> DefaultFit
         fits = {name: fits[name] for name in _hopeful(members, left_out(fits, runs))}
     held = held_out(members, fits, slices)
     weights = weigh(members, held)
-    shares = _shares(held, weights, scored)
-    errors, sds = np.tensordot(weights, held.errors, 1), np.sqrt(np.tensordot(shares, held.sds**2, 1))
+    errors = np.tensordot(weights, held.errors, 1)
+    shares, inflation = _for_noise(held, _shares(held.names, weights), errors, scored)
+    sds = held.blended_sds(shares, inflation)
     # A fold in which an output is constant claims no error at all, which no factor could put right.
     sds = np.where(sds > 0, sds, np.sqrt((sds**2).mean(axis=0)))
     # The weights were fitted to these very errors, so Akaike's correction applies again.
     optimism = np.exp((np.count_nonzero(weights) - 1) / errors[:, scored].size)
-    seen = members.sides[held.rows] == 0  # A censored value does not show the size of its error.
+    # Where the prediction itself lies beyond a limit, only its misses would show.
+    seen = members.side_of(runs.y[held.rows] + errors * runs.spread) == 0
     scores = (optimism * errors / np.maximum(sds, EXACT))[seen][:, scored]
     local, nearby, factors = None, np.ones(len(errors)), np.ones(len(runs.outputs))
     if not slices:
@@ -57,6 +61,7 @@ def stack(emulator: Any, members: Members, names: Collection[str]) -> DefaultFit
         held_sd=sds * runs.spread * np.outer(nearby, factors),
         widening=WIDENING,
         local=local,
+        inflation=inflation,
     )
     return _within_held_out_errors(whole, members.rng) if slices else whole
 
@@ -116,13 +121,13 @@ def _within_held_out_errors(whole: "DefaultFit", rng: np.random.Generator) -> "D
     return replace(whole, factors=whole.factors / np.sqrt(np.maximum(excess, 1)))
 
 
-def _shares(held: HeldOut, weights: np.ndarray, scored: np.ndarray) -> np.ndarray:
+def _shares(names: list[str], weights: np.ndarray) -> np.ndarray:
     """Each member's share of the variance.
 
     Separate outputs have independent errors, which would make a total look too certain. Their share goes
     to a member that knows how the errors go together.
     """
-    names, shares = held.names, weights.copy()
+    shares = weights.copy()
     if SEPARATE in names and len(names) > 1:
         others = [name for name in names if name != SEPARATE]
         receiver = (
@@ -130,13 +135,24 @@ def _shares(held: HeldOut, weights: np.ndarray, scored: np.ndarray) -> np.ndarra
         )
         shares[names.index(receiver)] += shares[names.index(SEPARATE)]
         shares[names.index(SEPARATE)] = 0
-    if VARYING not in names:
-        return shares
-    # A model of the noise may do little for the mean, and still know best where the errors are large.
-    errors, alone = np.abs(np.tensordot(weights, held.errors, 1))[:, scored], np.equal(names, VARYING)
+    return shares
 
-    def misfit(mixed: np.ndarray) -> float:
-        sds = np.sqrt(np.tensordot(mixed, held.sds[:, :, scored] ** 2, 1)) + EXACT
-        return float(np.log((errors / sds).mean(axis=0) + EXACT).mean() + np.log(sds).mean())
 
-    return min((part * alone + (1 - part) * shares for part in (0, 0.25, 0.5)), key=misfit)
+def _for_noise(
+    held: HeldOut, shares: np.ndarray, errors: np.ndarray, scored: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """The shares and the inflation under which the errors are likeliest.
+
+    A model of the noise may do little for the mean, and still know best where the errors are large.
+    Where the noise is small, it is the error of the mean that shows, and members tend to understate that.
+    """
+    alone = np.equal(held.names, VARYING)
+    mixes = [part * alone + (1 - part) * shares for part in NOISE_SHARES] if alone.any() else [shares]
+
+    def misfit(choice: tuple[np.ndarray, float]) -> float:
+        sds = held.blended_sds(*choice)[:, scored] + EXACT
+        return float(
+            np.log(((errors[:, scored] / sds) ** 2).mean(axis=0) + EXACT).mean() / 2 + np.log(sds).mean()
+        )
+
+    return min(product(mixes, (0.0,) if held.mean_sds is None else INFLATIONS), key=misfit)
