@@ -15,6 +15,7 @@ POOLING_RUNS = 50  # an output's own width counts as much as the common one at t
 MOST_POOLING = 5  # but it is never made more than this many times the root mean square of its scores
 TRUST_RUNS = 30  # few runs may narrow the intervals only a little
 LEVEL = 0.95
+CENSORED_FACTORS = np.geomspace(0.1, 30, 120)
 
 
 def loss(errors: np.ndarray) -> float:
@@ -67,6 +68,19 @@ def calibrate_width(scores: np.ndarray, by_output: bool) -> tuple[np.ndarray, fl
     scale = np.quantile(sizes, share) / special.stdtrit(df, (1 + reached) / 2)
     common = max(scale * np.sqrt(df / (df - 2)), TRUST_RUNS / (TRUST_RUNS + runs))
     return np.minimum(own * common, widest), df
+
+
+def calibrate_censored_width(scores: np.ndarray, sides: np.ndarray) -> tuple[float, float]:
+    """The likeliest factor and degrees of freedom for one output. A censored score is against the limit."""
+    exact, margins, factors = scores[sides == 0], (sides * scores)[sides != 0], CENSORED_FACTORS[:, None]
+
+    def log_likelihoods(df: float) -> np.ndarray:
+        scales = factors * np.sqrt(1 - 2 / df)
+        beyond = np.log(special.stdtr(df, margins / scales) + 1e-300).sum(axis=1)
+        return beyond + (t_logpdf(exact / scales, df) - np.log(scales)).sum(axis=1)
+
+    df = max(DFS, key=lambda df: log_likelihoods(df).max())
+    return float(CENSORED_FACTORS[log_likelihoods(df).argmax()]), df
 
 
 def _fitted_likelihood(sizes: np.ndarray, df: float) -> float:

@@ -95,15 +95,12 @@ class Members:
 
     @cached_property
     def sides(self) -> np.ndarray:
-        return self.side_of(self.runs.y)
-
-    def side_of(self, y: np.ndarray) -> np.ndarray:
         """For each run, −1 at the lower limit, 1 at the upper, and otherwise 0."""
         lower, upper = (
             -np.inf if self.lower is None else self.lower,
             np.inf if self.upper is None else self.upper,
         )
-        return censored_side(y[:, 0], lower, upper)
+        return censored_side(self.runs.y[:, 0], lower, upper)
 
     def on(self, rows: np.ndarray, earlier: Mapping[str, list[Mode]], **options: Any) -> "Members":
         """For some of the runs, with none fitted yet."""

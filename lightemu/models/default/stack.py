@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lightemu.inference.stacking import calibrate_width, loss, stacking_weights
+from lightemu.inference.stacking import calibrate_censored_width, calibrate_width, loss, stacking_weights
 from lightemu.inputs.kinds import extremes
 from lightemu.models.default.fit import DefaultFit
 from lightemu.models.default.folds import ENOUGH_HELD_OUT, grid_slices
@@ -38,13 +38,16 @@ def stack(emulator: Any, members: Members, names: Collection[str]) -> DefaultFit
     sds = np.where(sds > 0, sds, np.sqrt((sds**2).mean(axis=0)))
     # The weights were fitted to these very errors, so Akaike's correction applies again.
     optimism = np.exp((np.count_nonzero(weights) - 1) / errors[:, scored].size)
-    # Where the prediction itself lies beyond a limit, only its misses would show.
-    seen = members.side_of(runs.y[held.rows] + errors * runs.spread) == 0
-    scores = (optimism * errors / np.maximum(sds, EXACT))[seen][:, scored]
+    scores, sides = (optimism * errors / np.maximum(sds, EXACT))[:, scored], members.sides[held.rows]
     local, nearby, factors = None, np.ones(len(errors)), np.ones(len(runs.outputs))
-    if not slices:
-        local, nearby[seen] = _local_width(members, held.rows[seen], scores)
-    factors[scored], df = calibrate_width(scores / nearby[seen, None], by_output=not Combinations(runs).exist)
+    if not slices:  # A censored value does not show the size of its error.
+        local, nearby[sides == 0] = _local_width(members, held.rows[sides == 0], scores[sides == 0])
+    if sides.any():
+        factors[:], df = calibrate_censored_width(scores[:, 0] / nearby, sides)
+    else:
+        factors[scored], df = calibrate_width(
+            scores / nearby[:, None], by_output=not Combinations(runs).exist
+        )
     used = {name for name, use in zip(held.names, weights + shares, strict=True) if use}
     whole = DefaultFit(
         emulator,
