@@ -10,7 +10,7 @@ from sklearn.gaussian_process import kernels as scikit
 from textbook import SPACE, problem
 
 import lightemu as le
-from lightemu.kernels import Additive, Normal, Parameter, Product, Radial, Separable, rates
+from lightemu.kernels import Additive, Anova, Normal, Parameter, Product, Radial, Ridges, Separable, rates
 from lightemu.kernels.kernel import Domain
 from lightemu.kernels.levels import exchangeable
 from lightemu.kernels.stationary import FAMILIES
@@ -40,7 +40,7 @@ class Cauchy(Separable):
 
 
 COMBINATIONS = [
-    *(kind(family) for kind in (Product, Radial, Additive) for family in FAMILIES),
+    *(kind(family) for kind in (Product, Radial, Additive, Anova) for family in FAMILIES),
     Radial("matern52") + Product("gaussian"),
     Product("matern32", inputs=["x1", "c"]) * Radial("gaussian", inputs=["x2", "d"]),
     (Additive() + Product()) * Cauchy(inputs=["x2"]) + Radial(inputs="c"),
@@ -87,6 +87,22 @@ def test_a_radial_power_exponential_follows_its_formula():
     assert_allclose(kernel.between({"r": r}, POINTS, OTHERS), np.exp(-(distances**1.5)), rtol=1e-11)
 
 
+def test_an_anova_kernel_follows_its_formula():
+    r, shares, columns = np.array([3.0, 0.4]), np.array([0.2, 0.9]), ["x1", "x2"]
+    each = [textbook.correlation(X[[name]], OTHER, [rate]) for name, rate in zip(columns, r, strict=True)]
+    values = {"r": r, "share": np.log(shares / (1 - shares))}
+    found = bound(Anova(inputs=columns)).between(values, POINTS, OTHERS)
+    assert_allclose(found, (0.8 + 0.2 * each[0]) * (0.1 + 0.9 * each[1]), rtol=1e-11)
+
+
+def test_ridges_are_further_coordinates_of_a_radial_kernel():
+    r, direction, columns = np.array([3.0, 0.4]), np.array([2.0, -1.5]), ["x1", "x2"]
+    matrix = np.c_[np.diag(np.sqrt(r)), direction / np.sqrt(5)]
+    expected = scikit.Matern(nu=2.5)(X[columns] @ matrix, OTHER[columns] @ matrix)
+    found = bound(Ridges(count=1, inputs=columns)).between({"r": r, "direction": direction}, POINTS, OTHERS)
+    assert_allclose(found, expected, rtol=1e-11)
+
+
 def test_sums_share_the_variance_and_products_multiply():
     r, weights = np.array([0.5, 3, 1, 7]), np.array([1.0, 2, 3, 4])
     each = np.array([textbook.correlation(X[[name]], OTHER, [rate]) for name, rate in zip(X, r, strict=True)])
@@ -99,7 +115,7 @@ def test_sums_share_the_variance_and_products_multiply():
 
 
 @pytest.mark.parametrize("warp", [False, True])
-@pytest.mark.parametrize("kernel", COMBINATIONS, ids=repr)
+@pytest.mark.parametrize("kernel", [*COMBINATIONS, Ridges(), Ridges("gaussian", count=1)], ids=repr)
 def test_gradients_equal_finite_differences(kernel, warp):
     kernel = bound(kernel, warp)
     theta, values = values_of(kernel)

@@ -10,11 +10,10 @@ from textbook import SPACE, problem
 
 import lightemu as le
 from lightemu import simulators
-from lightemu.inference.stacking import RIDGE_RUNS, balanced_weights, calibrate_width, stacking_weights
+from lightemu.inference.stacking import calibrate_censored_width, calibrate_width, loss, stacking_weights
 from lightemu.inputs.preparation import prepare_runs
 from lightemu.kernels.warping import warp
-from lightemu.models.default import emulator as default
-from lightemu.models.default import members
+from lightemu.models.default import folds, members
 
 X, Y = problem(50, noise=0.02)
 NEW, TRUTH = problem(300, seed=1, noise=0.02)
@@ -25,18 +24,25 @@ def fit():
     return le.fit(X, Y)
 
 
-def test_weights_solve_the_penalised_least_squares_on_the_simplex():
+def test_weights_come_close_to_the_least_loss_on_the_simplex():
     rng = np.random.default_rng(0)
-    errors = rng.standard_normal((4, 80, 2)) * np.array([1, 1.3, 1.6, 1])[:, None, None]
+    errors = rng.standard_t(3, (4, 2000, 2)) * np.array([1, 1.3, 1.6, 1])[:, None, None] * [1, 0.05]
     errors[3] = 2 * errors[0]
-    best = (errors**2).mean(axis=(1, 2)).min()
     found = optimize.minimize(
-        lambda w: (np.tensordot(w, errors, 1) ** 2).mean() / best + RIDGE_RUNS / 80 * w @ w,
+        lambda w: loss(np.tensordot(w, errors, 1)),
         np.full(4, 0.25),
         bounds=[(0, 1)] * 4,
         constraints={"type": "eq", "fun": lambda w: w.sum() - 1},
     )
-    assert_allclose(stacking_weights(errors), found.x, atol=1e-3)
+    assert_allclose(stacking_weights(errors), found.x, atol=0.03)
+
+
+def test_a_censored_width_is_recovered():
+    rng = np.random.default_rng(0)
+    predicted = rng.normal(0, 3, 4000)
+    y = np.maximum(predicted + 2 * rng.standard_normal(4000), 0)
+    factor, df = calibrate_censored_width(predicted - y, np.where(y == 0, -1, 0))
+    assert factor == pytest.approx(2, rel=0.05) and df >= 20
 
 
 @pytest.mark.parametrize("df", [4, 50])
@@ -149,11 +155,6 @@ def smooth(inputs):
     return np.sin(4 * inputs.x1) + inputs.x2**2
 
 
-def test_outputs_of_like_difficulty_keep_the_plain_weights():
-    errors = np.random.default_rng(0).normal(0, 0.1, (4, 80, 3)) * [1, 3, 0.3]
-    assert_array_equal(balanced_weights(errors), stacking_weights(errors))
-
-
 def test_a_noisy_output_does_not_spoil_a_smooth_one():
     noisy = X.x3 + np.random.default_rng(0).normal(size=len(X))
     prediction = le.fit(X, pd.DataFrame({"smooth": smooth(X), "noisy": noisy})).predict(NEW)
@@ -194,7 +195,7 @@ def test_one_factor_alone_needs_replicates():
 
 def test_many_inputs_are_not_taken_for_a_grid():
     rng = np.random.default_rng(0)
-    assert not list(default.grid_slices(prepare_runs(rng.random((200, 150)), rng.random(200)), rng))
+    assert not list(folds.grid_slices(prepare_runs(rng.random((200, 150)), rng.random(200)), rng))
 
 
 def test_the_sd_follows_the_members_and_grows_beyond_the_runs(fit):
@@ -202,7 +203,7 @@ def test_the_sd_follows_the_members_and_grows_beyond_the_runs(fit):
     shares = dict(zip(fit.names, fit.shares, strict=True))
     variance = sum(shares[name] * member.predict(points).sd ** 2 for name, member in fit.members.items())
     assert_allclose(fit.predict(points).sd, np.sqrt(variance.to_numpy()) * np.outer([1, 2.5], fit.factors))
-    assert shares[members.SEPARATE] == 0 and sum(shares.values()) == pytest.approx(1)
+    assert shares.get(members.SEPARATE, 0) == 0 and sum(shares.values()) == pytest.approx(1)
 
 
 def test_heavy_tails_are_not_taken_for_too_few_runs(fit):
