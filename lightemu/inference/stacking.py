@@ -37,6 +37,14 @@ def stacking_weights(errors: np.ndarray) -> np.ndarray:
     return weights / weights.sum()
 
 
+def optimism(errors: np.ndarray) -> float:
+    """Akaike's factor on errors that weights were fitted to. Members that err alike count as one."""
+    flat = errors.reshape(len(errors), -1)
+    flat = flat / (np.linalg.norm(flat, axis=1).min() + 1e-150)
+    spread = np.linalg.svdvals(flat - flat.mean(axis=0)) ** 2
+    return float(np.exp((spread / (spread + RIDGE_RUNS / errors.shape[1])).sum() / flat.shape[1]))
+
+
 def _least_squares(errors: np.ndarray) -> np.ndarray:
     """Minimising w′Gw on the simplex is, up to scale, minimising w′Gw + (∑w − 1)² over w ≥ 0."""
     from scipy.optimize import nnls  # slow to import, and prediction never needs it

@@ -12,7 +12,7 @@ def uniform(count, inputs, seed):
 @pytest.mark.parametrize(
     ("formula", "inputs", "runs"),
     [
-        ("0.2 * sin(55 * a) + 3 * a**2", "a", 45),
+        ("0.2 * sin(55 * a) + 3 * a**2", "a", 55),
         ("0.1 * cos(400 * a) + exp(2 * a)", "a", 700),
         ("0.2 * sin(50 * b) + a + c**2", "abc", 400),
         ("0.2 * sin(25 * a + 20 * b) + a * b", "ab", 500),

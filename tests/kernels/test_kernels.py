@@ -238,7 +238,7 @@ def test_a_name_is_short_for_a_product():
         (lambda: Radial(power=3), "power"),
         (lambda: Product(inputs=[]), "list of their names"),
         (lambda: Product() + 1, "joined only to another"),
-        (lambda: le.GaussianProcess(Product), "choose from"),
+        (lambda: le.GaussianProcess(Product), "is the class Product"),
         (lambda: le.GaussianProcess(Product(inputs=["x9"]) + Radial()).fit(RUNS, OUTPUTS), "'x9'"),
     ],
 )

@@ -97,12 +97,17 @@ def test_it_samples_saves_and_cross_validates(fit, tmp_path):
     loaded = le.load(tmp_path / "fit.nc")
     assert_array_equal(loaded.predict(NEW).sd, full.predict(NEW).sd)
     assert str(loaded) == str(full)
-    gap = le.compare({"plug-in": fit, "full": full}, NEW, TRUTH).plug_in_gap.iloc[0]
-    assert 0 < gap["variance_from_r"] < 0.5 and 0 < gap["mean_shift"] < 0.5
     assert fit.coefficients().equals(fit.members[members.POLYNOMIAL].coefficients())
     assert_array_equal(full.plug_in().predict(NEW).mean, fit.predict(NEW).mean)
     assert le.cross_validate(fit).overall["error"] == pytest.approx(fit.error, rel=0.02)
     assert le.cross_validate(fit, folds=3).overall["error"] > fit.error
+
+
+def test_sampling_a_process_that_leads_moves_the_prediction_a_little():
+    wavy = le.fit(X, (np.sin(9 * X.x1) * X.x3 + Y.y1).rename("y"))
+    fits = {"plug-in": wavy, "full": wavy.sample(100, chains=2, seed=0)}
+    gap = le.compare(fits, NEW, (np.sin(9 * NEW.x1) * NEW.x3 + TRUTH.y1).rename("y")).plug_in_gap.iloc[0]
+    assert 0 < gap["variance_from_r"] < 0.5 and 0 < gap["mean_shift"] < 0.5
 
 
 def test_many_runs_go_to_the_members_that_a_pilot_favours():

@@ -29,7 +29,7 @@ from lightemu.numerics.parallel import run_tasks
 
 FIRST = "GP, Matérn 5/2, warped"
 POLYNOMIAL = "averaged polynomial"
-QUARTIC = "averaged polynomial of higher degree"
+HIGHER = "averaged polynomial of higher degree"
 SELECTED = "GP, warped, selected trend"
 RIDGES = "GP, ridges"
 VARYING = "GP, varying noise"
@@ -45,7 +45,7 @@ ONE_KERNEL = {
     VARYING: GaussianProcess(noise="varying", warp=True),
     SELECTED: GaussianProcess(warp=True),
 }
-ALL = (POLYNOMIAL, QUARTIC, *ONE_KERNEL, COMPONENTS, SEPARATE)
+ALL = (POLYNOMIAL, HIGHER, *ONE_KERNEL, COMPONENTS, SEPARATE)
 
 MANY_RUNS = 600
 MOST_KERNELS = 32  # for one member at MANY_RUNS; with more runs, fewer
@@ -120,16 +120,12 @@ class Members:
         return members
 
     def _fit(self, name: str) -> Fit | None:
-        if self._censors and name in (POLYNOMIAL, QUARTIC, VARYING, SELECTED):
+        if self._censors and name in (POLYNOMIAL, HIGHER, VARYING, SELECTED):
             return None
         if name == POLYNOMIAL:
             return AveragedPolynomial("quadratic", quick=True).fit_runs(self.runs, self.rng)
-        if name == QUARTIC:
-            inputs = len(self.runs.space)
-            degrees = [each for each in (4, 3) if math.comb(inputs + each, each) <= MOST_HIGHER_TERMS]
-            return (
-                AveragedPolynomial(degrees[0], quick=True).fit_runs(self.runs, self.rng) if degrees else None
-            )
+        if name == HIGHER:
+            return self._higher_polynomial()
         if name == VARYING and not (name in self.earlier or self.is_fold or self._is_noisy):
             return None
         if name in ONE_KERNEL:
@@ -138,6 +134,22 @@ class Members:
         if FIRST not in self.fits or self.runs.varying.sum() < (1 if self.is_fold else 2):
             return None
         return self._separate() if name == SEPARATE else self._components()
+
+    def _higher_polynomial(self) -> Fit | None:
+        """One that could pass through every value of an input would claim no error between them."""
+        runs = self.runs
+        values = [
+            count
+            for count, levels in zip(runs.value_counts, runs.space.level_counts, strict=True)
+            if not levels
+        ]
+        for degree in (4, 3):
+            if (
+                math.comb(len(runs.space) + degree, degree) <= MOST_HIGHER_TERMS
+                and min(values, default=0) > degree + 1
+            ):
+                return AveragedPolynomial(degree, quick=True).fit_runs(runs, self.rng)
+        return None
 
     @property
     def _is_noisy(self) -> bool:

@@ -7,7 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from lightemu.inference.stacking import calibrate_censored_width, calibrate_width, loss, stacking_weights
+from lightemu.inference.stacking import (
+    calibrate_censored_width,
+    calibrate_width,
+    loss,
+    optimism,
+    stacking_weights,
+)
 from lightemu.inputs.kinds import extremes
 from lightemu.models.default.fit import DefaultFit
 from lightemu.models.default.folds import ENOUGH_HELD_OUT, grid_slices
@@ -36,9 +42,8 @@ def stack(emulator: Any, members: Members, names: Collection[str]) -> DefaultFit
     sds = held.blended_sds(shares, inflation)
     # A fold in which an output is constant claims no error at all, which no factor could put right.
     sds = np.where(sds > 0, sds, np.sqrt((sds**2).mean(axis=0)))
-    # The weights were fitted to these very errors, so Akaike's correction applies again.
-    optimism = np.exp((np.count_nonzero(weights) - 1) / errors[:, scored].size)
-    scores, sides = (optimism * errors / np.maximum(sds, EXACT))[:, scored], members.sides[held.rows]
+    scores = (errors / np.maximum(sds, EXACT))[:, scored] * optimism(held.errors[weights > 0][:, :, scored])
+    sides = members.sides[held.rows]
     local, nearby, factors = None, np.ones(len(errors)), np.ones(len(runs.outputs))
     if not slices:  # A censored value does not show the size of its error.
         local, nearby[sides == 0] = _local_width(members, held.rows[sides == 0], scores[sides == 0])
@@ -112,16 +117,20 @@ def _within_held_out_errors(whole: "DefaultFit", rng: np.random.Generator) -> "D
     """A missing slice doubles a gap in the grid, so the errors across it bound those of the whole fit.
 
     The factors alone can be huge, since a fold that is left with few values may be sure of a wrong curve.
+    They can also be too small, so the sd is at least the members' disagreement between the values.
     """
     runs = whole.runs
     shape = (ENOUGH_HELD_OUT, len(runs.space))
     lower, upper = extremes(runs.x)
     between = rng.uniform(lower, upper, shape)
     x = np.where(runs.space.level_counts, runs.x[rng.integers(len(runs), size=len(between))], between)
-    variance = (whole.blend.marginals(x).sd ** 2).mean(axis=0)
-    bound = ((whole.held_mean - runs.y[whole.held_rows]) ** 2).mean(axis=0)
-    excess = np.divide(variance, bound, out=np.ones_like(bound), where=bound > 0)
-    return replace(whole, factors=whole.factors / np.sqrt(np.maximum(excess, 1)))
+    blend, each = whole.blend, whole.blend.marginals(x)
+    variance = (each.sd**2).mean(axis=0)
+    least = blend.weights @ [((member.mean(x) - each.mean) ** 2).mean(axis=0) for member in blend.members]
+    most = ((whole.held_mean - runs.y[whole.held_rows]) ** 2).mean(axis=0)
+    wanted = np.maximum(np.where(most > 0, np.minimum(variance, most), variance), least)
+    ratio = np.divide(wanted, variance, out=np.ones_like(most), where=variance > 0)
+    return replace(whole, factors=whole.factors * np.sqrt(ratio))
 
 
 def _shares(names: list[str], weights: np.ndarray) -> np.ndarray:
