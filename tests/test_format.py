@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
@@ -74,6 +75,11 @@ def with_a_prior_for_each_r():
     import pymc as pm
 
     return le.GaussianProcess(r_prior=pm.Uniform.dist(0.01, [5, 5, 3, 2]), prior="jeffreys").fit(X, Y)
+
+
+def replicated():
+    inputs, outputs = (table.loc[table.index.repeat(4)].reset_index(drop=True) for table in (X, Y))
+    return inputs, outputs.y1 + 0.02 * 20**inputs.x2 * np.random.default_rng(0).standard_normal(len(inputs))
 
 
 def tobit_search(**options):
@@ -151,6 +157,27 @@ FITS = {
         plume(WEST_WIND).sample(**SHORT).at({"distance": [2, 4], "angle": [0, 0.2]})
     ),
 }
+FORMAT_1 = set(FITS)
+
+KERNEL = (le.kernels.Additive("gaussian") + le.kernels.Radial()) * le.kernels.Product(inputs=["x1"])
+GAPS = MORE_Y.mask(np.arange(48)[:, None] % 8 == [0, 9, 1])
+LIMITS = pd.Series(np.resize([0.2, 0.6], 48))
+FITS |= {
+    "kernel-combination": lambda: le.GaussianProcess(KERNEL).fit(MORE_X, MORE_Y).sample(**SHORT),
+    "kernel-anova": lambda: le.GaussianProcess(le.kernels.Anova(), warp=True).fit(MORE_X, MORE_Y),
+    "kernel-ridges": lambda: le.GaussianProcess(le.kernels.Ridges(count=1)).fit(MORE_X, MORE_Y),
+    "process-varying-noise": lambda: le.GaussianProcess(noise="varying").fit(*replicated()),
+    "process-censored": lambda: le.GaussianProcess(lower=0).fit(X, CENSORED),
+    "process-gaps": lambda: le.GaussianProcess().fit(MORE_X, GAPS).sample(**SHORT),
+    "tobit-limits-by-run": lambda: le.Tobit("linear").fit(
+        MORE_X, np.maximum(MORE_Y.y1, LIMITS), lower=LIMITS, **SHORT
+    ),
+    "default-replicates": lambda: le.fit(*replicated()),
+    "default-scale": lambda: le.fit(MORE_X, np.exp(4 * MORE_Y.y1)),
+    "default-piles": lambda: le.fit(
+        MORE_X, problem(48, seed=2)[1].iloc[:, :2].clip(lower={"y1": 0.8, "y2": -9})
+    ),
+}
 
 
 def predicted(fit):
@@ -202,8 +229,9 @@ def test_a_saved_emulator_predicts_as_it_did(path, tmp_path):
             assert_allclose(found[name], expected, rtol=1e-5, atol=1e-8, err_msg=name)
 
 
-def test_the_released_format_has_a_file_for_each_emulator():
-    assert {path.stem for path in (FOLDER / "1").glob("*.nc")} == set(FITS)
+def test_each_format_has_a_file_for_each_of_its_emulators():
+    stems = [{path.stem for path in (FOLDER / str(each)).glob("*.nc")} for each in (1, FORMAT_VERSION)]
+    assert stems == [FORMAT_1, set(FITS)]
 
 
 def record(path, suffix, values):

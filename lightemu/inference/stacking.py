@@ -1,5 +1,7 @@
 """Weights for averaging emulators, and the width of the average, both from held-out errors."""
 
+from typing import Any
+
 import numpy as np
 from scipy import special
 
@@ -15,7 +17,7 @@ POOLING_RUNS = 50  # an output's own width counts as much as the common one at t
 MOST_POOLING = 5  # but it is never made more than this many times the root mean square of its scores
 TRUST_RUNS = 30  # few runs may narrow the intervals only a little
 LEVEL = 0.95
-CENSORED_FACTORS = np.geomspace(0.1, 30, 120)
+CENSORED_FACTORS = np.geomspace(0.1, 10, 100)
 
 
 def loss(errors: np.ndarray) -> float:
@@ -78,17 +80,23 @@ def calibrate_width(scores: np.ndarray, by_output: bool) -> tuple[np.ndarray, fl
     return np.minimum(own * common, widest), df
 
 
-def calibrate_censored_width(scores: np.ndarray, sides: np.ndarray) -> tuple[float, float]:
-    """The likeliest factor and degrees of freedom for one output. A censored score is against the limit."""
-    exact, margins, factors = scores[sides == 0], (sides * scores)[sides != 0], CENSORED_FACTORS[:, None]
+def within_limits(factor: Any, inside: np.ndarray) -> np.ndarray:
+    """A factor on a censored output's latent sd, given the chance of lying inside the limits.
 
-    def log_likelihoods(df: float) -> np.ndarray:
-        scales = factors * np.sqrt(1 - 2 / df)
-        beyond = np.log(special.stdtr(df, margins / scales) + 1e-300).sum(axis=1)
-        return beyond + (t_logpdf(exact / scales, df) - np.log(scales)).sum(axis=1)
+    Deep in the pile that sd can be huge, and widening it would put wild values past the limit.
+    """
+    return np.minimum(factor, 1) + np.maximum(factor - 1, 0) * inside
 
-    df = max(DFS, key=lambda df: log_likelihoods(df).max())
-    return float(CENSORED_FACTORS[log_likelihoods(df).argmax()]), df
+
+def calibrate_censored_width(
+    scores: np.ndarray, sides: np.ndarray, inside: np.ndarray
+) -> tuple[float, float]:
+    """The likeliest factor for `within_limits`, and light tails. A censored score is from the limit."""
+    df = DFS[-1]
+    scales = within_limits(CENSORED_FACTORS[:, None], inside) * np.sqrt(1 - 2 / df)
+    beyond = np.log(special.stdtr(df, sides * scores / scales) + 1e-300)
+    each = np.where(sides, beyond, t_logpdf(scores / scales, df) - np.log(scales))
+    return float(CENSORED_FACTORS[each.sum(axis=1).argmax()]), df
 
 
 def _fitted_likelihood(sizes: np.ndarray, df: float) -> float:

@@ -15,8 +15,8 @@ from lightemu.distributions.normal_mixture import NormalMixture
 from lightemu.errors import InputError, listing, require_choice
 from lightemu.inputs.columns import name_runs
 from lightemu.inputs.runs import Runs
+from lightemu.likelihoods.curves import Curve
 from lightemu.likelihoods.likelihood import Derivatives, Likelihood
-from lightemu.likelihoods.shifted_log import ShiftedLog
 from lightemu.likelihoods.transforms import IDENTITY, TRANSFORMS, Transform
 
 type Array = np.ndarray
@@ -37,7 +37,7 @@ def log_cdf_derivatives(t: Array) -> tuple[Array, Array]:
 
 @dataclass(frozen=True, eq=False)
 class Gaussian(Likelihood):
-    transform: str | ShiftedLog | None = None
+    transform: str | Curve | None = None
     # For each output, or runs by outputs. They are in the user's units, and infinite if absent.
     limits: tuple[Array, Array] | None = None
     zero_below: bool = False  # whether the lower limit is one of detection, as it always is on the log scale
@@ -45,12 +45,12 @@ class Gaussian(Likelihood):
     parameter = "sigma"
 
     def __post_init__(self) -> None:
-        if not isinstance(self.transform, ShiftedLog | None):
+        if not isinstance(self.transform, Curve | None):
             require_choice("The transform", self.transform, TRANSFORMS)
 
     @property
     def scale(self) -> Transform:
-        if isinstance(self.transform, ShiftedLog):
+        if isinstance(self.transform, Curve):
             return self.transform.transform
         return TRANSFORMS[self.transform] if self.transform else IDENTITY
 
@@ -222,7 +222,7 @@ class ObservedMarginals(Marginals):
             first, second = normals.exponentials(lower, upper)
             return self.likelihood.scale.lowest, np.minimum(first, np.exp(LARGEST_LOG)), second
         centre = np.clip(normals.mean, *ends)  # which keeps a small variance from cancelling
-        if isinstance(transform, ShiftedLog):
+        if isinstance(transform, Curve):
             return transform.moments_between(normals.mean, normals.sd, *ends)
         m1, m2, m3, m4 = normals.powers(lower, upper, centre)
         if transform is None:

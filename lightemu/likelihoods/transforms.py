@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-type Curve = Callable[[np.ndarray], np.ndarray]
+type Map = Callable[[np.ndarray], np.ndarray]
 
 
 class Transform(NamedTuple):
-    forward: Curve
-    inverse: Curve
-    log_jacobian: Curve  # the log of the derivative of `inverse`
+    forward: Map
+    inverse: Map
+    log_jacobian: Map  # the log of the derivative of `inverse`
     moments: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]  # of the inverse of a normal
     lowest: float
     domain: str

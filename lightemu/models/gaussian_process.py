@@ -14,11 +14,12 @@ from lightemu.inputs.space import Space
 from lightemu.kernels.kernel import Kernel
 from lightemu.likelihoods.gaussian import Gaussian
 from lightemu.models.censored_process import CensoredProcessFit
+from lightemu.models.combinations import Combinations
 from lightemu.models.limits import Limits
 from lightemu.models.process.fit import ProcessFit, find_modes
 from lightemu.models.process.model import JITTER_PER_RUN, ProcessModel
 from lightemu.models.process.options import KernelEmulator
-from lightemu.models.process.outputs import Combinations, OutputBasis
+from lightemu.models.process.outputs import OutputBasis
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from lightemu.inputs.columns import Table
 from lightemu.inputs.output_groups import FEW_GROUPS, group_outputs
 from lightemu.inputs.runs import Runs
 from lightemu.models.fit import Fit
-from lightemu.models.grouping import fit_groups, imputed
+from lightemu.models.grouping import fit_groups, imputed, with_totals_whole
 from lightemu.models.joined_draws import joined_convergence, joined_trace
 from lightemu.models.prediction import Prediction
 from lightemu.predictive.narrowed import Narrowed
@@ -60,7 +60,7 @@ class GroupedFit(Fit, tag="grouped-fit"):
             y, errors = imputed(runs, emulator.likelihood(runs.outputs))
             if np.isfinite(errors).any() and (fit := fitted(y))._is_unharmed(errors):
                 return fit
-        return fitted(runs.y)
+        return fitted(with_totals_whole(runs))
 
     @classmethod
     def apart(
@@ -112,6 +112,15 @@ class GroupedFit(Fit, tag="grouped-fit"):
         value = getattr(self.main, name)
         if name == "log_evidence":
             return sum(getattr(fit, name) for fit in self.fits if fit.runs.varying.any())
+        if name == "error":
+            squares = [getattr(fit, name) ** 2 * fit.runs.varying.sum() for fit in self.fits]
+            return float(np.sqrt(sum(squares) / max(1, self.runs.varying.sum())))
+        if name == "limits":
+            limits = np.outer([-np.inf, np.inf], np.ones(len(self.outputs)))
+            for fit, columns in zip(self.fits, self.columns, strict=True):
+                if (own := getattr(fit, name)) is not None:
+                    limits[:, columns] = own
+            return limits if np.isfinite(limits).any() else None
         if name == "lightweight_is_enough":
             return all(getattr(fit, name) for fit in self.fits if fit.runs.varying.any())
         if isinstance(value, pd.DataFrame | pd.Series) and "output" in value.index.names:

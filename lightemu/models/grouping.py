@@ -7,13 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lightemu.errors import InputError, listing
+from lightemu.inference.conjugate.update import FEWEST_DF
 from lightemu.inference.imputation import impute
 from lightemu.inputs.output_groups import narrowed
 from lightemu.inputs.runs import Runs
 from lightemu.likelihoods.gaussian import Gaussian
+from lightemu.models.combinations import Combinations
 from lightemu.models.fit import Fit
 
 MOST_IMPUTED = 0.2  # of an output's runs
+
+PART = 1e-6  # of a total's sd: an output that adds less is no part of it
+MOST_LOST_FOR_TOTALS = 0.25  # of the runs
 
 
 class Groups(NamedTuple):
@@ -80,3 +85,21 @@ def imputed(runs: Runs, likelihood: Any, wanted: np.ndarray | bool = True) -> tu
         latent[:, usable], errors[usable] = impute(runs.x, runs.space.level_counts > 0, latent[:, usable])
         y = np.where(filled & ~runs.present, likelihood.from_latent(latent), y)
     return np.where(runs.varying | runs.present | ~filled, y, runs.centre), np.where(filled, errors, np.nan)
+
+
+def with_totals_whole(runs: Runs) -> np.ndarray:
+    """The outputs, with a total and its parts all missing where any one is, so that they are fitted together.
+
+    Their predictions then add up. That is given up if it would cost them many runs.
+    """
+    complete = runs.take(runs.present.all(axis=1))
+    if len(complete) <= FEWEST_DF + 1 or (combinations := Combinations(complete)).weights is None:
+        return runs.y
+    uses = np.abs(combinations.weights * complete.spread[combinations.sources, None] / complete.spread) > PART
+    linked = uses[uses.sum(axis=1) > 1].any(axis=0)
+    lacking = ~runs.present[:, linked].all(axis=1)
+    return (
+        np.where(np.outer(lacking, linked), np.nan, runs.y)
+        if lacking.mean() <= MOST_LOST_FOR_TOTALS
+        else runs.y
+    )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lightemu.distributions.marginals import StudentT
+from lightemu.predictive.censored_width import CensoredWidth
 from lightemu.predictive.functionals import Functionals
 from lightemu.predictive.local_width import LocalWidth
 from lightemu.predictive.moments import Moments
@@ -27,7 +28,7 @@ class Blend(LinearInRuns):
     df: float
     box: np.ndarray  # the least and the greatest value of each encoded input in the runs
     widening: float
-    local: LocalWidth | None = None
+    local: LocalWidth | CensoredWidth | None = None
 
     @property
     def children(self) -> tuple[LinearInRuns, ...]:
@@ -58,7 +59,10 @@ class Blend(LinearInRuns):
         outside = np.linalg.norm(
             (x - np.clip(x, lower, upper)) / np.where(upper > lower, upper - lower, 1), axis=1
         )
-        return np.outer((1 + self.widening * outside) * (self.local(x) if self.local else 1), self.factors)
+        return np.outer(
+            (1 + self.widening * outside) * (self.local.at(x, self.members[0]) if self.local else 1),
+            self.factors,
+        )
 
     def marginals(self, x: At) -> StudentT:
         means, (variance, between) = [], np.zeros((2, len(x), len(self.factors)))

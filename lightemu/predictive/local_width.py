@@ -51,13 +51,13 @@ class LocalWidth(Stored, tag="local-width"):
                 best, highest, factors = candidate, gain, found
         return best, factors
 
-    def __call__(self, x: np.ndarray) -> np.ndarray:
+    def at(self, x: np.ndarray, member: object = None) -> np.ndarray:
         return self._averaged(*self._nearest(x, self.neighbours))
 
     @cached_property
     def typical(self) -> float:
         """The root mean square over the runs, which stands for it in an average over the inputs."""
-        return float(np.sqrt((self(self.points) ** 2).mean()))
+        return float(np.sqrt((self.at(self.points) ** 2).mean()))
 
     def _placed(self, x: np.ndarray) -> np.ndarray:
         columns = [

@@ -41,7 +41,7 @@ def test_a_censored_width_is_recovered():
     rng = np.random.default_rng(0)
     predicted = rng.normal(0, 3, 4000)
     y = np.maximum(predicted + 2 * rng.standard_normal(4000), 0)
-    factor, df = calibrate_censored_width(predicted - y, np.where(y == 0, -1, 0))
+    factor, df = calibrate_censored_width(predicted - y, np.where(y == 0, -1, 0), np.ones(4000))
     assert factor == pytest.approx(2, rel=0.05) and df >= 20
 
 

@@ -89,7 +89,9 @@ def test_a_pile_is_named_and_gets_its_chance():
 
 def test_a_pile_in_one_output_leaves_the_others_alone():
     Y = pd.DataFrame({name: SIMULATORS[name](X) for name in ("ceiling", "additive")})
-    prediction = le.fit(X, Y).predict(NEW)
+    fit = le.fit(X, Y)
+    prediction = fit.predict(NEW)
+    assert_array_equal(fit.limits[1], [1.5, np.inf])
     assert prediction.quantile(0.999)["ceiling"].max() == 1.5
     assert np.abs(prediction.mean["additive"] - SIMULATORS["additive"](NEW)).mean() < 0.01
 
@@ -116,3 +118,34 @@ def test_noise_that_varies_is_followed():
     new = pd.DataFrame({"a": 0.5, "b": [0.1, 0.9]})
     sd = le.fit(inputs.reset_index(drop=True), y.to_numpy()).predict(new).sd.iloc[:, 0]
     assert_allclose(sd, 0.02 * 20**new.b, rtol=0.6)
+
+
+@pytest.mark.parametrize(
+    "formula", ["(a > 0.4) * (4 + b)", "((a > b) * (a - b)) ** 0.5", "(a + b > 1.1) * (1 + a)"]
+)
+def test_a_steep_rise_from_a_pile_leaves_the_pile_alone(formula):
+    inputs, new = uniform(80, 2, "ab"), uniform(500, 3, "ab")
+    mean, truth = le.fit(inputs, inputs.eval(formula).rename("y")).predict(new).mean["y"], new.eval(formula)
+    assert (mean - truth).std() < 0.5 * truth.std() and mean.max() < 1.5 * truth.max()
+
+
+def test_the_face_of_a_grid_is_no_pile():
+    grid = pd.MultiIndex.from_product([np.linspace(0, 1, 5)] * 2, names=["a", "b"]).to_frame(index=False)
+    assert le.fit(grid, grid.eval("a * b * (1 + b)").rename("y")).limits is None
+
+
+@pytest.mark.parametrize("kind", ["skewed", "piled"])
+def test_without_noise_it_predicts_the_mean_and_not_the_median(kind):
+    inputs = uniform(300, 0, "a")
+    noisy = 3 * inputs.a + np.random.default_rng(1).normal(size=300)
+    y, expected = (np.exp(noisy), np.exp(2)) if kind == "skewed" else ((noisy - 1.5).clip(lower=0), 0.399)
+    fit = le.fit(inputs, y.rename("y"))
+    lower, upper = (end["y"].item() for end in fit.predict([[0.5]], noise=False).interval(0.99))
+    assert fit.scale or fit.limits is not None
+    assert 0.6 * expected < lower < expected < upper < 1.5 * expected
+
+
+def test_a_total_holds_despite_a_few_gaps():
+    Y = pd.DataFrame({"p": SIMULATORS["floor"](X), "q": np.sin(3 * X.a) + X.b}).eval("t = p + q")
+    mean = le.fit(X, Y.assign(q=Y.q.where(Y.index > 2))).predict(NEW).mean
+    assert_allclose(mean.p + mean.q, mean.t, atol=1e-5)

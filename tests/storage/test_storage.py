@@ -27,7 +27,7 @@ def saved(tmp_path):
 @pytest.mark.filterwarnings("ignore::lightemu.DataWarning")
 def test_a_trace_a_prior_and_awkward_names_survive(tmp_path):
     inputs = X.set_axis(["a/b", "a:b", "é^2", "<script>"], axis=1).assign(fixed="on")
-    outputs = Y.set_axis(["=1+1", "$ per/day", "débit"], axis=1).mask(lambda table: table == Y.y1[2])
+    outputs = Y.set_axis(["=1+1", "$ per/day", "débit"], axis=1).mask(lambda table: Y.y1 == Y.y1[2], axis=0)
     labels = [f"run/{number}" for number in range(24)]
     emulator = le.Lightweight("linear", le.ConjugatePrior(0, [np.inf, *[5] * 5], 0.1, 3))
     fit = emulator.fit(inputs.set_axis(labels), outputs.set_axis(labels)).sample(10, chains=2, seed=0)

@@ -1,6 +1,5 @@
 """The default emulator: several emulators, weighted and given a width by how they predict held-out runs."""
 
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -26,6 +25,7 @@ from lightemu.models.process.model import MOST_RUNS
 FEWEST_RUNS = 5
 PILOT_RUNS, PILOT_SCORED = 400, 1200  # the pilot's kernels are fitted to so many runs, and tried on so many
 PILOT_WEIGHT = 0.1  # a member needs this much in the pilot to be fitted to all the runs
+WILD = 2.0  # times the error of another fit: a few wild means, which the CRPS would forgive
 HUGE_RUNS = 4000  # from here on, only the best is
 
 
@@ -97,8 +97,7 @@ class DefaultEmulator(Emulator[DefaultFit], tag="default-emulator"):
             )
         pilot = Pilot.of(runs, rng)
         if self.adapt_outputs and (limits := notice_limits(runs)) is not None:
-            with suppress(InputError):  # Too few runs may lie within the limits.
-                return self._censored(runs, limits, pilot, rng)
+            return self._piled(runs, limits, pilot, rng)
         members = Members(runs, rng).started()
         if self.adapt_outputs and FIRST in members.fits:
             found = learn_scale(members.fits[FIRST].parts[0], members.modes[FIRST][0], pilot.fitted)
@@ -112,15 +111,22 @@ class DefaultEmulator(Emulator[DefaultFit], tag="default-emulator"):
             return replace(replace(self, adapt_outputs=False)._fit_complete(runs, rng), emulator=self)
         return super()._fit_complete(runs, rng)
 
-    def _censored(self, runs: Runs, limits: np.ndarray, pilot: "Pilot", rng: np.random.Generator) -> Any:
+    def _piled(self, runs: Runs, limits: np.ndarray, pilot: "Pilot", rng: np.random.Generator) -> Any:
         """Each output that piles up is fitted on its own, beside all the others."""
         if len(runs.outputs) > 1:
             piled = np.isfinite(limits).any(axis=0)
             groups = [np.flatnonzero(~piled), *np.argwhere(piled)]
             return GroupedFit.apart(self, runs, [group for group in groups if len(group)], rng)
-        scale = scale_from_limit(runs, limits, pilot.fitted, rng)
-        members = censored_members(runs, limits, scale, rng).started()
-        return self._adapted(runs, members, pilot, scale=scale, limits=limits)
+        # An output may jump from its limit, and then a censored process can do worse than cutting off.
+        cut_off = replace(stack(self, *pilot.promising(Members(runs, rng).started())), limits=limits)
+        try:
+            scale = scale_from_limit(runs, limits, pilot.fitted, rng)
+            members = censored_members(runs, limits, scale, rng).started()
+            censored = self._adapted(runs, members, pilot, scale=scale, limits=limits)
+        except InputError:  # Too few runs lie within the limits.
+            return cut_off
+        is_better = censored.held_out_crps < cut_off.held_out_crps and censored.error < WILD * cut_off.error
+        return censored if is_better else cut_off
 
     def _adapted(self, runs: Runs, members: Members, pilot: "Pilot", **adaptation: Any) -> DefaultFit:
         """The polynomial stays that of the outputs as given, for its coefficients, and so has no weight."""

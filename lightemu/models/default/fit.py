@@ -17,9 +17,10 @@ from lightemu.models.default.members import POLYNOMIAL
 from lightemu.models.fit import Fit
 from lightemu.models.process.fit import ProcessFit
 from lightemu.models.trend import EXACT
+from lightemu.predictive.adapted import Adapted
 from lightemu.predictive.blend import Blend
+from lightemu.predictive.censored_width import CensoredWidth
 from lightemu.predictive.local_width import LocalWidth
-from lightemu.predictive.observed import observe
 from lightemu.predictive.predictive import Predictive
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class DefaultFit(Fit, tag="default-fit"):
     held_mean: np.ndarray
     held_sd: np.ndarray
     widening: float  # of the sd, for each range of distance outside the runs
-    local: LocalWidth | None = None
+    local: LocalWidth | CensoredWidth | None = None
     inflation: float = 0.0  # the variance of the mean counts this many more times
     scale: ShiftedLog | None = None  # the one that was learnt, and that the members are fitted on
     limits: np.ndarray | None = None  # the lower, then the upper, where outputs were seen to pile up
@@ -67,8 +68,8 @@ class DefaultFit(Fit, tag="default-fit"):
     @property
     def error(self) -> float:
         """The held-out error of the whole, as a share of the outputs' sds."""
-        runs = self._adapted.modelled(self.modelled)
-        errors = (np.clip(self.held_mean, *self._adapted.latent_ends) - runs.y[self.held_rows]) / runs.spread
+        runs = self.modelled
+        errors = (self._held.mean - runs.y[self.held_rows]) / runs.spread
         return float(np.sqrt((errors**2).sum() / len(errors) / max(1, runs.varying.sum())))
 
     @property
@@ -106,9 +107,18 @@ class DefaultFit(Fit, tag="default-fit"):
     def input_inclusion(self) -> pd.Series | None:
         return self.members[POLYNOMIAL].input_inclusion if POLYNOMIAL in self.members else None
 
+    @property
+    def _held(self) -> Marginals:
+        return self._adapted.observed(
+            StudentT(self.held_mean, self.held_sd * np.sqrt(1 - 2 / self.df), self.df)
+        )
+
+    @property
+    def held_out_crps(self) -> float:
+        return float(self._held.crps(self.modelled.y[self.held_rows]).mean())
+
     def held_out(self) -> tuple[np.ndarray, Marginals]:
-        latent = StudentT(self.held_mean, self.held_sd * np.sqrt(1 - 2 / self.df), self.df)
-        return self.held_rows, self.likelihood.observed(self._adapted.observed(latent))
+        return self.held_rows, self.likelihood.observed(self._held)
 
     def plug_in(self, estimate: str = "mode") -> "DefaultFit":
         return self._led_by(self.members[self.lead].plug_in(estimate))
@@ -117,7 +127,10 @@ class DefaultFit(Fit, tag="default-fit"):
         return replace(self, members=self.members | {self.lead: lead}, trace=lead.trace)
 
     def _latent(self) -> Predictive:
-        return observe(self.blend, self._adapted)
+        if not self._is_adapted:
+            return self.blend
+        runs = self.members[self.lead].runs
+        return Adapted(self.blend, self._adapted, runs.centre.item(), runs.spread.item())
 
     @cached_property
     def blend(self) -> Blend:
@@ -140,11 +153,11 @@ class DefaultFit(Fit, tag="default-fit"):
         return replace(self.emulator, adapt_outputs=False).fit_prepared(self.runs, np.random.default_rng(0))
 
     def _declare(self) -> "pm.Model":
-        fit = self if self.limits is None else self._uncensored
+        fit = self._uncensored if isinstance(self.local, CensoredWidth) else self
         return fit.members[fit.lead].model
 
     def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> "DefaultFit":
-        fit = self if self.limits is None else self._uncensored
+        fit = self._uncensored if isinstance(self.local, CensoredWidth) else self
         return fit._led_by(fit.members[fit.lead]._sample(draws, chains, rng))
 
     @property

@@ -18,12 +18,13 @@ from lightemu.inputs.terms import term_names
 from lightemu.kernels import Anova, Ridges
 from lightemu.likelihoods.gaussian import censored_side
 from lightemu.models.censored_process import CensoredProcessFit, censored_evidence
+from lightemu.models.combinations import Combinations
 from lightemu.models.fit import Fit
 from lightemu.models.gaussian_process import GaussianProcess
 from lightemu.models.principal_components import Components, PrincipalComponentFit, PrincipalComponentGP
 from lightemu.models.process.fit import ProcessFit
 from lightemu.models.process.model import ProcessModel
-from lightemu.models.process.outputs import Combinations, OutputBasis
+from lightemu.models.process.outputs import OutputBasis
 from lightemu.models.search.averaged import AveragedPolynomial
 from lightemu.numerics.parallel import run_tasks
 
@@ -93,14 +94,14 @@ class Members:
     def _censors(self) -> bool:
         return self.lower is not None or self.upper is not None
 
+    @property
+    def ends(self) -> tuple[float, float]:
+        return -np.inf if self.lower is None else self.lower, np.inf if self.upper is None else self.upper
+
     @cached_property
     def sides(self) -> np.ndarray:
         """For each run, −1 at the lower limit, 1 at the upper, and otherwise 0."""
-        lower, upper = (
-            -np.inf if self.lower is None else self.lower,
-            np.inf if self.upper is None else self.upper,
-        )
-        return censored_side(self.runs.y[:, 0], lower, upper)
+        return censored_side(self.runs.y[:, 0], *self.ends)
 
     def on(self, rows: np.ndarray, earlier: Mapping[str, list[Mode]], **options: Any) -> "Members":
         """For some of the runs, with none fitted yet."""

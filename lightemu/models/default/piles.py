@@ -9,8 +9,8 @@ from lightemu.inputs.kinds import extremes
 from lightemu.inputs.runs import Runs
 from lightemu.likelihoods.gaussian import Gaussian
 from lightemu.likelihoods.shifted_log import ShiftedLog
+from lightemu.models.combinations import Combinations
 from lightemu.models.default.members import FIRST, Members
-from lightemu.models.process.outputs import Combinations
 
 FEWEST_PILED, SMALLEST_SHARE = 3, 0.05
 TIMES_AS_COMMON = 3  # as a typical value: counts and rounded outputs repeat everywhere
@@ -23,10 +23,13 @@ def notice_limits(runs: Runs) -> np.ndarray | None:
     """The lower limits, then the upper, infinite where an output has none. None if no output has."""
     limits = np.outer([-np.inf, np.inf], np.ones(len(runs.outputs)))
     fewest = max(FEWEST_PILED, SMALLEST_SHARE * len(runs))
+    # Ties along a face of a grid, such as where one input is zero, need not reach in between its values.
+    graded = runs.x[:, np.equal(runs.space.level_counts, 0) & np.greater(runs.value_counts, 2)]
+    is_inner = ((graded > graded.min(axis=0)) & (graded < graded.max(axis=0))).all(axis=1)
     for end, extreme in enumerate([runs.y.min(axis=0), runs.y.max(axis=0)]):
         for output in np.flatnonzero(runs.varying & ((runs.y == extreme).sum(axis=0) >= fewest)):
             values, counts = np.unique(runs.y[:, output], return_counts=True)
-            points = len(np.unique(runs.groups[runs.y[:, output] == extreme[output]]))
+            points = len(np.unique(runs.groups[is_inner & (runs.y[:, output] == extreme[output])]))
             is_common = len(values) > 3 and counts[-end] >= TIMES_AS_COMMON * np.median(counts[1:-1])
             if is_common and points >= FEWEST_PILED:
                 limits[end, output] = extreme[output]

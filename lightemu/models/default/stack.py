@@ -7,20 +7,24 @@ from typing import Any
 
 import numpy as np
 
+from lightemu.distributions.marginals import StudentT
 from lightemu.inference.stacking import (
+    DFS,
     calibrate_censored_width,
     calibrate_width,
     loss,
     optimism,
     stacking_weights,
+    within_limits,
 )
 from lightemu.inputs.kinds import extremes
+from lightemu.models.combinations import Combinations
 from lightemu.models.default.fit import DefaultFit
 from lightemu.models.default.folds import ENOUGH_HELD_OUT, grid_slices
 from lightemu.models.default.held_out import FEWEST_LEFT_OUT_ALONE, HeldOut, held_out, is_plenty, left_out
 from lightemu.models.default.members import COMPONENTS, FIRST, POLYNOMIAL, RIDGES, SEPARATE, VARYING, Members
-from lightemu.models.process.outputs import Combinations
 from lightemu.models.trend import EXACT
+from lightemu.predictive.censored_width import CensoredWidth, chance_inside
 from lightemu.predictive.local_width import LocalWidth
 
 WORTH_MONTE_CARLO = 0.05  # the gain in log error for which ridges may make Sobol indices inexact
@@ -44,12 +48,16 @@ def stack(emulator: Any, members: Members, names: Collection[str]) -> DefaultFit
     sds = np.where(sds > 0, sds, np.sqrt((sds**2).mean(axis=0)))
     scores = (errors / np.maximum(sds, EXACT))[:, scored] * optimism(held.errors[weights > 0][:, :, scored])
     sides = members.sides[held.rows]
-    local, nearby, factors = None, np.ones(len(errors)), np.ones(len(runs.outputs))
-    if not slices:  # A censored value does not show the size of its error.
-        local, nearby[sides == 0] = _local_width(members, held.rows[sides == 0], scores[sides == 0])
+    local: LocalWidth | CensoredWidth | None = None
+    nearby, factors = np.ones(len(errors)), np.ones(len(runs.outputs))
     if sides.any():
-        factors[:], df = calibrate_censored_width(scores[:, 0] / nearby, sides)
+        latent = StudentT(runs.y[held.rows] + errors * runs.spread, sds * runs.spread, DFS[-1])
+        inside = chance_inside(latent, *members.ends)
+        factor, df = calibrate_censored_width(scores[:, 0], sides, inside)
+        local, nearby = CensoredWidth(factor, *members.ends), within_limits(factor, inside)
     else:
+        if not slices:
+            local, nearby = _local_width(members, held.rows, scores)
         factors[scored], df = calibrate_width(
             scores / nearby[:, None], by_output=not Combinations(runs).exist
         )
@@ -67,11 +75,11 @@ def stack(emulator: Any, members: Members, names: Collection[str]) -> DefaultFit
         held_rows=held.rows,
         held_mean=np.where(runs.varying, runs.y[held.rows] + errors * runs.spread, runs.centre),
         held_sd=sds * runs.spread * np.outer(nearby, factors),
-        widening=WIDENING,
+        widening=0.0 if sides.any() else WIDENING,
         local=local,
         inflation=inflation,
     )
-    return _within_held_out_errors(whole, members.rng) if slices else whole
+    return _within_held_out_errors(whole, members.rng) if slices and not sides.any() else whole
 
 
 def _visible_errors(members: Members, held: HeldOut) -> np.ndarray:
@@ -82,6 +90,8 @@ def _visible_errors(members: Members, held: HeldOut) -> np.ndarray:
 
 def weigh(members: Members, held: HeldOut) -> np.ndarray:
     errors, others = _visible_errors(members, held), np.not_equal(held.names, RIDGES)
+    if members.sides.any():  # Beyond a limit the members' values have no common scale, so one is chosen.
+        return np.eye(len(errors))[np.argmin([loss(each) for each in errors])]
     weights, without = stacking_weights(errors), np.zeros(len(errors))
     if not weights[~others].any() or not others.any():
         return weights

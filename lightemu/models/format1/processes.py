@@ -7,12 +7,13 @@ from typing import Any
 from lightemu.inference.mcmc.convergence import EXACT
 from lightemu.inference.mcmc.thinning import Thinning
 from lightemu.kernels.user_prior import NamedDistribution
+from lightemu.models.combinations import Combinations
 from lightemu.models.default.emulator import DefaultEmulator
 from lightemu.models.default.fit import DefaultFit
 from lightemu.models.gaussian_process import GaussianProcess
 from lightemu.models.principal_components import Components, PrincipalComponentFit, PrincipalComponentGP
 from lightemu.models.process.fit import ProcessFit
-from lightemu.models.process.outputs import Combinations, OutputBasis
+from lightemu.models.process.outputs import OutputBasis
 from lightemu.models.time_input import TimeInputFit, TimeInputGP
 
 

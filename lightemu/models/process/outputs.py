@@ -1,7 +1,6 @@
 """How the outputs are put together from quantities that each have a kernel of their own."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,45 +8,12 @@ import numpy as np
 from lightemu.inference.conjugate.priors import ConjugatePrior, Prior
 from lightemu.inference.conjugate.update import Posterior
 from lightemu.inputs.runs import Runs
+from lightemu.models.combinations import Combinations
 from lightemu.models.process.model import JITTER_PER_RUN, ProcessModel
 from lightemu.models.process.options import KernelEmulator
 from lightemu.models.trend import Trend
 from lightemu.predictive.conditional import Conditional
 from lightemu.storage.stored import Stored
-
-COMBINATION = 1e-6  # an output this near the span of others, as a share of its spread, is made of them
-LARGEST_WEIGHTS = 3.0
-
-
-@dataclass(frozen=True, eq=False)
-class Combinations:
-    """Outputs such as totals. Treating each output on its own would break the constraints among them."""
-
-    runs: Runs
-    tolerance: float = COMBINATION
-    largest_weights: float = LARGEST_WEIGHTS
-
-    @cached_property
-    def sources(self) -> np.ndarray:
-        """The outputs that are not made of earlier ones."""
-        return Trend.checked(self.runs, "constant", "weak").distinct_outputs(self.tolerance)
-
-    @property
-    def exist(self) -> bool:
-        return len(self.sources) < self.runs.varying.sum()
-
-    @cached_property
-    def weights(self) -> np.ndarray | None:
-        """Sources by outputs, if some outputs are totals or the like of a few others."""
-        runs, sources = self.runs, self.sources
-        if not self.exist or not 0 < len(sources) <= len(runs) / 4:
-            return None
-        standard = runs.centred / runs.spread
-        weights = np.linalg.lstsq(standard[:, sources], standard)[0]
-        # The times of a smooth series follow from a few too, but by weights that would blow up any error.
-        if np.linalg.norm(weights, axis=0).max() > self.largest_weights:
-            return None
-        return weights * runs.spread / runs.spread[sources, None]
 
 
 @dataclass(frozen=True, eq=False)
