@@ -173,7 +173,7 @@ FITS |= {
         MORE_X, np.maximum(MORE_Y.y1, LIMITS), lower=LIMITS, **SHORT
     ),
     "default-replicates": lambda: le.fit(*replicated()),
-    "default-scale": lambda: le.fit(MORE_X, np.exp(4 * MORE_Y.y1)),
+    "default-scale": lambda: le.fit(MORE_X, np.exp(MORE_X.eval("3 * x1 + 2 * sin(4 * x2)")) + 7),
     "default-piles": lambda: le.fit(
         MORE_X, problem(48, seed=2)[1].iloc[:, :2].clip(lower={"y1": 0.8, "y2": -9})
     ),
