@@ -1,5 +1,6 @@
 """The default emulator: several emulators, weighted and given a width by how they predict held-out runs."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -25,7 +26,9 @@ from lightemu.models.process.model import MOST_RUNS
 FEWEST_RUNS = 5
 PILOT_RUNS, PILOT_SCORED = 400, 1200  # the pilot's kernels are fitted to so many runs, and tried on so many
 PILOT_WEIGHT = 0.1  # a member needs this much in the pilot to be fitted to all the runs
-WILD = 2.0  # times the error of another fit: a few wild means, which the CRPS would forgive
+# A censored process knows the chance of the limit far better, so it is given up only for an error that is
+# over POOR, as a share of the output's sd, and WILD times that of cutting the usual prediction off.
+POOR, WILD = 0.3, 2.0
 HUGE_RUNS = 4000  # from here on, only the best is
 
 
@@ -117,16 +120,16 @@ class DefaultEmulator(Emulator[DefaultFit], tag="default-emulator"):
             piled = np.isfinite(limits).any(axis=0)
             groups = [np.flatnonzero(~piled), *np.argwhere(piled)]
             return GroupedFit.apart(self, runs, [group for group in groups if len(group)], rng)
-        # An output may jump from its limit, and then a censored process can do worse than cutting off.
-        cut_off = replace(stack(self, *pilot.promising(Members(runs, rng).started())), limits=limits)
-        try:
+        censored = None
+        with suppress(InputError):  # Too few runs may lie within the limits.
             scale = scale_from_limit(runs, limits, pilot.fitted, rng)
             members = censored_members(runs, limits, scale, rng).started()
             censored = self._adapted(runs, members, pilot, scale=scale, limits=limits)
-        except InputError:  # Too few runs lie within the limits.
-            return cut_off
-        is_better = censored.held_out_crps < cut_off.held_out_crps and censored.error < WILD * cut_off.error
-        return censored if is_better else cut_off
+        if censored is not None and censored.error < POOR:
+            return censored
+        # Where an output jumps from its limit, a censored process can swing wildly.
+        cut_off = replace(stack(self, *pilot.promising(Members(runs, rng).started())), limits=limits)
+        return censored if censored is not None and censored.error < WILD * cut_off.error else cut_off
 
     def _adapted(self, runs: Runs, members: Members, pilot: "Pilot", **adaptation: Any) -> DefaultFit:
         """The polynomial stays that of the outputs as given, for its coefficients, and so has no weight."""

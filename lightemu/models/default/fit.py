@@ -113,10 +113,6 @@ class DefaultFit(Fit, tag="default-fit"):
             StudentT(self.held_mean, self.held_sd * np.sqrt(1 - 2 / self.df), self.df)
         )
 
-    @property
-    def held_out_crps(self) -> float:
-        return float(self._held.crps(self.modelled.y[self.held_rows]).mean())
-
     def held_out(self) -> tuple[np.ndarray, Marginals]:
         return self.held_rows, self.likelihood.observed(self._held)
 
