@@ -115,6 +115,8 @@ def _derivative(family: int, power: float, gap: float) -> float:
         return gap / (1.0 + u)
     if family == GAUSSIAN:
         return 2.0 * gap
+    if power == 1.0:
+        return np.sign(gap)
     return power * u**power / gap if gap else 0.0
 
 
@@ -186,6 +188,9 @@ def _fall(family: int, power: float, row: np.ndarray, differentiated: bool) -> N
     elif family == GAUSSIAN:
         for j in range(len(row)):
             row[j] = decay(min(row[j] ** 2, LARGEST_EXPONENT)) * (2.0 if differentiated else 1.0)
+    elif power == 1.0 and not differentiated:  # A general power is many times slower.
+        for j in range(len(row)):
+            row[j] = decay(min(row[j], LARGEST_EXPONENT))
     else:
         for j in range(len(row)):
             exponent = min(row[j] ** power, LARGEST_EXPONENT)

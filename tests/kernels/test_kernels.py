@@ -41,6 +41,7 @@ class Cauchy(Separable):
 
 COMBINATIONS = [
     *(kind(family) for kind in (Product, Radial, Additive, Anova) for family in FAMILIES),
+    Anova("power-exponential", power=1),
     Radial("matern52") + Product("gaussian"),
     Product("matern32", inputs=["x1", "c"]) * Radial("gaussian", inputs=["x2", "d"]),
     (Additive() + Product()) * Cauchy(inputs=["x2"]) + Radial(inputs="c"),

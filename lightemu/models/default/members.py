@@ -42,6 +42,7 @@ ONE_KERNEL = {
     "GP, Gaussian, warped": GaussianProcess("gaussian", warp=True),
     "GP, ANOVA Gaussian": GaussianProcess(Anova("gaussian")),
     "GP, ANOVA Matérn 3/2": GaussianProcess(Anova("matern32")),
+    "GP, ANOVA exponential": GaussianProcess(Anova("power-exponential", power=1)),
     RIDGES: GaussianProcess(Ridges()),
     VARYING: GaussianProcess(noise="varying", warp=True),
     SELECTED: GaussianProcess(warp=True),
