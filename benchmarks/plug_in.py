@@ -73,11 +73,15 @@ def prediction() -> None:
     show("Mean and sd at 100,000 points, 200 runs", rows)
 
     million = borehole.random_inputs(1_000_000, 3)
+    chunks = np.split(borehole.space.encode(million), 1000)
+    ours = timed(lambda: moments(million), 3, False)[0]
+    theirs = timed(lambda: [model.predict(chunk, return_std=True) for chunk in chunks], 3, False)[0]
     tracemalloc.start()
-    seconds = timed(lambda: moments(million), 1, False)[0]
+    moments(million)
     beyond = tracemalloc.get_traced_memory()[1] / 1e6 - 2 * 8
     tracemalloc.stop()
-    show("A million points", [{"seconds": seconds, "MB beyond the result": beyond}])
+    row = {"seconds": ours, "scikit-learn, chunks of 1000": theirs, "ratio": theirs / ours}
+    show("A million points", [row | {"MB beyond the result": beyond}])
 
 
 def conjugate_step() -> None:
