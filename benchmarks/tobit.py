@@ -12,6 +12,7 @@ from harness import run, show, smallest_ess
 from peers import in_r
 
 import lightemu as le
+from lightemu.inputs.basis import Basis
 from lightemu.inputs.preparation import prepare_runs
 from lightemu.inputs.runs import Runs
 from lightemu.models.search.candidates import SearchSettings
@@ -63,7 +64,7 @@ def _peer_data() -> tuple[np.ndarray, np.ndarray]:
     """Peers get the centred and scaled regressors, and the log dose measured from its limit."""
     runs = _downwind_cells(RUNS, CELLS_PER_RUN)
     y = np.log(np.maximum(runs.y[:, 0] / REPORTING_LIMIT, 1))
-    return le.Tobit("quadratic").basis(runs).design(runs.x), y
+    return Basis(runs.space, runs.resolve("quadratic")).design(runs.x), y
 
 
 def ours() -> None:
