@@ -1,5 +1,6 @@
 """lightemu beside the user's own PyMC work: their models, their priors, ArviZ's comparisons, and Ctrl-C."""
 
+import gc
 import os
 import signal
 import subprocess
@@ -123,12 +124,14 @@ def test_ctrl_c_stops_sampling(name):
     fit = SAMPLED[name]()
     interrupt = signal.signal(signal.SIGINT, signal.default_int_handler)
     alarm = signal.signal(signal.SIGVTALRM, lambda *_: os.kill(os.getpid(), signal.SIGINT))
+    gc.disable()  # Python itself drops an interrupt that lands in one of the collector's callbacks.
     signal.setitimer(signal.ITIMER_VIRTUAL, 0.4)
     try:
         with pytest.raises(KeyboardInterrupt):
             fit.sample(draws=300_000, chains=2, seed=0)
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        gc.enable()
         signal.signal(signal.SIGINT, interrupt)
         signal.signal(signal.SIGVTALRM, alarm)
 
