@@ -96,7 +96,13 @@ def test_runs_labelled_with_text_are_not_taken_for_outputs():
 def test_polars_needs_no_pyarrow():
     code = """
 import sys
-sys.modules["pyarrow"] = None
+
+class WithoutPyarrow:
+    def find_spec(self, name, *_):
+        if name == "pyarrow":
+            raise ModuleNotFoundError(name)
+
+sys.meta_path.insert(0, WithoutPyarrow())
 import polars as pl
 from lightemu.inputs.preparation import prepare_runs
 

@@ -145,9 +145,10 @@ def test_text_stays_text_in_a_spreadsheet_and_reads_back(read):
 
 
 @pytest.mark.parametrize("name", ["diamond", "jules", "sicopolis"])
-def test_real_ensembles_are_read_exactly(data_folder, ensemble, name):
-    X, Y, *_ = ensemble(name)
-    np.testing.assert_array_equal(read_table(data_folder / name / "train.csv"), np.hstack([X, Y]))
+def test_real_ensembles_are_read_exactly(data_folder, name):
+    """pandas before 3.1 rounds some numbers wrongly, so the reference is Python's `float`."""
+    path = data_folder / name / "train.csv"
+    np.testing.assert_array_equal(read_table(path), pd.read_csv(path, dtype=str).map(float))
 
 
 @pytest.mark.parametrize("separator", [",", ";", "\t", " "])
