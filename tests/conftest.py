@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from pathlib import Path
@@ -9,6 +10,21 @@ from hypothesis import settings
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+
+# By default the collector keeps walking all of PyMC's and numba's objects, a tenth of the tests' time.
+gc.set_threshold(50_000, 10, 20)
+
+
+def pytest_collection_modifyitems(items):
+    """The notebooks are the longest tests. If they came last, one worker would wait for the other."""
+    items.sort(key=lambda item: item.path.name != "test_notebooks.py")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _spare_the_collector():
+    """What outlives a file of tests is imported or cached, so later collections need not look at it."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
