@@ -96,7 +96,7 @@ def test_results_print_on_a_western_windows_console():
         le.select_terms(le.Lightweight("linear"), X, Y, iterations=200, seed=0),
         le.cross_validate(fit),
         le.sobol(fit, seed=0),
-        le.uncertainty(fit, threshold=1, seed=0),
+        le.uncertainty(fit, threshold=1, draws=2, seed=0),
         le.history_match(fit, {"y1": 1.0}, sd=0.1, seed=0),
         le.calibrate(fit.plug_in(), {"y1": 1.0}, sd=0.3, draws=20, seed=0),
     ]

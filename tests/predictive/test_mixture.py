@@ -6,6 +6,8 @@ import textbook
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lightemu as le
+from lightemu.models import prediction
+from lightemu.numerics import blocks
 from lightemu.predictive.mixture import Mixture
 
 X, Y = textbook.problem(24, noise=0.05)
@@ -64,10 +66,13 @@ def test_components_too_large_to_keep_give_the_same_answer(mixture):
     assert not forgetful._kept
 
 
-def test_memory_does_not_grow_with_the_number_of_points(mixture):
+def test_memory_does_not_grow_with_the_number_of_points(mixture, monkeypatch):
+    # A tenth of each budget shows the same with a tenth of the points.
+    for module, name in ((blocks, "BLOCK_VALUES"), (prediction, "MOST_KEPT_VALUES")):
+        monkeypatch.setattr(module, name, getattr(module, name) // 10)
     many = Mixture(lambda number: mixture.component(number % 2), np.full(32, 1 / 32), 1)
     fit, peaks = le.Lightweight("linear").fit(X, Y, space=textbook.SPACE), []
-    for count in (1_000, 70_000, 280_000):
+    for count in (100, 7_000, 28_000):
         x, outside = fit.runs.encode(textbook.problem(count)[0])
         tracemalloc.start()
         result = le.Prediction(many, x, fit.outputs, outside).quantile(0.9)
