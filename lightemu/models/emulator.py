@@ -149,10 +149,13 @@ class SampledEmulator[F: Fit](Emulator[F]):
         chains: int = 4,
     ) -> F:
         """Sample the posterior. With `draws=0`, find only its mode and standard errors."""
+        return self._fit_and_sample(self.prepare(X, Y, space), seed, draws, chains)
+
+    def _fit_and_sample(self, runs: Runs, seed: Seed, draws: int, chains: int) -> F:
         require_count("draws", draws, least=0)
         require_count("chains", chains)
         rng = as_generator(seed)
-        fit = self.fit_prepared(self.prepare(X, Y, space), rng)
+        fit = self.fit_prepared(runs, rng)
         return fit.sample(draws, chains, rng) if draws else fit
 
     def _fit_complete(self, runs: Runs, rng: np.random.Generator) -> F:

@@ -120,8 +120,6 @@ class GaussianProcess(Limits, KernelEmulator[ProcessFit], tag="gaussian-process"
         -------
         Fit
         """
-        if lower is None and upper is None:
-            return super().fit(X, Y, space=space, seed=seed)
         emulator, runs = self.prepare_limited(X, Y, space, lower, upper)
         return emulator.fit_prepared(runs, as_generator(seed))
 

@@ -1,6 +1,6 @@
 """The limits at which an emulator's outputs are censored."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
@@ -25,6 +25,7 @@ class Limits:
     lower: Limit
     upper: Limit
     transform: str | None
+    prepare: Callable[[Table, Table, Space | None], Runs]
 
     def _check_limits(self) -> None:
         for name in ("lower", "upper"):
@@ -68,8 +69,10 @@ class Limits:
 
     def prepare_limited(
         self, X: Table, Y: Table, space: Space | None, lower: Table | None, upper: Table | None
-    ) -> tuple[Self, LimitedRuns]:
-        """The runs with their own limits, and the emulator without those that they replace."""
+    ) -> tuple[Self, Runs]:
+        """The runs with any limits of their own, and the emulator without those that they replace."""
+        if lower is None and upper is None:
+            return self, self.prepare(X, Y, space)
         given, remaining = RunLimits.read(X, Y, space, lower=lower, upper=upper), {}
         outputs = tuple(given.outputs.columns)
         self.likelihood(outputs)  # It checks the names.

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from lightemu.errors import InputError, require_choice, require_count, warn
+from lightemu.errors import InputError, require_choice, warn
 from lightemu.inference.censored.problem import TobitProblem
 from lightemu.inference.conjugate.priors import Prior, check_prior
 from lightemu.inference.conjugate.update import FEWEST_DF
@@ -22,7 +22,7 @@ from lightemu.inputs.basis import Basis
 from lightemu.inputs.columns import Table
 from lightemu.inputs.failure_codes import Limit
 from lightemu.inputs.runs import Runs
-from lightemu.inputs.seeds import Seed, as_generator
+from lightemu.inputs.seeds import Seed
 from lightemu.inputs.space import Space
 from lightemu.inputs.terms import Terms, check_terms
 from lightemu.models.emulator import Plan, SampledEmulator
@@ -104,13 +104,8 @@ class Tobit(Limits, SampledEmulator["TobitFit"], tag="tobit"):
         -------
         Fit
         """
-        if lower is None and upper is None:
-            return super().fit(X, Y, space=space, seed=seed, draws=draws, chains=chains)
-        require_count("draws", draws, least=0)
-        require_count("chains", chains)
-        (emulator, runs), rng = self.prepare_limited(X, Y, space, lower, upper), as_generator(seed)
-        fit = emulator.fit_prepared(runs, rng)
-        return fit.sample(draws, chains, rng) if draws else fit
+        emulator, runs = self.prepare_limited(X, Y, space, lower, upper)
+        return emulator._fit_and_sample(runs, seed, draws, chains)
 
     def problem(self, runs: Runs) -> TobitProblem:
         basis = Basis(runs.space, runs.resolve(self.terms))
