@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lightemu.distributions.marginals import StudentT
+from lightemu.distributions.marginals import Marginals, StudentT
 from lightemu.predictive.censored_width import CensoredWidth
 from lightemu.predictive.functionals import Functionals
 from lightemu.predictive.local_width import LocalWidth
@@ -52,27 +52,31 @@ class Blend(LinearInRuns):
     def _typical_widths(self) -> np.ndarray:
         return self.factors * (self.local.typical if self.local else 1)
 
-    def _widths(self, x: At) -> np.ndarray:
+    def _widths(self, x: At, first: Marginals | None = None) -> np.ndarray:
+        """`first` holds the first member's marginals, if they are at hand."""
         if isinstance(x, Functionals):
             return self._typical_widths
         lower, upper = self.box
         outside = np.linalg.norm(
             (x - np.clip(x, lower, upper)) / np.where(upper > lower, upper - lower, 1), axis=1
         )
-        return np.outer(
-            (1 + self.widening * outside) * (self.local.at(x, self.members[0]) if self.local else 1),
-            self.factors,
-        )
+        widths = 1 + self.widening * outside
+        if isinstance(self.local, CensoredWidth):
+            widths *= self.local.given(first or self.members[0].marginals(x))
+        elif self.local:
+            widths *= self.local.at(x)
+        return np.outer(widths, self.factors)
 
     def marginals(self, x: At) -> StudentT:
         means, (variance, between) = [], np.zeros((2, len(x), len(self.factors)))
+        first = self.members[0].marginals(x) if self.shares[0] else None
         for member, share in zip(self.members, self.shares, strict=True):
             if share:
-                own = member.marginals(x)
+                own = first if first and not means else member.marginals(x)
                 variance += share * own.sd**2
                 between += share * own.variance_between
             means.append(own.mean if share else member.mean(x))
-        widths = self._widths(x)
+        widths = self._widths(x, first)
         scale = widths * np.sqrt(variance * (1 - 2 / self.df))
         return StudentT(weighted_mean(iter(means), self.weights), scale, self.df, widths**2 * between)
 

@@ -7,7 +7,6 @@ from scipy import special
 
 from lightemu.distributions.marginals import Marginals
 from lightemu.inference.stacking import within_limits
-from lightemu.predictive.predictive import Predictive
 from lightemu.storage.stored import Stored
 
 
@@ -22,5 +21,5 @@ class CensoredWidth(Stored, tag="censored-width"):
     lower: float
     upper: float
 
-    def at(self, x: np.ndarray, member: Predictive) -> np.ndarray:
-        return within_limits(self.typical, chance_inside(member.marginals(x), self.lower, self.upper))
+    def given(self, latent: Marginals) -> np.ndarray:
+        return within_limits(self.typical, chance_inside(latent, self.lower, self.upper))

@@ -51,7 +51,7 @@ class LocalWidth(Stored, tag="local-width"):
                 best, highest, factors = candidate, gain, found
         return best, factors
 
-    def at(self, x: np.ndarray, member: object = None) -> np.ndarray:
+    def at(self, x: np.ndarray) -> np.ndarray:
         return self._averaged(*self._nearest(x, self.neighbours))
 
     @cached_property
