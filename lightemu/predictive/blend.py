@@ -53,9 +53,12 @@ class Blend(LinearInRuns):
         return self.factors * (self.local.typical if self.local else 1)
 
     def _widths(self, x: At, first: Marginals | None = None) -> np.ndarray:
-        """`first` holds the first member's marginals, if they are at hand."""
         if isinstance(x, Functionals):
             return self._typical_widths
+        return np.outer(self._widening(x, first), self.factors)
+
+    def _widening(self, x: np.ndarray, first: Marginals | None = None) -> np.ndarray:
+        """Of each point. `first` holds the first member's marginals, if they are at hand."""
         lower, upper = self.box
         outside = np.linalg.norm(
             (x - np.clip(x, lower, upper)) / np.where(upper > lower, upper - lower, 1), axis=1
@@ -65,7 +68,7 @@ class Blend(LinearInRuns):
             widths *= self.local.given(first or self.members[0].marginals(x))
         elif self.local:
             widths *= self.local.at(x)
-        return np.outer(widths, self.factors)
+        return widths
 
     def marginals(self, x: At) -> StudentT:
         means, (variance, between) = [], np.zeros((2, len(x), len(self.factors)))
@@ -111,7 +114,7 @@ class Blend(LinearInRuns):
         total = sum(
             member.covariance(x, share * weights * self.factors**2, rng) for share, member in self._erring
         )
-        widening = self._widths(x)[:, 0] / self.factors[0]
+        widening = self._widening(x)
         return total * np.outer(widening, widening)
 
     def combine(self, weights: np.ndarray) -> "Blend":
@@ -135,7 +138,21 @@ class Blend(LinearInRuns):
     def deviations(
         self, functionals: Functionals, count: int, rng: np.random.Generator
     ) -> Iterator[Deviation]:
-        spreads = np.outer(np.sqrt(self.shares[self.shares > 0]), self._typical_widths)
         streams = [member.deviations(functionals, count, rng) for _, member in self._erring]
+        return self._summed(streams, self._typical_widths, count, rng)
+
+    def functions(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        return self._from_errors(x, draws, rng)
+
+    def errors(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> Iterator[Deviation]:
+        streams, widening = [member.errors(x, draws, rng) for _, member in self._erring], self._widening(x)
+        for each in self._summed(streams, self.factors, draws, rng):
+            shift = None if each.shift is None else each.shift * widening[:, None]
+            yield Deviation(each.paths * widening, each.loadings, shift)
+
+    def _summed(
+        self, streams: list[Iterator[Deviation]], widths: np.ndarray, count: int, rng: np.random.Generator
+    ) -> Iterator[Deviation]:
+        spreads = np.outer(np.sqrt(self.shares[self.shares > 0]), widths)
         for drawn, scale in zip(zip(*streams, strict=True), self._tail_scales((count,), rng), strict=True):
             yield Deviation.of_sum(drawn, list(scale * spreads))

@@ -4,6 +4,7 @@ With regressors H₀ and correlations T to the runs: U = H₀ − T′A⁻¹H, Q
 C = A₀ − T′A⁻¹T + UΩ̂U′, where α = A⁻¹(Y − HM̂). Without a process, T = 0 and A₀ = I.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,7 +17,7 @@ from lightemu.numerics.blocks import blocks
 from lightemu.numerics.linalg import squared_norms
 from lightemu.predictive.leaf import Leaf, Projection, process_draws
 from lightemu.predictive.moments import Moments
-from lightemu.predictive.predictive import JointT
+from lightemu.predictive.predictive import DRAWN_VALUES, Deviation, JointT
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +118,17 @@ class Conditional(Leaf):
                     result[batch, block] = result[batch, block, :rank] @ mixers @ posterior.scale_root
         result += mean
         return result
+
+    def functions(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        return self._from_errors(x, draws, rng)
+
+    def errors(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> Iterator[Deviation]:
+        for batch in blocks(draws, len(x), DRAWN_VALUES // 4):
+            paths = np.empty((batch.stop - batch.start + len(self._directions) - 1, len(x)))
+            shared = self.posterior.row_root @ rng.standard_normal((len(self.posterior.mean), len(paths)))
+            for block, part, noise in process_draws(self.process, self._project, x, len(paths), rng):
+                paths[:, block] = (noise + part.design @ shared).T
+            yield from self._along(paths, rng)
 
     def combine(self, weights: np.ndarray) -> "Conditional":
         posterior = self.posterior

@@ -219,24 +219,30 @@ class Leaf(LinearInRuns):
             explained = self.process.explained_between(*[part.correlations[:, lead]] * 2)
             root = _root(functionals.prior(self._summands)(lead[:, None], lead) - explained)
         del part  # Many leaves draw in turn, and T is large.
-        loadings = np.vstack([self._directions, self._trend_loadings])
         for batch in blocks(count, 1, BATCH):
-            # Successive draws share paths, in different directions, so a draw costs only one new path.
             draws = batch.stop - batch.start
             paths = rng.standard_normal((draws + rank - 1, trend.shape[1])) @ trend.T
             if self.process:
                 own = rng.standard_normal(paths.shape, dtype=np.float32) * sds
                 own[:, lead] = rng.standard_normal((len(paths), root.shape[1])) @ root.T
                 paths += own
-            # Random signs leave the draws that share a path uncorrelated.
-            signs = rng.choice([-1, 1], (draws, len(loadings), 1))
-            signs[:, rank:] = 1
-            scales = np.sqrt(rng.chisquare(self.posterior.df, (draws, 1, 1)))
-            for start, scaled in enumerate(signs * loadings / scales):
-                chosen = paths[start : start + rank]
-                if len(tied):
-                    chosen = np.vstack([chosen, tied @ rng.standard_normal(tied.shape[2])])
-                yield Deviation(chosen, scaled)
+            yield from self._along(paths, rng, tied)
+
+    def _along(
+        self, paths: np.ndarray, rng: np.random.Generator, tied: np.ndarray | None = None
+    ) -> Iterator[Deviation]:
+        """Successive draws share paths, in different directions, so a draw costs only one new path."""
+        rank, loadings = len(self._directions), np.vstack([self._directions, self._trend_loadings])
+        draws = len(paths) - rank + 1
+        # Random signs leave the draws that share a path uncorrelated.
+        signs = rng.choice([-1, 1], (draws, len(loadings), 1))
+        signs[:, rank:] = 1
+        scales = np.sqrt(rng.chisquare(self.posterior.df, draws))
+        for start, (sign, scale) in enumerate(zip(signs, scales, strict=True)):
+            chosen = paths[start : start + rank]
+            if tied is not None and len(tied):
+                chosen = np.vstack([chosen, tied @ rng.standard_normal(tied.shape[2])])
+            yield Deviation(chosen, sign * loadings / scale)
 
 
 def _root(covariance: np.ndarray) -> np.ndarray:

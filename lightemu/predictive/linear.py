@@ -135,8 +135,17 @@ class Linear(LinearInRuns):
     def deviations(
         self, functionals: Functionals, count: int, rng: np.random.Generator
     ) -> Iterator[Deviation]:
+        return self._summed([child.deviations(functionals, count, rng) for child in self.children])
+
+    def functions(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        return self._from_errors(x, draws, rng)
+
+    def errors(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> Iterator[Deviation]:
+        """Every part holds its paths at once, which pays only with fewer parts than outputs."""
+        if len(self.parts) >= len(self.offset):
+            return super().errors(x, draws, rng)
+        return self._summed([child.errors(x, draws, rng) for child in self.children])
+
+    def _summed(self, streams: Sequence[Iterator[Deviation]]) -> Iterator[Deviation]:
         spreads = [*(np.eye(len(self.parts)) @ self.loadings), 1.0]  # dense, even if they are stored sparse
-        for drawn in zip(
-            *(child.deviations(functionals, count, rng) for child in self.children), strict=True
-        ):
-            yield Deviation.of_sum(drawn, spreads[: len(drawn)])
+        return (Deviation.of_sum(drawn, spreads[: len(drawn)]) for drawn in zip(*streams, strict=True))

@@ -61,6 +61,9 @@ class Observed(Predictive):
             drawn[batch] = self.likelihood.from_latent(drawn[batch])
         return drawn
 
+    def functions(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        return map(self.likelihood.from_latent, self.latent.functions(x, draws, rng))
+
     def covariance(self, x: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """To first order in the transform, since draws on the user's scale can be too wild to average."""
         if self.likelihood.censors:

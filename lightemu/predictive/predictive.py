@@ -23,6 +23,7 @@ type Change = Callable[[Any], Any]  # from a node to another of its kind
 
 COVARIANCE_DRAWS = 4000  # over all outputs together
 FEWEST_DRAWS = 100
+DRAWN_VALUES = 30_000_000  # held at a time
 
 
 def trace_positions(
@@ -39,7 +40,7 @@ def of_constant(at: At, constant: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Deviation:
-    """One draw of some functionals less their mean: shift + paths′·loadings, functionals by outputs."""
+    """One draw of some functionals or points less their mean: shift + paths′·loadings, those by outputs."""
 
     paths: np.ndarray
     loadings: np.ndarray
@@ -55,6 +56,13 @@ class Deviation:
             np.concatenate([part.loadings * spread for part, spread in pairs]),
             sum(shifts[1:], shifts[0]) if shifts else None,
         )
+
+    def added_to(self, mean: np.ndarray) -> np.ndarray:
+        total = self.paths.T @ self.loadings
+        total += mean
+        if self.shift is not None:
+            total += self.shift
+        return total
 
 
 class Ingredients(NamedTuple):
@@ -102,6 +110,26 @@ class Predictive(ABC):
         With `places`, they follow any trace in order, so that R-hat can judge them. Each says how far through
         the chains, laid end to end, its draw lies.
         """
+
+    def functions(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        """Draws one at a time, each points by outputs, for summaries of each output on its own.
+
+        Between outputs they may keep only the leading correlations, and they may be merely uncorrelated with
+        each other. Those of a sampled fit are evenly spaced along its chains.
+        """
+        places = (np.arange(draws) + 0.5) / draws
+        for batch in blocks(draws, len(x) * self.mean(x[:1]).size, DRAWN_VALUES):
+            yield from self.sample(x, batch.stop - batch.start, rng, places[batch])
+
+    def errors(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> Iterator[Deviation]:
+        """Such draws less the mean. A node that has them in few directions builds `functions` from these."""
+        mean = self.mean(x)
+        for drawn in Predictive.functions(self, x, draws, rng):
+            yield Deviation(np.empty((0, len(x))), np.empty((0, mean.shape[1])), drawn - mean)
+
+    def _from_errors(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        mean = self.mean(x)
+        return (error.added_to(mean) for error in self.errors(x, draws, rng))
 
     @abstractmethod
     def combine(self, weights: np.ndarray) -> "Predictive":

@@ -6,12 +6,13 @@ from itertools import combinations
 import numpy as np
 
 from lightemu.numerics.blocks import blocks
-from lightemu.predictive.predictive import Predictive
+from lightemu.predictive.functionals import CACHED_VALUES
+from lightemu.predictive.predictive import DRAWN_VALUES, Predictive
 from lightemu.progress import progress_bar
 from lightemu.sensitivity.distributions import Inputs
 
 REPLICATES = 8  # independent sets of points, whose scatter gives the error
-MEAN_VALUES, DRAWN_VALUES = 4_000_000, 30_000_000
+MEAN_VALUES = 4_000_000
 
 
 def affordable(values: int, width: int, fewest: int, most: int) -> int:
@@ -45,11 +46,8 @@ def plausible(replicates: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 def simulate(
     predictive: Predictive, x: np.ndarray, draws: int, rng: np.random.Generator
 ) -> Iterator[np.ndarray]:
-    """Joint draws, each points by outputs. Those of a sampled fit are evenly spaced along its chains."""
-    places = (np.arange(draws) + 0.5) / draws
-    batches = list(blocks(draws, len(x) * predictive.mean(x[:1]).size, DRAWN_VALUES))
-    for batch in progress_bar("Simulating", batches):
-        yield from predictive.sample(x, batch.stop - batch.start, rng, places[batch])
+    functions = predictive.functions(x, draws, rng)
+    return (next(functions) for _ in progress_bar("Simulating", range(draws)))
 
 
 def simulated_variances(
@@ -72,7 +70,10 @@ def simulated_variances(
         return np.vstack([a, a, b, *swapped])
 
     def variances(values: np.ndarray) -> np.ndarray:
-        return _pick_freeze(values.reshape(sets, -1, outputs))
+        by_set = values.reshape(sets, -1, outputs)
+        return np.hstack(
+            [_pick_freeze(by_set[..., some]) for some in blocks(outputs, len(values), CACHED_VALUES)]
+        )
 
     count = affordable(MEAN_VALUES, sets * max(outputs, predictive.width // 3), 128, 2048)
     replicates = replicated(predictive, lambda part: variances(part.mean(design(count))))
