@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from lightemu.distributions.marginals import Marginals
 from lightemu.distributions.patchwork import Patch, Patchwork
@@ -19,21 +20,24 @@ from lightemu.models.fit import Fit
 from lightemu.models.grouping import fit_groups, imputed, with_totals_whole
 from lightemu.models.joined_draws import joined_convergence, joined_trace
 from lightemu.models.prediction import Prediction
+from lightemu.predictive.coupling import Coupling
 from lightemu.predictive.narrowed import Narrowed
-from lightemu.predictive.predictive import Predictive
-from lightemu.predictive.side_by_side import SideBySide
+from lightemu.predictive.predictive import LinearInRuns, Predictive
+from lightemu.predictive.side_by_side import SideBySide, latent_of
 
 if TYPE_CHECKING:
     import pymc as pm
 
 # Imputed values are kept if, for most outputs, their errors are within this factor of the emulator's own.
 IMPUTED_ERROR_RATIO, MOST_OUTPUTS = 1.5, 0.9
+RAREST = 1e-4  # a held-out error counts as no rarer than this, so that one cannot set a correlation
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GroupedFit(Fit, tag="grouped-fit"):
-    """One emulator, fitted to each group of outputs on the runs that have them. Groups err independently.
+    """One emulator, fitted to each group of outputs on the runs that have them.
 
+    Errors in different groups are correlated as they were on held-out runs.
     It has the attributes of its fits, such as `r` and `choice`. Tables by output hold every output. Anything
     else, including `model`, is that of `main`.
 
@@ -153,7 +157,27 @@ class GroupedFit(Fit, tag="grouped-fit"):
             else Narrowed(fit.predictive, fit.runs, self.space, self.runs.x[rows])
             for fit, rows in zip(self.fits, self.rows, strict=True)
         )
-        return SideBySide(tuple(parts), self.columns)
+        return SideBySide(tuple(parts), self.columns, self._learn_coupling)
+
+    def _learn_coupling(self) -> Coupling:
+        return self._coupling
+
+    @cached_property
+    def _coupling(self) -> Coupling:
+        """A group whose errors cannot be added to, such as one of counts, stays independent."""
+        errors = [np.full((len(self.runs), len(columns)), np.nan) for columns in self.columns]
+        for own, fit, rows, part in zip(errors, self.fits, self.rows, self.predictive.parts, strict=True):
+            if len(self.fits) > 1 and fit.runs.varying.any() and isinstance(latent_of(part), LinearInRuns):
+                held, marginals = fit.held_out() or (
+                    slice(None),
+                    fit.leave_one_out() or fit.predictive.marginals(fit.runs.x),
+                )
+                y = fit.runs.y[held]
+                # A value at a limit takes the middle of the chance that lies there.
+                chances = (marginals.cdf(y) + marginals.cdf(np.nextafter(y, -np.inf))) / 2
+                normal = special.ndtri(np.clip(chances, RAREST, 1 - RAREST))
+                own[rows[held]] = np.where(fit.runs.varying, normal, 0)
+        return Coupling.learnt(errors)
 
     def _latent(self) -> Predictive:
         return self.predictive

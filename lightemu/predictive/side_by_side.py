@@ -1,6 +1,6 @@
-"""Independent predictive distributions of separate groups of outputs, as one."""
+"""The predictive distributions of separate groups of outputs, as one."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,8 +9,10 @@ import numpy as np
 from lightemu.distributions.marginals import Marginals, StudentT
 from lightemu.distributions.patchwork import Patch, Patchwork
 from lightemu.numerics.blocks import blocks
+from lightemu.predictive.coupling import Coupling
 from lightemu.predictive.functionals import Functionals
 from lightemu.predictive.moments import Moments
+from lightemu.predictive.observed import Observed
 from lightemu.predictive.predictive import At, Change, Deviation, Ingredients, LinearInRuns, Predictive
 from lightemu.predictive.simulated import SimulatedSum
 
@@ -23,6 +25,7 @@ class SideBySide(LinearInRuns):
 
     parts: tuple[Any, ...]
     columns: tuple[np.ndarray, ...]  # the positions of each part's outputs
+    coupling: Callable[[], Coupling]  # learnt when it is first needed
 
     @property
     def children(self) -> tuple[Predictive, ...]:
@@ -62,7 +65,47 @@ class SideBySide(LinearInRuns):
     def sample(
         self, x: np.ndarray, draws: int, rng: np.random.Generator, places: np.ndarray | None = None
     ) -> np.ndarray:
-        return self._joined((part.sample(x, draws, rng, places) for part in self.parts), draws, len(x))
+        """Errors are coupled on the modelled scale, so that draws keep within any limits."""
+        coupling, latents = self.coupling(), [latent_of(part) for part in self.parts]
+        drawn = [latent.sample(x, draws, rng, places) for latent in latents]
+        for rows in self._score_blocks(len(x), draws) if coupling.between.any() else ():
+            scores, loadings = [], []
+            for group, (latent, own) in enumerate(zip(latents, drawn, strict=True)):
+                moments = latent.moments(x[rows], np.arange(own.shape[2]))
+                weights, loading = coupling.scores(group, moments)
+                scores.append((own[:, rows] - moments.mean).swapaxes(0, 1) @ weights)
+                loadings.append(loading)
+            ends = np.cumsum([each.shape[2] for each in scores])[:-1]
+            changes = np.split(np.concatenate(scores, axis=2) @ coupling.mixing, ends, axis=2)
+            for own, change, loading in zip(drawn, changes, loadings, strict=True):
+                own[:, rows] += (change @ loading.mT).swapaxes(0, 1)
+        observed = (
+            part.likelihood.from_latent(own) if isinstance(part, Observed) else own
+            for part, own in zip(self.parts, drawn, strict=True)
+        )
+        return self._joined(observed, draws, len(x))
+
+    def functions(self, x: np.ndarray, draws: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        streams = [part.functions(x, draws, rng) for part in self.parts]
+        return (self._joined(drawn, len(x)) for drawn in zip(*streams, strict=True))
+
+    def _score_blocks(self, count: int, draws: int = 0) -> Iterator[slice]:
+        return blocks(count, self.width + self._count * (draws + len(self.coupling().between)))
+
+    def _loadings(self, x: np.ndarray) -> np.ndarray:
+        """The covariances of the outputs with their own group's scores: points by outputs by scores."""
+        padded = [
+            _padded(
+                self.coupling().scores(group, part.moments(x, np.arange(len(own))))[1].mT, own, self._count
+            )
+            for group, (part, own) in enumerate(zip(self.parts, self.columns, strict=True))
+        ]
+        return np.concatenate(padded, axis=1).mT
+
+    def variance_across(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """What the covariances between groups add to the variance of Y·weights."""
+        loadings = (weights.T @ self._loadings(x[rows]) for rows in self._score_blocks(len(x)))
+        return np.concatenate([np.vecdot(each @ self.coupling().between, each) for each in loadings])
 
     def moments(self, x: np.ndarray, outputs: np.ndarray) -> Moments:
         count, df, patterns, loadings = len(outputs), np.inf, [], []
@@ -74,7 +117,11 @@ class SideBySide(LinearInRuns):
                 stretch[:, at] = 1 if own.stretch is None else own.stretch
                 patterns += [(weight, _padded(root, at, count)) for weight, root in own.patterns]
                 loadings += [_padded(loading, at, count) for loading in own.loadings]
-        return Moments(mean, variance, df, patterns, loadings, stretch)
+        link = None
+        if sum(np.isin(outputs, columns).any() for columns in self.columns) > 1:
+            found = [self._loadings(x[rows])[:, outputs] for rows in self._score_blocks(len(x))]
+            link = np.concatenate(found), self.coupling().between
+        return Moments(mean, variance, df, patterns, loadings, stretch, link)
 
     def covariance(self, x: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         total = np.zeros((len(x), len(x)))
@@ -90,7 +137,7 @@ class SideBySide(LinearInRuns):
         if len(terms) == 1:
             return terms[0]
         if all(isinstance(term, LinearInRuns) for term in terms):
-            return IndependentSum(terms)
+            return SumOfGroups(self, weights, terms)
         return SimulatedSum(self, weights)
 
     def ingredients(self) -> Iterator[Ingredients]:
@@ -112,6 +159,10 @@ class SideBySide(LinearInRuns):
             )
 
 
+def latent_of(part: Predictive) -> Predictive:
+    return part.latent if isinstance(part, Observed) else part
+
+
 def _padded(values: np.ndarray, columns: np.ndarray, count: int) -> np.ndarray:
     result = np.zeros((*values.shape[:-1], count))
     result[..., columns] = values
@@ -119,17 +170,19 @@ def _padded(values: np.ndarray, columns: np.ndarray, count: int) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class IndependentSum(Predictive):
+class SumOfGroups(Predictive):
     """Marginals are the t with the exact mean and variance, and the terms' fewest degrees of freedom."""
 
-    terms: tuple[Predictive, ...]
+    whole: SideBySide
+    weights: np.ndarray
+    terms: tuple[Predictive, ...]  # each group's part of the sum
 
     @property
     def children(self) -> tuple[Predictive, ...]:
-        return self.terms
+        return (self.whole,)
 
-    def map(self, change: Change) -> "IndependentSum":
-        return IndependentSum(tuple(map(change, self.terms)))
+    def map(self, change: Change) -> Predictive:
+        return change(self.whole).combine(self.weights)
 
     @property
     def width(self) -> int:
@@ -138,13 +191,14 @@ class IndependentSum(Predictive):
     def marginals(self, x: np.ndarray) -> StudentT:
         found = [term.marginals(x) for term in self.terms]
         mean, variance = np.sum([(each.mean, each.sd**2) for each in found], axis=0)
+        variance = np.maximum(variance + self.whole.variance_across(x, self.weights), 0)
         df = min(float(np.min(getattr(each, "df", MOST_DF))) for each in found)
         return StudentT(mean, np.sqrt(variance * (1 - 2 / df)), df)
 
     def sample(
         self, x: np.ndarray, draws: int, rng: np.random.Generator, places: np.ndarray | None = None
     ) -> np.ndarray:
-        return np.sum([term.sample(x, draws, rng, places) for term in self.terms], axis=0)
+        return self.whole.sample(x, draws, rng, places) @ self.weights
 
-    def combine(self, weights: np.ndarray) -> "IndependentSum":
-        return self.map(lambda term: term.combine(weights))
+    def combine(self, weights: np.ndarray) -> Predictive:
+        return self.whole.combine(self.weights @ weights)

@@ -118,7 +118,7 @@ def test_sums_draws_and_moments(fit, apart):
     covariance = fit.predictive.moments(prediction.x, np.array([2, 1, 0])).covariance()
     own = apart[0].predictive.moments(prediction.x, np.array([1, 0])).covariance()
     assert_allclose(covariance[:, ::2, ::2], own, rtol=1e-5)
-    assert not covariance[:, 1, ::2].any()
+    assert_allclose(covariance.sum(axis=(1, 2)), total.sd.total**2)
 
 
 def test_calibration_finds_the_inputs(fit):
