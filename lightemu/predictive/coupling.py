@@ -17,6 +17,7 @@ FAINT = 1e-6  # of the variance of a group's first score
 
 @dataclass(frozen=True, eq=False)
 class Coupling:
+    errors: Sequence[np.ndarray]  # that it was learnt from
     axes: tuple[np.ndarray, ...]  # for each group: outputs by scores, for errors in sds
     between: np.ndarray  # the correlations of all the scores, less the identity
 
@@ -36,7 +37,11 @@ class Coupling:
         usable = (shared.T @ shared >= RUNS_PER_SCORE) & (group[:, None] != group)
         between = usable * (values.T @ values) / (np.sqrt(squares * squares.T) + 1e-300)
         # Each pair has its own runs, so together they may fall short of a correlation matrix.
-        return cls(tuple(axes), between / -np.linalg.eigvalsh(between).min(initial=-1))
+        return cls(errors, tuple(axes), between / -np.linalg.eigvalsh(between).min(initial=-1))
+
+    def among(self, kept: dict[int, np.ndarray]) -> "Coupling":
+        """Of only some outputs of some groups, so that the others need not be predicted."""
+        return self.learnt([self.errors[group][:, outputs] for group, outputs in kept.items()])
 
     def scores(self, group: int, moments: Moments) -> tuple[np.ndarray, np.ndarray]:
         """Weights that make independent unit scores of a group's errors, and its covariances with those.
@@ -45,7 +50,10 @@ class Coupling:
         """
         sd = np.sqrt(moments.variance)[:, :, None]
         weights = self.axes[group] / np.where(sd > 0, sd, np.inf)
-        covariances = moments.times(weights)
+        with np.errstate(invalid="ignore", over="ignore"):
+            covariances = moments.times(weights)
+        # Far outside the runs a log-scale emulator's moments overflow, and it then knows nothing.
+        covariances[~np.isfinite(covariances).all(axis=(1, 2))] = 0
         sizes, turn = np.linalg.eigh(weights.mT @ covariances)
         sizes = np.where(sizes > 1e-12 * sizes[:, -1:], sizes, np.inf)
         whitening = turn / np.sqrt(sizes)[:, None] @ turn.mT

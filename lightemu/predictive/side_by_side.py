@@ -92,35 +92,33 @@ class SideBySide(LinearInRuns):
     def _score_blocks(self, count: int, draws: int = 0) -> Iterator[slice]:
         return blocks(count, self.width + self._count * (draws + len(self.coupling().between)))
 
-    def _loadings(self, x: np.ndarray) -> np.ndarray:
-        """The covariances of the outputs with their own group's scores: points by outputs by scores."""
-        padded = [
-            _padded(
-                self.coupling().scores(group, part.moments(x, np.arange(len(own))))[1].mT, own, self._count
-            )
-            for group, (part, own) in enumerate(zip(self.parts, self.columns, strict=True))
-        ]
-        return np.concatenate(padded, axis=1).mT
-
     def variance_across(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """What the covariances between groups add to the variance of Y·weights."""
-        loadings = (weights.T @ self._loadings(x[rows]) for rows in self._score_blocks(len(x)))
-        return np.concatenate([np.vecdot(each @ self.coupling().between, each) for each in loadings])
+        added = np.zeros((len(x), weights.shape[1]))
+        for rows in self._score_blocks(len(x)):
+            if link := self.moments(x[rows], np.arange(self._count)).link:
+                loadings = weights.T @ link[0]
+                added[rows] = np.vecdot(loadings @ link[1], loadings)
+        return added
 
     def moments(self, x: np.ndarray, outputs: np.ndarray) -> Moments:
         count, df, patterns, loadings = len(outputs), np.inf, [], []
         mean, variance, stretch = np.ones((3, len(x), count))
-        for part, columns in zip(self.parts, self.columns, strict=True):
+        kept, found = {}, []
+        for group, (part, columns) in enumerate(zip(self.parts, self.columns, strict=True)):
             if len(at := np.flatnonzero(np.isin(outputs, columns))):
-                own = part.moments(x, np.searchsorted(columns, np.asarray(outputs)[at]))
+                kept[group] = np.searchsorted(columns, np.asarray(outputs)[at])
+                own = part.moments(x, kept[group])
+                found.append((at, own))
                 mean[:, at], variance[:, at], df = own.mean, own.variance, min(df, own.df)
                 stretch[:, at] = 1 if own.stretch is None else own.stretch
                 patterns += [(weight, _padded(root, at, count)) for weight, root in own.patterns]
                 loadings += [_padded(loading, at, count) for loading in own.loadings]
         link = None
-        if sum(np.isin(outputs, columns).any() for columns in self.columns) > 1:
-            found = [self._loadings(x[rows])[:, outputs] for rows in self._score_blocks(len(x))]
-            link = np.concatenate(found), self.coupling().between
+        if len(kept) > 1:
+            coupling = self.coupling().among(kept)
+            each = [_padded(coupling.scores(n, own)[1].mT, at, count) for n, (at, own) in enumerate(found)]
+            link = np.concatenate(each, axis=1).mT, coupling.between
         return Moments(mean, variance, df, patterns, loadings, stretch, link)
 
     def covariance(self, x: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:

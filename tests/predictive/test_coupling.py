@@ -51,6 +51,14 @@ def test_coupled_draws_keep_their_limits_and_their_chance_of_them():
     assert np.corrcoef(drawn[:, 0].T)[0, 1] > 0.25
 
 
+def test_covariances_of_some_outputs_in_any_order_and_far_outside_the_runs():
+    whole, gapped = (le.Lightweight("linear", transform="log").fit(X, Y).predictive for Y in (FULL, ONE_GAP))
+    x, outputs = np.array([[0.5, 0.5], [0.5, 1e5]]), np.array([2, 1])
+    expected, found = (each.moments(x, outputs) for each in (whole, gapped))
+    assert np.isinf(found.variance[1]).all()
+    assert_allclose(*(each.take(np.arange(1)).covariance() for each in (found, expected)), rtol=0.03)
+
+
 def test_pairs_that_contradict_each_other_still_give_a_correlation_matrix():
     z, gap = np.random.default_rng(0).standard_normal((20, 1)), np.full((20, 1), np.nan)
     coupling = Coupling.learnt([np.r_[z, z, gap], np.r_[z, gap, z], np.r_[gap, z, -z]])
