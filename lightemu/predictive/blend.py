@@ -71,7 +71,8 @@ class Blend(LinearInRuns):
         return widths
 
     def marginals(self, x: At) -> StudentT:
-        means, (variance, between) = [], np.zeros((2, len(x), len(self.factors)))
+        means: list[np.ndarray] = []
+        variance, between = np.zeros((2, len(x), len(self.factors)))
         first = self.members[0].marginals(x) if self.shares[0] else None
         for member, share in zip(self.members, self.shares, strict=True):
             if share:
