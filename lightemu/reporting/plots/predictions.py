@@ -51,6 +51,8 @@ def points(result: Prediction, outputs: Names = None) -> Figure:
         panel.set(xlabel=literal(index.name or "point"), ylabel=literal(with_unit(name, result.units)))
         if not numeric:
             canvas.name_ticks(panel.xaxis, index, 8)
+        elif pd.api.types.is_integer_dtype(index):
+            panel.locator_params(axis="x", integer=True)
     if outside.any():
         canvas.add_legend(figure, handles)
     return figure
