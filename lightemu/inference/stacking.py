@@ -8,7 +8,8 @@ from scipy import special
 from lightemu.distributions.t_tails import t_logpdf
 
 NEGLIGIBLE = 1e-3  # an error this small, as a share of an output's sd, is as good as none
-RIDGE_RUNS = 20  # the pull towards equal weights is worth about this many runs
+RIDGE_RUNS = 20  # the pull towards the members' own likelihoods is worth about this many runs
+TEMPERING = 0.3  # of those likelihoods, which are noisy
 ROUNDING = 0.3  # of the absolute value, as a share of the mean error
 REWEIGHTINGS = 6
 SMALLEST_WEIGHT = 0.03  # a member with less is not worth its time at prediction
@@ -29,12 +30,18 @@ def stacking_weights(errors: np.ndarray) -> np.ndarray:
     """Weights on the simplex with the least `loss`, for errors of members by runs by outputs.
 
     Like the CRPS, it is not ruled by a few large errors, nor by the outputs that are hardest to predict.
+    Members that err alike could have any weights, so those are pulled towards the members' likelihoods.
     """
-    weights = np.eye(len(errors))[np.argmin([loss(each) for each in errors])]
+    losses = np.array([loss(each) for each in errors])
+    weights, centre = (
+        np.eye(len(errors))[losses.argmin()],
+        special.softmax(-TEMPERING * errors.shape[1] * losses),
+    )
     for _ in range(REWEIGHTINGS):
         sizes = np.abs(np.tensordot(weights, errors, 1))
         typical = sizes.mean(axis=0) + 1e-12
-        weights = _least_squares(errors / np.sqrt((sizes + ROUNDING * typical) * (typical + NEGLIGIBLE)))
+        scales = np.sqrt((sizes + ROUNDING * typical) * (typical + NEGLIGIBLE))
+        weights = _least_squares(errors / scales, centre)
     weights[weights < SMALLEST_WEIGHT] = 0
     return weights / weights.sum()
 
@@ -47,13 +54,14 @@ def optimism(errors: np.ndarray) -> float:
     return float(np.exp((spread / (spread + RIDGE_RUNS / errors.shape[1])).sum() / flat.shape[1]))
 
 
-def _least_squares(errors: np.ndarray) -> np.ndarray:
+def _least_squares(errors: np.ndarray, centre: np.ndarray) -> np.ndarray:
     """Minimising w′Gw on the simplex is, up to scale, minimising w′Gw + (∑w − 1)² over w ≥ 0."""
     from scipy.optimize import nnls  # slow to import, and prediction never needs it
 
     flat, count = errors.reshape(len(errors), -1), len(errors)
     root = np.linalg.qr(flat.T, mode="r") / (np.linalg.norm(flat, axis=1).min() + 1e-150)
-    stacked = np.vstack([root, np.eye(count) * np.sqrt(RIDGE_RUNS / errors.shape[1]), np.ones(count)])
+    pull = (np.eye(count) - centre[:, None]) * np.sqrt(RIDGE_RUNS / errors.shape[1])
+    stacked = np.vstack([root, pull, np.ones(count)])
     weights = nnls(stacked, np.eye(len(stacked))[-1])[0]
     return weights / weights.sum()
 

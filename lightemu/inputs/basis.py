@@ -75,6 +75,17 @@ class Basis:
         """One factor of a column, at encoded values of its input."""
         return (encoded == code).astype(float) if code else 2 * (encoded - self.origins[position])
 
+    def along(self, column: Column, position: int, encoded: np.ndarray) -> np.ndarray:
+        """All that a column has of one input."""
+        return np.prod(
+            [self.factor_values(at, code, encoded) for at, code in column if at == position], axis=0
+        )
+
+    @property
+    def key(self) -> bytes:
+        """The same for any two bases in which a column means the same function."""
+        return self.origins.tobytes()
+
     @cached_property
     def _factor_table(self) -> tuple[list[tuple[int, int]], np.ndarray]:
         """The distinct factors, and for each column the rows to multiply; row 0 holds ones."""

@@ -210,6 +210,11 @@ class Fit(Stored, ABC):
         """For each input, the probability of its likeliest term, if the fit holds an averaged polynomial."""
         return None
 
+    @property
+    def tuned_count(self) -> int:
+        """How many things were chosen to suit all the runs, which flatters `leave_one_out`."""
+        return 0
+
     def leave_one_out(self) -> Marginals | None:
         """Each run predicted from the others with the kernel held fixed, if there is a closed form."""
         return self.predictive.leave_out(self.runs.x, self.runs.y, self.runs.groups)

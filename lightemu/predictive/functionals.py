@@ -55,7 +55,7 @@ class Functionals:
 
     def of_columns(self, basis: Basis, columns: tuple[Column, ...]) -> np.ndarray:
         """Each functional applied to each regressor: functionals by regressors."""
-        keys = [(column, basis.origins.tobytes()) for column in columns]
+        keys = [(column, basis.key) for column in columns]
         for key in keys:
             if key not in self._columns:
                 self._columns[key] = self._of_column(basis, key[0])
@@ -66,8 +66,7 @@ class Functionals:
         values = (np.count_nonzero(self.index[:, :, positions], axis=2) == self.orders).astype(float)
         for position in positions:
             axis = self.axes[position]
-            factors = [basis.factor_values(at, code, axis.nodes) for at, code in column if at == position]
-            values *= (axis.rows @ np.prod(factors, axis=0))[self.index[:, :, position]]
+            values *= (axis.rows @ basis.along(column, position, axis.nodes))[self.index[:, :, position]]
         return values.sum(axis=0)
 
     def of_correlations(self, summands: list[Summand], runs: np.ndarray) -> Iterator[np.ndarray]:

@@ -175,7 +175,7 @@ def test_an_output_that_is_zero_in_all_runs_but_one_spoils_nothing(transform):
     assert members.SEPARATE in spiked.names
     assert (prediction.mean["smooth"] - 2 - smooth(NEW)).std() < 0.02
     assert np.isfinite(prediction.sd["spike"]).all()
-    lower, upper = (np.log(end) if transform else end for end in prediction.interval(0.75))
+    lower, upper = (np.log1p(end) if transform else end for end in prediction.interval(0.75))
     assert (upper - lower)["spike"].mean() < 2
 
 

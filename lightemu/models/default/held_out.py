@@ -10,7 +10,6 @@ from lightemu.inputs.runs import Runs
 from lightemu.models.default.folds import random_sets
 from lightemu.models.default.members import MANY_RUNS, Members
 from lightemu.models.fit import Fit
-from lightemu.models.process.fit import ProcessFit
 from lightemu.progress import progress_bar
 
 FEW_RUNS, RUNS_PER_INPUT = 100, 8
@@ -50,7 +49,7 @@ def left_out(fits: Mapping[str, Fit], runs: Runs, flattered: bool = True) -> Hel
     for fit, error, sd in zip(fits.values(), errors, sds, strict=True):
         alone = fit.latent.leave_out(runs.x, runs.y, runs.groups)
         assert alone is not None
-        parameters = fit.theta.shape[-1] if flattered and isinstance(fit, ProcessFit) else 0
+        parameters = fit.tuned_count if flattered else 0
         error[:], sd[:] = (alone.mean - runs.y) * np.exp(parameters / runs.point_count), alone.sd
     rows = np.flatnonzero(np.isfinite(errors).all(axis=(0, 2)))  # The only run at a level has no prediction.
     return HeldOut(list(fits), rows, errors[:, rows] / runs.spread, sds[:, rows] / runs.spread)

@@ -1,6 +1,5 @@
 """The emulators that the default one weighs, each started from one that is already fitted."""
 
-import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -19,6 +18,7 @@ from lightemu.kernels import Anova, Ridges
 from lightemu.likelihoods.gaussian import censored_side
 from lightemu.models.censored_process import CensoredProcessFit, censored_evidence
 from lightemu.models.combinations import Combinations
+from lightemu.models.default.chaos import SparseChaos
 from lightemu.models.fit import Fit
 from lightemu.models.gaussian_process import GaussianProcess
 from lightemu.models.principal_components import Components, PrincipalComponentFit, PrincipalComponentGP
@@ -30,7 +30,7 @@ from lightemu.numerics.parallel import run_tasks
 
 FIRST = "GP, Matérn 5/2, warped"
 POLYNOMIAL = "averaged polynomial"
-HIGHER = "averaged polynomial of higher degree"
+CHAOS = "sparse polynomial chaos"
 SELECTED = "GP, warped, selected trend"
 RIDGES = "GP, ridges"
 VARYING = "GP, varying noise"
@@ -47,12 +47,11 @@ ONE_KERNEL = {
     VARYING: GaussianProcess(noise="varying", warp=True),
     SELECTED: GaussianProcess(warp=True),
 }
-ALL = (POLYNOMIAL, HIGHER, *ONE_KERNEL, COMPONENTS, SEPARATE)
+ALL = (POLYNOMIAL, CHAOS, *ONE_KERNEL, COMPONENTS, SEPARATE)
 
 MANY_RUNS = 600
 MOST_KERNELS = 32  # for one member at MANY_RUNS; with more runs, fewer
 MOST_COMPONENTS = 8
-MOST_HIGHER_TERMS = 130
 MOST_TREND_TERMS = 60
 RUNS_PER_TREND_TERM = 3
 RUNS_PER_DIRECTION = 2
@@ -122,12 +121,12 @@ class Members:
         return members
 
     def _fit(self, name: str) -> Fit | None:
-        if self._censors and name in (POLYNOMIAL, HIGHER, VARYING, SELECTED):
+        if self._censors and name in (POLYNOMIAL, CHAOS, VARYING, SELECTED):
             return None
         if name == POLYNOMIAL:
             return AveragedPolynomial("quadratic", quick=True).fit_runs(self.runs, self.rng)
-        if name == HIGHER:
-            return self._higher_polynomial()
+        if name == CHAOS:
+            return SparseChaos().fit_runs(self.runs, self.rng) if self.runs.varying.any() else None
         if name == VARYING and not (name in self.earlier or self.is_fold or self._is_noisy):
             return None
         if name in ONE_KERNEL:
@@ -136,22 +135,6 @@ class Members:
         if FIRST not in self.fits or self.runs.varying.sum() < (1 if self.is_fold else 2):
             return None
         return self._separate() if name == SEPARATE else self._components()
-
-    def _higher_polynomial(self) -> Fit | None:
-        """One that could pass through every value of an input would claim no error between them."""
-        runs = self.runs
-        values = [
-            count
-            for count, levels in zip(runs.value_counts, runs.space.level_counts, strict=True)
-            if not levels
-        ]
-        for degree in (4, 3):
-            if (
-                math.comb(len(runs.space) + degree, degree) <= MOST_HIGHER_TERMS
-                and min(values, default=0) > degree + 1
-            ):
-                return AveragedPolynomial(degree, quick=True).fit_runs(runs, self.rng)
-        return None
 
     @property
     def _is_noisy(self) -> bool:

@@ -135,6 +135,10 @@ class ProcessFit(Fit, tag="process-fit"):
         return replace(self, theta=theta, estimate=estimate, trace=None, mixed=None, mixed_weights=None)
 
     @property
+    def tuned_count(self) -> int:
+        return self.theta.shape[-1]
+
+    @property
     def runs_per_parameter(self) -> float:
         return len(self.runs) / self.parts[0].rate_count
 
