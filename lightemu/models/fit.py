@@ -90,6 +90,24 @@ class Fit(Stored, ABC):
         """The PyMC model that this fit solves."""
         return self._declare()
 
+    def model_at(self, X: Table) -> "pm.Model":
+        """The same model with `Y` at new inputs, for `pm.sample_posterior_predictive`.
+
+        Parameters
+        ----------
+        X : table
+            Points by inputs, in the user's units.
+
+        Returns
+        -------
+        pm.Model
+            Its free variables are those of `model`, and `Y` is on the scale that is modelled.
+        """
+        return self._declare_at(self.runs.encode(X)[0])
+
+    def _declare_at(self, x: np.ndarray) -> "pm.Model":
+        raise NotImplementedError
+
     def __getstate__(self) -> dict[str, Any]:
         """What is derived may not pickle, as a PyMC model does not, and is quickly made again."""
         return self.stored()
