@@ -8,8 +8,8 @@ from scipy import special
 from lightemu.distributions.t_tails import t_logpdf
 
 NEGLIGIBLE = 1e-3  # an error this small, as a share of an output's sd, is as good as none
-RIDGE_RUNS = 20  # the pull towards the members' own likelihoods is worth about this many runs
-TEMPERING = 0.3  # of those likelihoods, which are noisy
+RIDGE_RUNS = 20  # the pull on the weights is worth about this many runs
+DISCOUNTED_RUNS, TEMPERING = 200, 0.5  # a likelihood on few held-out runs ranks the members by luck
 ROUNDING = 0.3  # of the absolute value, as a share of the mean error
 REWEIGHTINGS = 6
 SMALLEST_WEIGHT = 0.03  # a member with less is not worth its time at prediction
@@ -30,13 +30,12 @@ def stacking_weights(errors: np.ndarray) -> np.ndarray:
     """Weights on the simplex with the least `loss`, for errors of members by runs by outputs.
 
     Like the CRPS, it is not ruled by a few large errors, nor by the outputs that are hardest to predict.
-    Members that err alike could have any weights, so those are pulled towards the members' likelihoods.
+    Members that err alike could have any weights, so those are pulled towards equal ones or, with many runs,
+    towards the members' likelihoods.
     """
     losses = np.array([loss(each) for each in errors])
-    weights, centre = (
-        np.eye(len(errors))[losses.argmin()],
-        special.softmax(-TEMPERING * errors.shape[1] * losses),
-    )
+    centre = special.softmax(-TEMPERING * max(errors.shape[1] - DISCOUNTED_RUNS, 0) * losses)
+    weights = np.eye(len(errors))[losses.argmin()]
     for _ in range(REWEIGHTINGS):
         sizes = np.abs(np.tensordot(weights, errors, 1))
         typical = sizes.mean(axis=0) + 1e-12

@@ -46,7 +46,8 @@ def _candidates(chosen: np.ndarray, highest: np.ndarray, counts: np.ndarray) -> 
             for count, unit in zip(counts, units, strict=True)
         ]
     ).astype(np.int16)
-    parents = np.vstack([0 * units[0], chosen, units[: MOST_CANDIDATES // len(units)]]).astype(np.int16)
+    singles = np.vstack([degree * units for degree in range(1, FIRST_DEGREES + 1)])
+    parents = np.vstack([0 * units[0], chosen, singles[: MOST_CANDIDATES // len(units)]]).astype(np.int16)
     near = (parents[:, None] + steps).reshape(-1, len(units))
     near = near[((near >= 0) & (near <= highest)).all(axis=1) & near.any(axis=1)]
     near = near[np.argsort(_costs(near, chosen, counts), kind="stable")[: 3 * MOST_CANDIDATES]]
