@@ -104,6 +104,11 @@ class Kernel(Stored, ABC):
         return [at for at, name in enumerate(self.domain.space) if name in self.names]
 
     @property
+    def order(self) -> int:
+        """The most inputs that act together in it."""
+        return len(self.names)
+
+    @property
     @abstractmethod
     def parameters(self) -> Sequence[Parameter]: ...
 
@@ -236,6 +241,10 @@ class Sum(Combination, tag="sum-kernel"):
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.parts))
+
+    @property
+    def order(self) -> int:
+        return max(part.order for part in self.parts)
 
     @cached_property
     def _owned(self) -> list[Sequence[Parameter]]:

@@ -5,7 +5,7 @@ Searching and sampling work on one vector θ, which holds the logarithm of each 
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -62,13 +62,7 @@ class Prior(ABC):
 
 @dataclass(frozen=True)
 class HalfCauchy(Prior):
-    """The density (1 + r²)⁻¹ on a positive parameter r. `log_range` limits log r in a search for the mode."""
-
-    log_range: tuple[float, float] = LOG_RATE_RANGE
-
-    @property
-    def bounds(self) -> tuple[float, float]:
-        return self.log_range
+    """The density (1 + r²)⁻¹ on a positive parameter r. A plug-in fit takes the mode in r itself."""
 
     def log_density(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
         return -np.logaddexp(0, 2 * theta).sum(), -1 - np.tanh(theta)
@@ -77,6 +71,25 @@ class HalfCauchy(Prior):
         import pymc as pm
 
         return pm.HalfCauchy.dist(1, shape=shape)
+
+
+@dataclass(frozen=True)
+class ScaledHalfCauchy(Prior):
+    """The density (1 + (r/scale)²)⁻¹. The mode is taken in log r, since that in r would tend to zero."""
+
+    scale: float
+
+    def log_density(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
+        gaps = theta - np.log(self.scale)
+        return -np.logaddexp(gaps, -gaps).sum(), -np.tanh(gaps)
+
+    def distribution(self, shape: tuple[int, ...]) -> Any:
+        import pymc as pm
+
+        return pm.HalfCauchy.dist(self.scale, shape=shape)
+
+    def constrain(self, free: np.ndarray) -> tuple[np.ndarray, Any, float, Any]:
+        return free, 1.0, 0.0, 0.0
 
 
 @dataclass(frozen=True)
@@ -109,6 +122,14 @@ class Normal(Prior):
 
     def constrain(self, free: np.ndarray) -> tuple[np.ndarray, Any, float, Any]:
         return free, 1.0, 0.0, 0.0
+
+
+# By how many inputs act together. The more do, the slower each must vary for a design to be able to follow.
+R_PRIORS: dict[str, Callable[[int], Prior]] = {
+    "half-cauchy": lambda order: ScaledHalfCauchy(10 / order**3),
+    "log-normal": lambda order: Normal(1 - 3 * np.log(order), 3.0, positive=True),
+    "paper": lambda order: HalfCauchy(),
+}
 
 
 @dataclass(frozen=True, eq=False)

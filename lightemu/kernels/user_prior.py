@@ -34,14 +34,16 @@ def _families() -> dict[str, Any]:
     return {name: getattr(continuous, name) for name in continuous.__all__}
 
 
-def check_r_prior(prior: Any) -> Any:
+def check_user_prior(option: str, prior: Any) -> Any:
     """A standard distribution by name. Any other is kept as it is, and cannot be saved."""
-    if prior is None or isinstance(prior, NamedDistribution):
+    if isinstance(prior, NamedDistribution):
         return prior
     op: Any = getattr(getattr(prior, "owner", None), "op", None)
     if not hasattr(op, "dist_params") or not prior.dtype.startswith("float"):
-        raise InputError(f"r_prior is {prior!r}; give a continuous distribution such as pm.Gamma.dist(2, 1).")
-    require_fixed_parameters("r_prior", prior)
+        raise InputError(
+            f"{option} is {prior!r}; give a continuous distribution such as pm.Gamma.dist(2, 1)."
+        )
+    require_fixed_parameters(option, prior)
     for name, family in _families().items():
         if isinstance(op, family):
             values = [np.asarray(value.eval(mode="FAST_COMPILE")) for value in op.dist_params(prior.owner)]
@@ -55,6 +57,7 @@ class UserPrior(Prior):
 
     given: Any
     count: int
+    option: str = "r_prior"  # the one that gave it
 
     def distribution(self, shape: tuple[int, ...]) -> Any:
         from pymc.distributions.shape_utils import change_dist_size
@@ -62,9 +65,8 @@ class UserPrior(Prior):
         distribution = self.given.distribution() if isinstance(self.given, NamedDistribution) else self.given
         own = tuple(distribution.shape.eval(mode="FAST_COMPILE").tolist())
         if own not in ((), (1,), (self.count,)):
-            raise InputError(
-                f"r_prior has shape {own}; give one distribution, or {self.count}: one for each r."
-            )
+            each = f", or {self.count}: one for each r" if self.count > 1 else ""
+            raise InputError(f"{self.option} has shape {own}; give one distribution{each}.")
         return change_dist_size(distribution, shape)
 
     @cached_property
@@ -108,7 +110,7 @@ class UserPrior(Prior):
         typical = typical.eval(mode="FAST_COMPILE")
         typical = np.where(typical > lower, typical, np.clip(upper / 2, 1e-9, 1))
         if not np.isfinite(self.log_density(np.log(typical))[0]):
-            raise InputError("r_prior must put its weight on positive values of r.")
+            raise InputError(f"{self.option} must put its weight on positive values.")
         return typical
 
     def declare(self, model: Any, name: str, dims: tuple[str, ...]) -> Any:
@@ -116,7 +118,7 @@ class UserPrior(Prior):
         import pytensor.tensor as pt
         from pymc.distributions import transforms
 
-        lower, upper = self._support
+        lower, upper = self._support if self.count > 1 else (end[0] for end in self._support)
         ends = pt.as_tensor(lower), pt.as_tensor(upper) if self._is_capped else None
         is_free = not self._is_capped and not lower.any()
         transform = transforms.log if is_free else transforms.Interval(bounds_fn=lambda *_: ends)

@@ -35,8 +35,8 @@ class GaussianProcess(Limits, KernelEmulator[ProcessFit], tag="gaussian-process"
         Between the outputs. The first two have one kernel for all outputs, and the last has one for each.
     trend : str, int or list of str
         The polynomial's terms, as for `Lightweight`.
-    nugget : "estimate" or float
-        The noise variance as a share of the process's. 0 interpolates.
+    nugget : "estimate", float or PyMC distribution
+        The noise variance as a share of the process's, or a prior on that. 0 interpolates.
     prior : str or ConjugatePrior
         On the coefficients and the covariance, as for `Lightweight`.
     power : float
@@ -44,8 +44,9 @@ class GaussianProcess(Limits, KernelEmulator[ProcessFit], tag="gaussian-process"
     levels : str or mapping
         "exchangeable", "multiplicative" or "ordinal", or a mapping from categorical inputs to one of those
         or to groups of levels.
-    r_prior : PyMC distribution, optional
-        Such as `pm.Gamma.dist(2, 1)`, in place of the half-Cauchy prior on each r.
+    r_prior : {"half-cauchy", "log-normal", "paper"} or PyMC distribution, optional
+        On each r. The default is half-Cauchy, with a scale that falls with the number of inputs, and "paper"
+        has a scale of 1.
     warp : bool
         Whether each continuous input may matter more at one end of its range than at the other.
     transform : {"log", "log1p", "sqrt"}, optional

@@ -152,19 +152,20 @@ class TimeModel(ProcessModel):
         own["r"] = rates([*(own["r"].labels if "r" in own else ()), *self.time_kernel.parameters[0].labels])
         return KroneckerEvidence(
             self.kernel,
-            tuple(map(self.emulator.with_r_prior, own.values())),
+            tuple(self.emulator.with_r_prior(each, self.kernel.order) for each in own.values()),
             runs.x,
             split.input_design(runs.x),
             trend.runs.centred.reshape(len(runs), -1),
             trend.prior,
             False,
-            self._fixed_nugget,
+            self.emulator.fixed_nugget,
             self.jitter,
             self.time_kernel,
             split,
             self.time_axis.to_unit(self.times[self.fitted]),
             replicates=Replicates.of(runs.groups),
             varying_noise=self.emulator.noise_over(runs, len(self.fitted)),
+            nugget_prior=self.emulator.nugget_prior,
         )
 
     @property

@@ -13,10 +13,11 @@ from lightemu.inference.process.solver import Conditioned, ReplicatedSolver, Sol
 from lightemu.inference.process.varying_noise import NoisyParameters, VaryingNoise
 from lightemu.inputs.runs import first_at_same_point
 from lightemu.kernels.kernel import Kernel
-from lightemu.kernels.parameters import HalfCauchy, Parameter, Parameters
+from lightemu.kernels.parameters import Normal, Parameter, Parameters, Prior
 from lightemu.numerics.linalg import independent_columns, invert_triangle, squared_norms
 
-LARGEST_LOG_NUGGET = 7.0
+# Even odds that the simulator is exact, yet noise as large as the signal is under two sds away.
+NUGGET_PRIOR = Normal(-16.0, 10.0, positive=True, reach=23.0)
 NUGGET_STARTS = (1e-3, 1e-6, 3e-2)  # to go with moderate, smooth and rough kernels
 
 
@@ -51,6 +52,7 @@ class Evidence:
     jitter: float  # on the diagonal for each run, since rounding in the factor grows with their number
     replicates: Replicates | None = field(default=None, kw_only=True)  # They only save work.
     varying_noise: VaryingNoise | None = field(default=None, kw_only=True)
+    nugget_prior: Prior = field(default=NUGGET_PRIOR, kw_only=True)
 
     @cached_property
     def points(self) -> np.ndarray:
@@ -64,8 +66,8 @@ class Evidence:
 
     @cached_property
     def parameters(self) -> Parameters:
-        prior = HalfCauchy((np.log(self.jitter * len(self.x)), LARGEST_LOG_NUGGET))
-        nugget = [Parameter("nugget", ["nugget"], prior, NUGGET_STARTS, "")] if self.nugget is None else []
+        estimated = Parameter("nugget", ["nugget"], self.nugget_prior, NUGGET_STARTS, "")
+        nugget = [estimated] if self.nugget is None else []
         if noise := self.varying_noise:
             return NoisyParameters((*self.kernel_parameters, *noise.parameters, *nugget), noise)
         return Parameters((*self.kernel_parameters, *nugget))

@@ -5,11 +5,14 @@ charges each regressor for its degrees and its inputs. No term needs its parents
 coefficient and not many.
 """
 
+import math
+
 import numpy as np
 
+from lightemu.inference.conjugate.update import FEWEST_DF
 from lightemu.inputs.legendre import LegendreBasis
 from lightemu.inputs.runs import Runs
-from lightemu.numerics.linalg import invert_triangle, squared_norms, triangular_factor
+from lightemu.numerics.linalg import independent_columns, invert_triangle, squared_norms, triangular_factor
 
 HIGHEST_DEGREE, FIRST_DEGREES = 14, 4
 MOST_TERMS, MOST_CANDIDATES = 60, 1000
@@ -23,18 +26,45 @@ def grow_expansion(runs: Runs, targets: np.ndarray) -> np.ndarray:
     counts = runs.space.level_counts
     # One that could pass through every value of an input would claim no error between them.
     highest = np.where(counts, counts - 1, np.clip(np.subtract(runs.value_counts, 2), 1, HIGHEST_DEGREE))
-    chosen, best = np.zeros((0, len(counts)), dtype=int), 0.0
+    # With few runs, growing from nothing can miss a polynomial that pruning a complete one would find.
+    starts = np.zeros((0, len(counts)), dtype=int), _complete(runs, highest)
+    chosen = max((_searched(runs, targets, start, highest) for start in starts), key=lambda found: found[1])[
+        0
+    ]
+    return np.vstack([np.zeros(len(counts), dtype=int), chosen])
+
+
+def _complete(runs: Runs, highest: np.ndarray) -> np.ndarray:
+    """Every product of the continuous inputs, up to the highest total degree that there is room for."""
+    units = np.eye(len(highest), dtype=int)[runs.space.level_counts == 0]
+    orders = np.zeros((1, len(highest)), dtype=int)
+    for degree in range(1, HIGHEST_DEGREE + 1):
+        if math.comb(len(units) + degree, degree) > min(MOST_TERMS, runs.point_count - FEWEST_DF):
+            break
+        orders = np.unique(np.vstack([orders, *(orders + unit for unit in units)]), axis=0)
+    orders = orders[1:][(orders[1:] <= highest).all(axis=1)]
+    design = LegendreBasis.of(runs.space, orders).design(runs.x)
+    design -= design.mean(axis=0)
+    return orders[independent_columns(design, np.sqrt(ALIASED * squared_norms(design)))]
+
+
+def _searched(
+    runs: Runs, targets: np.ndarray, start: np.ndarray, highest: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """Grows and prunes in turn, for as long as the score rises."""
+    counts, most = runs.space.level_counts, min(MOST_TERMS, runs.point_count // 2)
+    chosen, best = start[:0], 0.0
     for _ in range(ROUNDS):
-        orders = _candidates(chosen, highest, counts)
-        costs = _costs(orders, chosen, counts)
+        orders = _candidates(start, highest, counts)
+        costs = _costs(orders, start, counts)
         design = LegendreBasis.of(runs.space, orders).design(runs.x)
         design -= design.mean(axis=0)
-        most = min(MOST_TERMS, runs.point_count // 2)
-        kept, score = _pruned(design, targets, costs, _grown(design, targets, costs, len(chosen), most))
-        if not score > best or sorted(kept) == list(range(len(chosen))):
+        grown = _grown(design, targets, costs, len(start), max(most, len(start)))
+        kept, score = _pruned(design, targets, costs, grown)
+        if not score > best or (best and sorted(kept) == list(range(len(start)))):
             break
-        chosen, best = orders[kept], score
-    return np.vstack([np.zeros(len(counts), dtype=int), chosen])
+        chosen, start, best = orders[kept], orders[kept], score
+    return chosen, best
 
 
 def _candidates(chosen: np.ndarray, highest: np.ndarray, counts: np.ndarray) -> np.ndarray:

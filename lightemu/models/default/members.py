@@ -49,6 +49,7 @@ ONE_KERNEL = {
 }
 ALL = (POLYNOMIAL, CHAOS, *ONE_KERNEL, COMPONENTS, SEPARATE)
 
+R_PRIOR = "log-normal"
 MANY_RUNS = 600
 MOST_KERNELS = 32  # for one member at MANY_RUNS; with more runs, fewer
 MOST_COMPONENTS = 8
@@ -143,7 +144,7 @@ class Members:
         return bool(np.median(self.fits[FIRST].predictive.noise() / self.runs.spread**2) > NOISY**2)
 
     def _one_kernel(self, name: str) -> ProcessFit | None:
-        emulator = replace(ONE_KERNEL[name], lower=self.lower, upper=self.upper)
+        emulator = replace(ONE_KERNEL[name], r_prior=R_PRIOR, lower=self.lower, upper=self.upper)
         if name == SELECTED and POLYNOMIAL in self.fits:
             emulator = replace(emulator, trend=self._selected_terms())
         model = emulator.model(self.runs)
@@ -193,14 +194,14 @@ class Members:
         ):
             return None
         emulator, basis = (
-            GaussianProcess(covariance="separate", warp=True),
+            GaussianProcess(covariance="separate", warp=True, r_prior=R_PRIOR),
             OutputBasis.of_outputs(runs, combinations),
         )
         parts = basis.models(emulator, runs)
         return ProcessFit.of(parts, emulator, runs, self._pooled_modes(SEPARATE, parts), basis)
 
     def _components(self) -> ProcessFit:
-        emulator = PrincipalComponentGP(warp=True)
+        emulator = PrincipalComponentGP(warp=True, r_prior=R_PRIOR)
         components = Components(emulator, self.runs)
         basis = components.basis(
             min(components.count_explaining(EXPLAINED), MOST_COMPONENTS, self._most_kernels)

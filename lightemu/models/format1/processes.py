@@ -4,6 +4,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from lightemu.inference.mcmc.convergence import EXACT
 from lightemu.inference.mcmc.thinning import Thinning
 from lightemu.kernels.user_prior import NamedDistribution
@@ -13,6 +15,7 @@ from lightemu.models.default.fit import DefaultFit
 from lightemu.models.gaussian_process import GaussianProcess
 from lightemu.models.principal_components import Components, PrincipalComponentFit, PrincipalComponentGP
 from lightemu.models.process.fit import ProcessFit
+from lightemu.models.process.options import KernelEmulator
 from lightemu.models.process.outputs import OutputBasis
 from lightemu.models.time_input import TimeInputFit, TimeInputGP
 
@@ -33,11 +36,17 @@ def _process(kind: type[ProcessFit], **fields: Any) -> ProcessFit:
     return fit.with_draws(fit.trace, thinning, fewest_runs=4)
 
 
+def _emulator(kind: type[KernelEmulator[Any]], r_prior: Any, nugget: Any, **fields: Any) -> Any:
+    """With the priors that its mode and draws were found under."""
+    nugget = NamedDistribution("HalfCauchy", (np.array(1.0),)) if nugget == "estimate" else nugget
+    return kind(**fields, r_prior=r_prior or "paper", nugget=nugget)
+
+
 BUILDERS: dict[str, Any] = {
     "RPrior": NamedDistribution,
-    "GaussianProcess": GaussianProcess,
-    "PrincipalComponentGP": PrincipalComponentGP,
-    "TimeInputGP": TimeInputGP,
+    "GaussianProcess": partial(_emulator, GaussianProcess),
+    "PrincipalComponentGP": partial(_emulator, PrincipalComponentGP),
+    "TimeInputGP": partial(_emulator, TimeInputGP),
     "DefaultEmulator": DefaultEmulator,
     "KernelFit": partial(_process, ProcessFit),
     "PrincipalComponentFit": partial(_process, PrincipalComponentFit),

@@ -95,11 +95,8 @@ class ProcessFit(Fit, tag="process-fit"):
     @property
     def nugget(self) -> Any:
         """The noise variance, as a share of the process's. If it varies, its geometric mean."""
-        return (
-            self.parameters["nugget"]
-            if isinstance(self.emulator.nugget, str)
-            else float(self.emulator.nugget)
-        )
+        fixed = self.emulator.fixed_nugget
+        return self.parameters["nugget"] if fixed is None else fixed
 
     @property
     def _informative(self) -> dict[int, ProcessModel]:

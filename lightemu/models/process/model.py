@@ -54,18 +54,11 @@ class ProcessModel:
     def parameters(self) -> Parameters:
         return self.evidence.parameters
 
-    @property
-    def _fixed_nugget(self) -> float | None:
-        return None if isinstance(self.emulator.nugget, str) else float(self.emulator.nugget)
-
     @cached_property
     def evidence(self) -> Evidence:
         """The marginal likelihood of all the outputs, as a function of the kernel's parameters."""
-        own, runs, trend = (
-            tuple(map(self.emulator.with_r_prior, self.kernel.parameters)),
-            self.runs,
-            self.trend,
-        )
+        own = tuple(self.emulator.with_r_prior(each, self.kernel.order) for each in self.kernel.parameters)
+        runs, trend = self.runs, self.trend
         return Evidence(
             self.kernel,
             own,
@@ -74,10 +67,11 @@ class ProcessModel:
             runs.centred,
             trend.prior,
             self.joint,
-            self._fixed_nugget,
+            self.emulator.fixed_nugget,
             self.jitter,
             replicates=Replicates.of(runs.groups),
             varying_noise=self.emulator.noise_over(runs, int(runs.varying.sum())),
+            nugget_prior=self.emulator.nugget_prior,
         )
 
     @cached_property
@@ -119,7 +113,7 @@ class ProcessModel:
                 f"distinct runs, but there are {len(runs)}. Add runs (ten an input is usual) or drop inputs."
             )
         repeated = np.bincount(runs.groups)[runs.groups] > 1
-        if self.emulator.nugget == 0 and repeated.any():
+        if self.emulator.fixed_nugget == 0 and repeated.any():
             raise InputError(
                 "With nugget=0 the emulator passes through every run, but "
                 f"{name_runs(runs.take(repeated).labels)} repeat the same inputs with different outputs. "

@@ -9,6 +9,7 @@ import numpy as np
 from lightemu.errors import InputError, listing, require_choice, require_count, require_free_names
 from lightemu.inference.conjugate.priors import Prior, check_prior, prior_rows
 from lightemu.inference.conjugate.update import FEWEST_DF
+from lightemu.inference.process.evidence import NUGGET_PRIOR
 from lightemu.inference.process.noise_basis import NoiseBasis
 from lightemu.inference.process.varying_noise import VaryingNoise
 from lightemu.inputs.kinds import Categorical
@@ -16,9 +17,10 @@ from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import Terms, check_terms
 from lightemu.kernels.kernel import Domain, Kernel
 from lightemu.kernels.levels import check_level_form, level_correlation
-from lightemu.kernels.parameters import Parameter
+from lightemu.kernels.parameters import R_PRIORS, Parameter
+from lightemu.kernels.parameters import Prior as ParameterPrior
 from lightemu.kernels.stationary import Product, require_power
-from lightemu.kernels.user_prior import UserPrior, check_r_prior
+from lightemu.kernels.user_prior import NamedDistribution, UserPrior, check_user_prior
 from lightemu.models.emulator import Emulator, Plan
 from lightemu.models.fit import Fit
 
@@ -29,7 +31,7 @@ class KernelEmulator[F: Fit](Emulator[F]):
 
     kernel: str | Kernel = "matern52"
     trend: Terms = "constant"
-    nugget: str | float = "estimate"
+    nugget: Any = "estimate"
     prior: Prior = "weak"
     power: float = 1.9
     levels: Any = "exchangeable"
@@ -44,18 +46,34 @@ class KernelEmulator[F: Fit](Emulator[F]):
         if not isinstance(self.kernel, Kernel):
             Product(self.kernel)  # It checks the name.
         check_prior(self.prior)
-        if not (
+        if hasattr(self.nugget, "owner"):
+            object.__setattr__(self, "nugget", check_user_prior("nugget", self.nugget))
+        elif not isinstance(self.nugget, NamedDistribution) and not (
             0 <= self.nugget < np.inf if isinstance(self.nugget, Real) else str(self.nugget) == "estimate"
         ):
-            raise InputError(f"The nugget is {self.nugget!r}; give 'estimate' or a number, at least 0.")
+            raise InputError(
+                f"The nugget is {self.nugget!r}; give 'estimate', a number of at least 0, or a prior such as "
+                "pm.LogNormal.dist(-8, 4)."
+            )
         require_choice("The noise", self.noise, ("constant", "varying"))
         require_count("noise_terms", self.noise_terms)
-        if self.noise == "varying" and self.nugget == 0:
+        if self.noise == "varying" and self.fixed_nugget == 0:
             raise InputError("With nugget=0 there is no noise to vary. Drop it, or noise='varying'.")
         require_power(self.power)
         object.__setattr__(self, "trend", check_terms(self.trend))
         object.__setattr__(self, "levels", _check_levels(self.levels))
-        object.__setattr__(self, "r_prior", check_r_prior(self.r_prior))
+        if isinstance(self.r_prior, str):
+            require_choice("r_prior (unless it is a PyMC distribution)", self.r_prior, R_PRIORS)
+        elif self.r_prior is not None:
+            object.__setattr__(self, "r_prior", check_user_prior("r_prior", self.r_prior))
+
+    @property
+    def fixed_nugget(self) -> float | None:
+        return float(self.nugget) if isinstance(self.nugget, Real) else None
+
+    @property
+    def nugget_prior(self) -> ParameterPrior:
+        return NUGGET_PRIOR if isinstance(self.nugget, str | Real) else UserPrior(self.nugget, 1, "nugget")
 
     def kernel_over(self, runs: Runs) -> Kernel:
         space, everywhere = runs.space, isinstance(self.levels, str)
@@ -83,14 +101,17 @@ class KernelEmulator[F: Fit](Emulator[F]):
             NoiseBasis.over(runs.space, runs.x, self.noise_terms), len(runs) * max(outputs, 1)
         )
 
-    def with_r_prior(self, parameter: Parameter) -> Parameter:
-        if parameter.name != "r" or self.r_prior is None:
+    def with_r_prior(self, parameter: Parameter, order: int) -> Parameter:
+        """For a kernel in which `order` inputs act together."""
+        if parameter.name != "r":
             return parameter
+        if self.r_prior is None or isinstance(self.r_prior, str):
+            return replace(parameter, prior=R_PRIORS[self.r_prior or "half-cauchy"](order))
         return replace(parameter, prior=UserPrior(self.r_prior, len(parameter.labels)))
 
     def remedies(self, inaccurate: bool) -> list[str]:
         advice = []
-        if self.nugget != "estimate":
+        if self.fixed_nugget is not None:
             advice.append(
                 "Try nugget='estimate' (--nugget estimate), in case the outputs are noisy or rough."
             )
