@@ -52,7 +52,8 @@ def _searched(
     runs: Runs, targets: np.ndarray, start: np.ndarray, highest: np.ndarray
 ) -> tuple[np.ndarray, float]:
     """Grows and prunes in turn, for as long as the score rises."""
-    counts, most = runs.space.level_counts, min(MOST_TERMS, runs.point_count // 2)
+    counts = runs.space.level_counts
+    most = min(MOST_TERMS, runs.point_count // 2, runs.point_count - 1 - FEWEST_DF)
     chosen, best = start[:0], 0.0
     for _ in range(ROUNDS):
         orders = _candidates(start, highest, counts)
