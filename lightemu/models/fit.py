@@ -166,6 +166,7 @@ class Fit(Stored, ABC):
         start = time.perf_counter()
         fit = self._sample(draws, chains, as_generator(seed)).timed(start)
         fit.record_log_likelihood()
+        fit.record_log_prior(self)
         # Only chains that were run longer can have fallen short.
         thinning = fit.trace["posterior"].attrs.get("thinning", 1)
         if thinning > 1 and not fit.convergence.ok:
@@ -174,6 +175,32 @@ class Fit(Stored, ABC):
                 f"{'; '.join(fit.convergence.problems)}. Ask for more draws, or use a tighter prior."
             )
         return fit
+
+    def with_trace(self, trace: Any) -> Self:
+        """A fit that predicts from your own draws on `model`. It warns if the chains have not converged.
+
+        Parameters
+        ----------
+        trace : DataTree
+            As `pm.sample(model=fit.model)` returns it, with draws of every free variable. It is not changed.
+
+        Returns
+        -------
+        Fit
+            A new fit. Its `trace` is a copy of the draws, with their log likelihood and log prior.
+        """
+        from lightemu.inference.mcmc.traces import checked_trace
+
+        fit = self._with_trace(checked_trace(trace, self.model))
+        fit.record_log_likelihood()
+        fit.record_log_prior(self)
+        if not fit.convergence.ok:
+            warn(f"These chains have not converged: {'; '.join(fit.convergence.problems)}. Run them longer.")
+        return fit
+
+    def _with_trace(self, trace: Any) -> Self:
+        """`trace` is checked against `model`, and is the new fit's to keep."""
+        return replace(self, trace=trace)
 
     @property
     def _user_design(self) -> np.ndarray | None:
@@ -184,6 +211,12 @@ class Fit(Stored, ABC):
         """Of each run under each draw, for the outputs as given. A square root gives zero a chance."""
         if (design := self._user_design) is not None:
             self.trace["log_likelihood"] = log_likelihood_by_run(self.trace, design, self.likelihood)
+
+    def record_log_prior(self, source: "Fit") -> None:
+        """Of each variable under each draw. `source` is the fit on whose model they were drawn."""
+        from lightemu.inference.mcmc.traces import log_prior
+
+        self.trace["log_prior"] = log_prior(self.trace["posterior"].to_dataset(), source.model)
 
     @cached_property
     def convergence(self) -> Convergence:

@@ -17,6 +17,7 @@ import xarray as xr
 from lightemu.errors import InputError
 from lightemu.inference.mcmc.convergence import assess
 from lightemu.inference.mcmc.driver import run_until_converged
+from lightemu.inference.mcmc.traces import in_order_of_axes
 from lightemu.numerics.linalg import threads_for
 from lightemu.progress import progress_bar
 
@@ -139,15 +140,9 @@ def _advance(draws: int, matrix_size: int, chain: _Chain, thinning: int) -> tupl
             progressbar=False,
             compute_convergence_checks=False,
         )
-    trace["posterior"] = _in_order_of_axes(trace["posterior"].to_dataset())
+    trace["posterior"] = in_order_of_axes(trace["posterior"].to_dataset())
     end = {variable.name: trace["posterior"][variable.name].values[0, -1] for variable in model.free_RVs}
     return _thinned(trace, thinning), replace(chain, step=step, start=end, tune=0, seed=chain.seed + 1)
-
-
-def _in_order_of_axes(posterior: xr.Dataset) -> xr.Dataset:
-    """B, of terms by outputs, goes before Σ. Otherwise `arviz.summary` puts B's labels on the wrong rows."""
-    inner = {dim for variable in posterior.values() for dim in variable.dims[3:]}
-    return posterior[sorted(posterior, key=lambda name: bool(inner & {*posterior[name].dims[2:3]}))]
 
 
 @contextmanager
