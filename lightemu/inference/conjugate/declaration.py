@@ -1,13 +1,14 @@
 """The PyMC declaration of a conjugate regression. Importing this imports PyMC."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.transforms import CholeskyCovTransform
 
+from lightemu.errors import InputError
 from lightemu.inference.conjugate.update import Posterior, PriorRows
 from lightemu.numerics.linalg import squared_norms
 
@@ -28,38 +29,9 @@ def declare_regression(
     runs: Sequence[Any],
 ) -> pm.Model:
     """Y ~ MN(HB, I, Σ) with the conjugate prior: `Sigma` if `joint`, else one `sigma` for each output."""
-    k = len(outputs)
     coords = {"term": terms, "output": outputs, "run": run_coordinate(runs)}
-    with pm.Model(coords=coords | ({"other_output": outputs} if joint else {}), model=None) as model:
-        if joint:
-            spread = pm.CustomDist(
-                "Sigma",
-                start.scale_root.T @ start.scale_root / start.df,
-                logp=lambda value, _: log_kernel(value, prior.scale_root, prior.df + 2 * k),
-                support_point=starting_value,
-                signature="(k,k)->(k,k)",
-                default_transform=CholeskyCovTransform(k),
-                dims=("output", "other_output"),
-            )
-        else:
-            spread = declare_sds(
-                np.sqrt(start.scale_diagonal / start.df), prior.df, squared_norms(prior.scale_root)
-            )
-
-        def coefficient_logp(value: Any, _: Any, spread: Any) -> Any:
-            if not len(prior.precision_root):
-                return pt.zeros(())
-            return log_kernel(spread, prior.precision_root @ value - prior.target, len(prior.precision_root))
-
-        coefficients = pm.CustomDist(
-            "B",
-            start.mean,
-            spread,
-            logp=coefficient_logp,
-            support_point=starting_value,
-            signature="(m,k),(k,k)->(m,k)" if joint else "(m,k),(k)->(m,k)",
-            dims=("term", "output"),
-        )
+    with pm.Model(coords=coords, model=None) as model:
+        coefficients, spread = declare_conjugate_prior(prior, start, joint)
         if joint:
             pm.MvNormal("Y", design @ coefficients, cov=spread, observed=observed, dims=("run", "output"))
         else:
@@ -67,15 +39,100 @@ def declare_regression(
     return model
 
 
+def declare_conjugate_prior(prior: PriorRows, start: Posterior, joint: bool) -> tuple[Any, Any]:
+    """`B` and its spread, in an open model with the coordinates `term` and `output`.
+
+    The spread is `Sigma` if `joint`, or else `sigma`. Chains start at the centre of `start`.
+    """
+    if joint:
+        spread = declare_covariance(start.scale_root.T @ start.scale_root / start.df, prior)
+    else:
+        sds = np.sqrt(start.scale_diagonal / start.df)
+        spread = declare_sds(sds, prior.df, squared_norms(prior.scale_root))
+
+    def logp(value: Any, spread: Any) -> Any:
+        if not len(prior.precision_root):
+            return pt.zeros(())
+        return log_kernel(spread, prior.precision_root @ value - prior.target, len(prior.precision_root))
+
+    def draw(rng: np.random.Generator, spread: np.ndarray) -> np.ndarray:
+        return draw_coefficients(prior, spread, rng)
+
+    return declare_coefficients(start.mean, spread, logp, draw), spread
+
+
+def declare_coefficients(
+    start: np.ndarray, spread: Any, logp: Callable[..., Any], draw: Callable[..., np.ndarray]
+) -> Any:
+    """`B` given the spread, from `logp(value, spread)` and `draw(rng, spread)`."""
+    return pm.CustomDist(
+        "B",
+        start,
+        spread,
+        logp=lambda value, _, spread: logp(value, spread),
+        random=lambda _, spread, rng, size: draw(rng, spread),
+        support_point=starting_value,
+        signature="(m,k),(k,k)->(m,k)" if spread.ndim == 2 else "(m,k),(k)->(m,k)",
+        dims=("term", "output"),
+    )
+
+
+def declare_covariance(start: np.ndarray, prior: PriorRows) -> Any:
+    """`Sigma` ~ IW(S, δ), which may be improper."""
+    model, k = pm.modelcontext(None), len(start)
+    model.add_coord("other_output", model.coords["output"])
+
+    def draw(_: Any, rng: np.random.Generator, size: Any) -> np.ndarray:
+        if not prior.has_scale or prior.df <= 0:
+            refuse_improper()
+        alone = Posterior(np.empty((0, k)), np.empty((0, 0)), prior.scale_root, prior.df)
+        (root,) = alone.for_outputs(np.arange(k)).draw(1, rng)[1]
+        return root.T @ root
+
+    return pm.CustomDist(
+        "Sigma",
+        start,
+        logp=lambda value, _: log_kernel(value, prior.scale_root, prior.df + 2 * k),
+        random=draw,
+        support_point=starting_value,
+        signature="(k,k)->(k,k)",
+        default_transform=CholeskyCovTransform(k),
+        dims=("output", "other_output"),
+    )
+
+
 def declare_sds(start: np.ndarray, df: float | np.ndarray, scales: np.ndarray) -> Any:
     """`sigma` for each output, where σ² ~ IW(scale, df), which may be improper."""
+
+    def draw(_: Any, rng: np.random.Generator, size: Any) -> np.ndarray:
+        if np.min(df) <= 0 or np.min(scales) <= 0:
+            refuse_improper()
+        return np.sqrt(scales / rng.chisquare(df, size or len(start)))
+
     return pm.CustomDist(
         "sigma",
         start,
         logp=lambda value, _: -(df + 1) * pt.log(value) - scales / (2 * value**2),
+        random=draw,
         support_point=starting_value,
         default_transform=pm.distributions.transforms.log,
         dims="output",
+    )
+
+
+def draw_coefficients(prior: PriorRows, spread: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """One draw of B from its prior, given Σ or the sds of a diagonal Σ."""
+    if prior.flat_count:
+        refuse_improper()
+    noise = rng.standard_normal(prior.target.shape)
+    noise = noise * spread if spread.ndim == 1 else noise @ np.linalg.cholesky(spread).T
+    return np.linalg.solve(prior.precision_root, prior.target + noise)
+
+
+def refuse_improper(*_: Any, **__: Any) -> NoReturn:
+    raise InputError(
+        "The prior is improper, so nothing can be drawn from it. Fit with "
+        "prior=ConjugatePrior(...), giving a finite covariance and a positive scale and df."
     )
 
 
