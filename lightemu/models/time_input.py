@@ -74,6 +74,8 @@ class TimeModel(ProcessModel):
 
     emulator: TimeInputGP
 
+    output_dims = ()  # One polynomial and one variance serve all times.
+
     @property
     def leaf_size(self) -> int:
         return 3 * (len(self.runs) + len(self.times)) ** 2
@@ -124,7 +126,7 @@ class TimeModel(ProcessModel):
             space, constants = runs.space, constants | {self.time_name: 0.0}
         terms = resolve_terms(self.emulator.trend, space, constants, (*runs.value_counts, len(times)))
         self._require_runs_for(Basis(space, terms))
-        x = np.column_stack([np.repeat(runs.x, len(times), axis=0), np.tile(times, len(runs))])
+        x = _at_every_time(runs.x, times)
         y = runs.y[:, self.fitted].reshape(-1, 1)
         stacked = replace(runs, space=space, x=x[:, : len(space)], y=y, outputs=("y",), constants=constants)
         return Trend.checked(stacked, self.emulator.trend, self.emulator.prior, joint=False)
@@ -172,7 +174,15 @@ class TimeModel(ProcessModel):
     def learning(self) -> Evidence:
         return self.evidence
 
-    _unexplained = learning
+    declared = learning  # type: ignore[assignment]
+
+    @property
+    def declared_outputs(self) -> np.ndarray:
+        return self.fitted
+
+    def user_design(self, x: np.ndarray) -> np.ndarray:
+        points = _at_every_time(x, self.evidence.times)
+        return self.trend.basis.user_design(points[:, : len(self.trend.basis.space)])
 
     def find_mode(self) -> np.ndarray:
         self.trend.basis  # noqa: B018 - its own count of the runs needed is the one to report
@@ -208,8 +218,9 @@ class TimeModel(ProcessModel):
     def _own_targets(self) -> Targets:
         return self.targets(self.times)
 
-    def exact_draws(self, thetas: np.ndarray, rng: np.random.Generator) -> Any:
-        return super().exact_draws(thetas, rng).squeeze("output", drop=True)
+
+def _at_every_time(x: np.ndarray, times: np.ndarray) -> np.ndarray:
+    return np.column_stack([np.repeat(x, len(times), axis=0), np.tile(times, len(x))])
 
 
 def _few_enough(times: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ from lightemu.predictive.conditional import Conditional
 
 MOST_REGRESSORS = 5_000
 MOST_JOINT_OUTPUTS = 50  # beyond this, the draws of Σ would dwarf the rest of a trace
+DISTINCT_SHARE = 1e-6  # of its residuals, that an output needs beyond the others' for Σ to be regular
 EXACT = 1e-9  # residuals below this share of an output's spread are rounding error
 
 
@@ -79,6 +80,13 @@ class Trend:
     def unexplained_outputs(self) -> np.ndarray:
         """The outputs that the polynomial does not fit exactly."""
         return np.flatnonzero(np.sqrt(self._first_fit.scale_diagonal) > self._rounding)
+
+    @cached_property
+    def has_joint_density(self) -> bool:
+        """Whether the unexplained outputs are few and distinct enough for a model to declare a full Σ."""
+        return (
+            len(self.unexplained_outputs) == len(self.distinct_outputs(DISTINCT_SHARE)) <= MOST_JOINT_OUTPUTS
+        )
 
     def require_residuals(self) -> None:
         if not len(self.unexplained_outputs):

@@ -39,30 +39,40 @@ def declare_regression(
     return model
 
 
-def declare_conjugate_prior(prior: PriorRows, start: Posterior, joint: bool) -> tuple[Any, Any]:
+def declare_conjugate_prior(
+    prior: PriorRows, start: Posterior, joint: bool, dims: tuple[str, ...] = ("output",)
+) -> tuple[Any, Any]:
     """`B` and its spread, in an open model with the coordinates `term` and `output`.
 
     The spread is `Sigma` if `joint`, or else `sigma`. Chains start at the centre of `start`.
+    `dims` replaces `output` for a diagonal Σ. With none, `B` is a vector and `sigma` a number.
     """
+    columns = slice(None) if dims else 0
     if joint:
         spread = declare_covariance(start.scale_root.T @ start.scale_root / start.df, prior)
     else:
         sds = np.sqrt(start.scale_diagonal / start.df)
-        spread = declare_sds(sds, prior.df, squared_norms(prior.scale_root))
+        spread = declare_sds(sds[columns], prior.df, squared_norms(prior.scale_root)[columns], dims)
 
     def logp(value: Any, spread: Any) -> Any:
         if not len(prior.precision_root):
             return pt.zeros(())
-        return log_kernel(spread, prior.precision_root @ value - prior.target, len(prior.precision_root))
+        return log_kernel(
+            spread, prior.precision_root @ value - prior.target[:, columns], len(prior.precision_root)
+        )
 
     def draw(rng: np.random.Generator, spread: np.ndarray) -> np.ndarray:
-        return draw_coefficients(prior, spread, rng)
+        return draw_coefficients(prior, np.atleast_1d(spread), rng)[:, columns]
 
-    return declare_coefficients(start.mean, spread, logp, draw), spread
+    return declare_coefficients(start.mean[:, columns], spread, logp, draw, dims), spread
 
 
 def declare_coefficients(
-    start: np.ndarray, spread: Any, logp: Callable[..., Any], draw: Callable[..., np.ndarray]
+    start: np.ndarray,
+    spread: Any,
+    logp: Callable[..., Any],
+    draw: Callable[..., np.ndarray],
+    dims: tuple[str, ...] = ("output",),
 ) -> Any:
     """`B` given the spread, from `logp(value, spread)` and `draw(rng, spread)`."""
     return pm.CustomDist(
@@ -72,8 +82,8 @@ def declare_coefficients(
         logp=lambda value, _, spread: logp(value, spread),
         random=lambda _, spread, rng, size: draw(rng, spread),
         support_point=starting_value,
-        signature="(m,k),(k,k)->(m,k)" if spread.ndim == 2 else "(m,k),(k)->(m,k)",
-        dims=("term", "output"),
+        signature=("(m),()->(m)", "(m,k),(k)->(m,k)", "(m,k),(k,k)->(m,k)")[spread.ndim],
+        dims=("term", *dims),
     )
 
 
@@ -101,13 +111,15 @@ def declare_covariance(start: np.ndarray, prior: PriorRows) -> Any:
     )
 
 
-def declare_sds(start: np.ndarray, df: float | np.ndarray, scales: np.ndarray) -> Any:
+def declare_sds(
+    start: np.ndarray, df: float | np.ndarray, scales: np.ndarray, dims: tuple[str, ...] = ("output",)
+) -> Any:
     """`sigma` for each output, where σ² ~ IW(scale, df), which may be improper."""
 
     def draw(_: Any, rng: np.random.Generator, size: Any) -> np.ndarray:
         if np.min(df) <= 0 or np.min(scales) <= 0:
             refuse_improper()
-        return np.sqrt(scales / rng.chisquare(df, size or len(start)))
+        return np.sqrt(scales / rng.chisquare(df, size or np.shape(start)))
 
     return pm.CustomDist(
         "sigma",
@@ -116,7 +128,7 @@ def declare_sds(start: np.ndarray, df: float | np.ndarray, scales: np.ndarray) -
         random=draw,
         support_point=starting_value,
         default_transform=pm.distributions.transforms.log,
-        dims="output",
+        dims=dims or None,
     )
 
 
@@ -143,7 +155,7 @@ def starting_value(variable: Any, size: Any, start: Any, *others: Any) -> Any:
 
 def log_kernel(spread: Any, rows: Any, power: float) -> Any:
     """log of |Σ|^(−power/2)·exp(−tr(rows·Σ⁻¹·rows′)/2), given Σ or the sds of a diagonal Σ."""
-    if spread.ndim == 1:
+    if spread.ndim < 2:
         return -power * pt.log(spread).sum() - ((rows / spread) ** 2).sum() / 2
     lower = pt.linalg.cholesky(spread)
     value = -power * pt.log(pt.diagonal(lower)).sum()

@@ -13,7 +13,7 @@ from lightemu.inference.process.solver import Conditioned, ReplicatedSolver, Sol
 from lightemu.inference.process.varying_noise import NoisyParameters, VaryingNoise
 from lightemu.inputs.runs import first_at_same_point
 from lightemu.kernels.kernel import Kernel
-from lightemu.kernels.parameters import Normal, Parameter, Parameters, Prior
+from lightemu.kernels.parameters import Normal, Parameter, Parameters, Prior, Values
 from lightemu.numerics.linalg import independent_columns, invert_triangle, squared_norms
 
 # Even odds that the simulator is exact, yet noise as large as the signal is under two sds away.
@@ -94,7 +94,7 @@ class Evidence:
             (np.sqrt(update(design, outputs, self.prior).scale_diagonal) > tolerance[regressors:]).all()
         )
 
-    def _factorised(self, values: dict[str, np.ndarray]) -> tuple[Solver, float, NoiseFactor | None]:
+    def factorised(self, values: dict[str, np.ndarray]) -> tuple[Solver, float, NoiseFactor | None]:
         nugget = values["nugget"].item() if self.nugget is None else self.nugget
         factor = self.varying_noise.factor(values, self._noise_design) if self.varying_noise else None
         noise = nugget * (factor.at_runs if factor else 1.0) + self.jitter * len(self.x)
@@ -106,7 +106,7 @@ class Evidence:
         )
 
     def solve(self, theta: np.ndarray) -> Solution:
-        solver, nugget, factor = self._factorised(self.parameters.values(theta))
+        solver, nugget, factor = self.factorised(self.parameters.values(theta))
         data = solver.whiten(self._data)
         design, outputs = data[:, : self.design.shape[1]], data[:, self.design.shape[1] :]
         posterior = update(design, outputs, self.prior)
@@ -130,13 +130,23 @@ class Evidence:
 
     def differentiated(self, solution: Solution) -> tuple[float, np.ndarray]:
         """The value and gradient at a solution, whose solver is then spent."""
-        gradient, by_noise = self._gradient(solution)
-        if self.varying_noise and solution.noise_factor:
-            by_noise *= solution.noise_factor.at_runs
-            by_coefficient = solution.nugget * by_noise @ self._noise_design
-            gradient |= self.varying_noise.gradient(solution.solver.values, by_coefficient)
-        gradient["nugget"] = solution.nugget * by_noise.sum(keepdims=True)
-        return self._value(solution), self.parameters.joined(gradient)
+        values, nugget, factor = solution.solver.values, solution.nugget, solution.noise_factor
+        return self._value(solution), self.in_theta(*self._gradient(solution), values, nugget, factor)
+
+    def in_theta(
+        self,
+        gradient: Values,
+        by_noise: np.ndarray,
+        values: Values,
+        nugget: float,
+        factor: NoiseFactor | None,
+    ) -> np.ndarray:
+        """A gradient in θ, from a solver's in the kernel's parameters and in each point's noise."""
+        if self.varying_noise and factor:
+            by_noise = by_noise * factor.at_runs
+            by_coefficient = nugget * by_noise @ self._noise_design
+            gradient = {**gradient, **self.varying_noise.gradient(values, by_coefficient)}
+        return self.parameters.joined({**gradient, "nugget": nugget * by_noise.sum(keepdims=True)})
 
     def _value(self, solution: Solution) -> float:
         return log_evidence(self.prior, solution.posterior, self.joint, solution.log_determinant)

@@ -11,6 +11,7 @@ import numpy as np
 
 from lightemu.inference.conjugate.update import evidence_df, update
 from lightemu.inference.process.evidence import Evidence, Solution
+from lightemu.inference.process.noise_basis import NoiseFactor
 from lightemu.inference.process.solver import Solver
 from lightemu.inputs.basis import Basis
 from lightemu.kernels.kernel import Kernel
@@ -67,11 +68,15 @@ class KroneckerEvidence(Evidence):
         stacked = np.column_stack([stacked_design(self.design, self._time_design), self.outputs.ravel()])
         return triangular_factor(stacked)
 
-    def solve(self, theta: np.ndarray) -> KroneckerSolution:
-        values, (own,) = self.parameters.values(theta), self.time_kernel.parameters
+    def factors(self, values: dict[str, np.ndarray]) -> tuple[Solver, float, NoiseFactor | None, Solver]:
+        """What `factorised` gives for the inputs, then the solver over the times."""
+        (own,) = self.time_kernel.parameters
         rates, time_rates = np.split(values["r"], [-len(own.labels)])
-        inputs, nugget, factor = self._factorised(values | {"r": rates})
         time = Solver(self.time_kernel, {"r": time_rates}, self.times[:, None], self.jitter * len(self.times))
+        return *self.factorised(values | {"r": rates}), time
+
+    def solve(self, theta: np.ndarray) -> KroneckerSolution:
+        inputs, nugget, factor, time = self.factors(self.parameters.values(theta))
         design, time_design = inputs.whiten(self.design), time.whiten(self._time_design)
         outputs = time.whiten(inputs.whiten(self.outputs).T).T
         posterior = update(stacked_design(design, time_design), outputs.reshape(-1, 1), self.prior)
@@ -95,4 +100,9 @@ class KroneckerEvidence(Evidence):
         design, time_design = solution.design, solution.time_design
         gradient, by_noise = solution.solver.gradient(whitened(errors, design, time_design), len(self.times))
         by_time, _ = solution.time.gradient(whitened(errors.T, time_design, design), len(self.x))
-        return gradient | {"r": np.r_[gradient.get("r", []), by_time["r"]]}, by_noise
+        return joined_rates(gradient, by_time), by_noise
+
+
+def joined_rates(by_inputs: dict[str, np.ndarray], by_time: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The gradients in the two kernels' parameters, as one."""
+    return by_inputs | {"r": np.r_[by_inputs.get("r", []), by_time["r"]]}

@@ -38,6 +38,10 @@ class Solver:
         """L⁻¹M: the matrix M whitened by the Cholesky factor of the runs' correlation matrix."""
         return solve_lower(self._factor, matrix)
 
+    def colour(self, whitened: np.ndarray) -> np.ndarray:
+        """LM, which undoes `whiten`."""
+        return blas.dtrmm(1.0, self._factor, whitened, lower=True)
+
     def solve(self, whitened: np.ndarray) -> np.ndarray:
         """A⁻¹M, given L⁻¹M."""
         return solve_lower(self._factor, whitened, transposed=True)
@@ -87,6 +91,11 @@ class ReplicatedSolver(Solver):
         whitened = reflected / self._sds
         whitened[replicates.firsts] = super().whiten(reflected[replicates.firsts] / replicates.roots)
         return whitened
+
+    def colour(self, whitened: np.ndarray) -> np.ndarray:
+        replicates, reflected = self._replicates, whitened * self._sds
+        reflected[replicates.firsts] = super().colour(whitened[replicates.firsts]) * replicates.roots
+        return replicates.reflect(reflected)
 
     def solve(self, whitened: np.ndarray) -> np.ndarray:
         replicates, solved = self._replicates, whitened / self._sds

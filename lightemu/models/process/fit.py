@@ -13,11 +13,13 @@ from lightemu.inference.mcmc.thinning import Thinning
 from lightemu.inputs.columns import Table
 from lightemu.inputs.runs import Runs
 from lightemu.kernels.parameters import Parameters
+from lightemu.likelihoods.gaussian import censored_side
 from lightemu.models.fit import Fit
 from lightemu.models.prediction import Prediction
 from lightemu.models.process.model import JITTER_PER_RUN, ProcessModel
 from lightemu.models.process.options import KernelEmulator
 from lightemu.models.process.outputs import OutputBasis
+from lightemu.numerics.blocks import blocks
 from lightemu.numerics.parallel import run_tasks
 from lightemu.predictive.linear import Linear
 from lightemu.predictive.mixture import Component, Mixture
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
     import pymc as pm
 
 FEWEST_RUNS_PER_PARAMETER = 4
+MOST_HELD_DENSITIES = 50_000_000  # of runs under draws, from kernels that are sampled before any is added up
 
 
 def find_modes(parts: Sequence[ProcessModel]) -> np.ndarray:
@@ -173,14 +176,22 @@ class ProcessFit(Fit, tag="process-fit"):
         fit = super().refit(runs, rng)
         return fit if self.estimate == "mode" else fit.sample(seed=rng).plug_in(self.estimate)
 
-    def _declare(self) -> "pm.Model":
-        from lightemu.inference.process.declaration import declare_processes
+    @property
+    def _declared_outputs(self) -> np.ndarray:
+        """The positions of the outputs that the PyMC model holds."""
+        informative, basis = self._informative, self.output_basis
+        if basis is None:
+            return self.parts[0].declared_outputs
+        return np.arange(len(self.outputs)) if basis.sources is None else basis.sources[list(informative)]
 
-        evidences, kernels = (
-            {number: part.learning for number, part in self._informative.items()},
-            self._kernel_names,
-        )
-        return declare_processes(evidences, None if kernels is None else list(kernels))
+    def _declare(self) -> "pm.Model":
+        return self._declare_at(None)
+
+    def _declare_at(self, x: np.ndarray | None) -> "pm.Model":
+        from lightemu.models.process.declared import Declaration
+
+        given = self.parts, self._informative, self._rows(self.theta), self.output_basis
+        return Declaration(self.modelled, *given, self._declared_outputs).model(x)
 
     def with_draws(
         self, trace: Any, thinning: Thinning | None = None, fewest_runs: float | None = None
@@ -192,20 +203,67 @@ class ProcessFit(Fit, tag="process-fit"):
         mixed, weights = (thinning or Thinning()).representatives(draws, balance)
         return replace(self, trace=trace, mixed=mixed, mixed_weights=weights)
 
+    def _with_trace(self, trace: Any) -> Self:
+        thetas = self._layout.theta_draws(trace)
+        thetas = thetas.reshape(*thetas.shape[:2], len(self.parts), -1)
+        left_out = sum(
+            part.left_out(thetas[:, :, at], self._tails(at)) for at, part in self._informative.items()
+        )
+        return self._with_left_out(trace, left_out)
+
+    def _tails(self, part: int) -> np.ndarray | None:
+        """Marks a part's values that stand for a whole tail, as a zero does under a square root."""
+        if (basis := self.output_basis) and basis.sources is None:
+            return None
+        y = (
+            self.modelled.y[:, basis.sources[[part]]]
+            if basis and basis.sources is not None
+            else self.modelled.y
+        )
+        return censored_side(y, *self.likelihood.latent_ends)
+
+    def _with_left_out(self, trace: Any, left_out: Any) -> Self:
+        """With a trace, whose log likelihood is the parts' `left_out` carried to the outputs as given."""
+        import xarray as xr
+
+        from lightemu.inference.conjugate.declaration import run_coordinate
+
+        outputs, basis = self._declared_outputs, self.output_basis
+        y = self.modelled.y[:, outputs]
+        if self.likelihood.transform:
+            left_out += self.likelihood.log_jacobian(y).sum(axis=1)
+        if basis and basis.sources is None:
+            left_out += basis.left_out_beyond_scores(self.modelled)
+        runs = {"run": run_coordinate(self.runs.labels)}
+        draws = {dim: trace["posterior"][dim].values for dim in ("chain", "draw")}
+        names = {"output": [self.outputs[at] for at in outputs]}
+        for group, values, coords in (
+            ("log_likelihood", left_out, draws | runs),
+            ("observed_data", y, runs | names),
+        ):
+            trace[group] = xr.Dataset({"Y": (tuple(coords), values)}, coords)
+        return self.with_draws(trace)
+
     def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> Self:
         from lightemu.inference.mcmc.sampling import require_room
 
         informative, trend = self._informative, self.parts[0].trend
         exact = len(self.parts) * (len(trend.basis) + 1) * len(trend.runs.outputs)
-        require_room(draws * chains, exact + self.theta.size)
+        require_room(draws * chains, exact + self.theta.size + len(self.runs))
         if self.output_basis is None:
-            return self.with_draws(self.parts[0].sample(self.theta, draws, chains, rng))
+            return self._with_left_out(*self.parts[0].sample(self.theta, draws, chains, rng, self._tails(0)))
         generators = [np.random.default_rng(seed) for seed in rng.integers(2**63, size=len(self.parts))]
-        tasks = [(part, self.theta[at], draws, chains, generators[at]) for at, part in informative.items()]
-        traces = dict(
-            zip(informative, run_tasks(ProcessModel.sample, tasks, "Sampling kernels"), strict=True)
-        )
-        return self.with_draws(self._side_by_side(traces, generators))
+        tasks = [
+            (part, self.theta[at], draws, chains, generators[at], self._tails(at))
+            for at, part in informative.items()
+        ]
+        traces, left_out = [], np.zeros((chains, draws, len(self.runs)))
+        for batch in blocks(len(tasks), left_out.size, MOST_HELD_DENSITIES):
+            for trace, own in run_tasks(ProcessModel.sample, tasks[batch], "Sampling kernels"):
+                traces.append(trace)
+                left_out += own
+        trace = self._side_by_side(dict(zip(informative, traces, strict=True)), generators)
+        return self._with_left_out(trace, left_out)
 
     def _side_by_side(self, traces: dict[int, Any], generators: Sequence[np.random.Generator]) -> Any:
         """One trace from those of the informative parts. Any other kernel keeps its prior."""

@@ -1,16 +1,18 @@
 """One kernel and its trend laid over some runs, before θ is known."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from lightemu.errors import InputError
-from lightemu.inference.conjugate.update import FEWEST_DF
+from lightemu.inference.conjugate.update import FEWEST_DF, Posterior, PriorRows
 from lightemu.inference.mcmc.convergence import EXACT
 from lightemu.inference.process.bfgs import Mode
 from lightemu.inference.process.evidence import Evidence
+from lightemu.inference.process.left_out import left_out_densities
 from lightemu.inference.process.mode import carried_over, find_mode, refine
 from lightemu.inference.process.replicates import Replicates
 from lightemu.inputs.columns import name_runs
@@ -18,7 +20,8 @@ from lightemu.inputs.runs import Runs
 from lightemu.kernels.kernel import Kernel
 from lightemu.kernels.parameters import Parameters
 from lightemu.models.process.options import KernelEmulator
-from lightemu.models.trend import MOST_JOINT_OUTPUTS, Trend
+from lightemu.models.trend import Trend
+from lightemu.numerics.blocks import blocks
 from lightemu.numerics.linalg import threads_for
 from lightemu.predictive.leaf import Leaf
 from lightemu.progress import progress_bar
@@ -35,6 +38,8 @@ class ProcessModel:
     runs: Runs
     joint: bool = False  # whether Σ is full or diagonal
     jitter: float = JITTER_PER_RUN
+
+    output_dims: ClassVar[tuple[str, ...]] = ("output",)  # of B and Σ
 
     @property
     def leaf_size(self) -> int:
@@ -144,42 +149,125 @@ class ProcessModel:
             solution = self.evidence.solve(theta)
             return self.trend.conditional(solution.posterior, solution)
 
-    def sample(self, mode: np.ndarray, draws: int, chains: int, rng: np.random.Generator) -> Any:
-        """A trace of the kernel's parameters, with exact draws of the rest."""
+    def sample(
+        self,
+        mode: np.ndarray,
+        draws: int,
+        chains: int,
+        rng: np.random.Generator,
+        sides: np.ndarray | None = None,
+    ) -> tuple[Any, np.ndarray]:
+        """A trace of the kernel's parameters with exact draws of the rest, and the runs' `left_out`."""
         from lightemu.inference.process.chains import sample_kernel
 
         trace = sample_kernel(self.learning, mode, draws, chains, rng)
-        exact = self.exact_draws(self.parameters.theta_draws(trace), rng)
+        exact, left_out = self.exact_draws(self.parameters.theta_draws(trace), rng, sides)
         trace["posterior"] = trace["posterior"].to_dataset().merge(exact)
-        return trace
+        return trace, left_out
 
     @property
-    def _unexplained(self) -> Evidence:
-        """Of the outputs that the trend does not fit exactly."""
-        whole, outputs = self.evidence, self.trend.unexplained_outputs
-        return replace(whole, outputs=whole.outputs[:, outputs], prior=whole.prior.for_outputs(outputs))
+    def declared_outputs(self) -> np.ndarray:
+        """Those that the PyMC model holds. One that the trend fits exactly has no density."""
+        return self.trend.unexplained_outputs
 
-    def exact_draws(self, thetas: np.ndarray, rng: np.random.Generator) -> Any:
-        """B and Σ for each θ of chains by draws, as a Dataset. A large Σ is given by its sds alone."""
+    @cached_property
+    def declared(self) -> Evidence:
+        """Of the PyMC model. It takes a large or singular Σ by its sds, whose posterior stays as it is."""
+        whole, outputs = self.evidence, self.trend.unexplained_outputs
+        full = self.joint and self.trend.has_joint_density
+        prior = replace(whole.prior, evidence_df=whole.prior.df + (len(outputs) - 1 if full else 0))
+        return replace(whole, outputs=whole.outputs[:, outputs], prior=prior.for_outputs(outputs), joint=full)
+
+    @property
+    def learns_from_declared(self) -> bool:
+        """Not so for several outputs with a full Σ that has no scale in its prior: see `learning`."""
+        forms = {
+            (each.outputs.shape, each.prior.evidence_df, each.joint and each.outputs.shape[1] > 1)
+            for each in (self.learning, self.declared)
+        }
+        return len(forms) == 1
+
+    @property
+    def user_prior(self) -> PriorRows:
+        return self.trend.user_prior.for_outputs(self.trend.unexplained_outputs)
+
+    def user_design(self, x: np.ndarray) -> np.ndarray:
+        """H for the B of the PyMC model. HB has the values at each point together."""
+        return self.trend.basis.user_design(x)
+
+    def user_posterior(self, theta: np.ndarray) -> Posterior:
+        """Of the PyMC model's B and Σ, given θ."""
+        posterior = self.declared.solve(theta).posterior
+        root = self.trend.basis.to_user_units @ posterior.row_root
+        return replace(posterior, mean=self._in_user_units(posterior.mean), row_root=root)
+
+    def _in_user_units(self, coefficients: np.ndarray) -> np.ndarray:
+        coefficients = self.trend.basis.to_user_units @ coefficients
+        coefficients[..., 0, :] += self.trend.runs.centre[self.trend.unexplained_outputs]
+        return coefficients
+
+    def _solved(
+        self, thetas: np.ndarray, sides: np.ndarray | None
+    ) -> Iterator[tuple[list[Posterior], np.ndarray]]:
+        """Batch by batch, the θs' posteriors and the runs' `left_out`. A repeated θ is solved once."""
+        evidence, rows = self.declared, thetas.reshape(-1, thetas.shape[-1])
+        size = self.leaf_size + (len(self.trend.basis) + len(self.runs)) * evidence.outputs.shape[1]
+        sides = None if sides is None else sides[:, self.declared_outputs]
+        with threads_for(len(evidence.points)), progress_bar("Leaving out runs", total=len(rows)) as bar:
+            for batch in blocks(len(rows), size):
+                distinct, places = np.unique(rows[batch], axis=0, return_inverse=True)
+                solutions = list(map(evidence.solve, distinct))
+                densities = left_out_densities(solutions, evidence.joint, sides)
+                yield [solutions[at].posterior for at in places], densities[places]
+                bar.update(len(places))
+
+    def left_out(self, thetas: np.ndarray, sides: np.ndarray | None = None) -> np.ndarray:
+        """The log density of each run given the others, for each θ: chains by draws by runs.
+
+        `sides` is runs by outputs, and marks values that stand for a whole tail by its sign.
+        """
+        return np.vstack([each for _, each in self._solved(thetas, sides)]).reshape(*thetas.shape[:2], -1)
+
+    def exact_draws(
+        self, thetas: np.ndarray, rng: np.random.Generator, sides: np.ndarray | None = None
+    ) -> tuple[Any, np.ndarray]:
+        """B and Σ for each θ of chains by draws, as a Dataset, and `left_out` from the same solutions."""
         import xarray as xr
 
-        trend, outputs, evidence = self.trend, self.trend.unexplained_outputs, self._unexplained
-        full = self.joint and len(outputs) <= MOST_JOINT_OUTPUTS
-        shape = thetas.shape[:2]
-        coefficients = np.empty((*shape, len(trend.basis), len(outputs)))
-        spreads = np.empty((*shape, *[len(outputs)] * (1 + full)))
-        with threads_for(len(evidence.points)):
-            for place in progress_bar("Drawing coefficients", np.ndindex(shape), total=int(np.prod(shape))):
-                posterior = evidence.solve(thetas[place]).posterior
-                drawn, spread = posterior.draw(1, rng) if self.joint else posterior.draw_independent(1, rng)
-                if self.joint:
-                    spread = spread[0].T @ spread[0] if full else np.linalg.norm(spread[0], axis=0)
-                coefficients[place], spreads[place] = trend.basis.to_user_units @ drawn[0], spread
-        coefficients[:, :, 0] += trend.runs.centre[outputs]
-        names = [trend.runs.outputs[output] for output in outputs]
+        full, batches = self.declared.joint, []
+        for posteriors, densities in self._solved(thetas, sides):
+            drawn, spreads = _draw_each(posteriors, self.joint, rng)
+            if self.joint:
+                spreads = spreads.mT @ spreads if full else np.linalg.norm(spreads, axis=1)
+            batches.append((self._in_user_units(drawn), spreads, densities))
+        coefficients, spreads, densities = (
+            np.concatenate(own).reshape(*thetas.shape[:2], *own[0].shape[1:])
+            for own in zip(*batches, strict=True)
+        )
+        names = [self.trend.runs.outputs[output] for output in self.trend.unexplained_outputs]
         spread_coords = {"output": names} | ({"other_output": names} if full else {})
         variables = {
             "B": (("chain", "draw", "term", "output"), coefficients, EXACT),
             "Sigma" if full else "sigma": (("chain", "draw", *spread_coords), spreads, EXACT),
         }
-        return xr.Dataset(variables, coords={"term": list(trend.basis.names)} | spread_coords)
+        exact = xr.Dataset(variables, coords={"term": list(self.trend.basis.names)} | spread_coords)
+        return exact if self.output_dims else exact.squeeze("output", drop=True), densities
+
+
+def _draw_each(
+    posteriors: Sequence[Posterior], joint: bool, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """From each posterior, B and a root of Σ, or the sds of a diagonal Σ. They share their shapes and df."""
+    first, count = posteriors[0], len(posteriors)
+    means, row_roots = (
+        np.array([each.mean for each in posteriors]),
+        np.array([each.row_root for each in posteriors]),
+    )
+    if joint:
+        roots = first.draw_mixers(count, rng) @ np.array([each.scale_root for each in posteriors])
+        return means + row_roots @ rng.standard_normal(
+            (count, len(first.mean), roots.shape[1])
+        ) @ roots, roots
+    scales = np.array([each.scale_diagonal for each in posteriors])
+    sds = np.sqrt(scales / rng.chisquare(first.df, scales.shape))
+    return means + row_roots @ rng.standard_normal(means.shape) * sds[:, None], sds

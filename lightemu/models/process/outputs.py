@@ -7,11 +7,13 @@ import numpy as np
 
 from lightemu.inference.conjugate.priors import ConjugatePrior, Prior
 from lightemu.inference.conjugate.update import Posterior
+from lightemu.inference.process.left_out import left_out_of_regression
 from lightemu.inputs.runs import Runs
 from lightemu.models.combinations import Combinations
 from lightemu.models.process.model import JITTER_PER_RUN, ProcessModel
 from lightemu.models.process.options import KernelEmulator
-from lightemu.models.trend import Trend
+from lightemu.models.trend import DISTINCT_SHARE, EXACT, MOST_JOINT_OUTPUTS, Trend, rounding_error
+from lightemu.numerics.linalg import independent_columns, squared_norms
 from lightemu.predictive.conditional import Conditional
 from lightemu.storage.stored import Stored
 
@@ -52,6 +54,32 @@ class OutputBasis(Stored, tag="output-basis"):
         return csr_array(
             (runs.varying[self.sources].astype(float), places), (len(self.sources), len(self.offset))
         )
+
+    def weights(self, runs: Runs) -> np.ndarray:
+        """W, outputs by components, for which (Y − offset)·W are the scores of the runs."""
+        standard = runs.centred / runs.spread
+        return np.linalg.lstsq(standard, self.scores, rcond=EXACT)[0] / runs.spread[:, None]
+
+    def left_out_beyond_scores(self, runs: Runs) -> np.ndarray:
+        """What turns the log density of each run's components, given the other runs, into its outputs'.
+
+        The scores stand in for as many outputs, with a Jacobian. The rest are regressed on the scores.
+        """
+        from scipy.linalg import qr
+
+        weights, count = self.weights(runs), self.scores.shape[1]
+        replaced, rest = np.split(qr(weights.T * runs.spread, mode="r", pivoting=True)[1], [count])
+        jacobian = np.linalg.slogdet(weights[replaced])[1]
+        design = np.column_stack([np.ones(len(runs)), self.scores])
+        residuals = (runs.centred - self.scores @ self.loadings)[:, rest]
+        sizes = np.sqrt(squared_norms(residuals))
+        unexplained = sizes > np.sqrt(len(runs)) * rounding_error(runs)[rest]
+        residuals, sizes = residuals[:, unexplained], sizes[unexplained]
+        if not len(sizes) or len(runs) < count + 3:
+            return np.full(len(runs), jacobian)
+        joint = len(sizes) <= min(MOST_JOINT_OUTPUTS, len(runs) - count - 2)
+        joint = joint and len(independent_columns(residuals, DISTINCT_SHARE * sizes)) == len(sizes)
+        return jacobian + left_out_of_regression(design, residuals, joint)
 
     def models(
         self, emulator: KernelEmulator, runs: Runs, jitter: float = JITTER_PER_RUN
