@@ -9,6 +9,7 @@ from scipy import stats
 from textbook import SPACE, linear_design, problem, proper_prior
 
 import lightemu as le
+from lightemu.inference.process.declaration import declare_collapsed
 
 X, Y = problem(24, noise=0.1)
 H = linear_design(X)
@@ -56,9 +57,8 @@ def test_the_lightweight_declaration_with_too_many_outputs_for_a_full_covariance
 
 @pytest.mark.parametrize(("covariance", "nugget"), [("full", "estimate"), ("diagonal", 0.05)])
 def test_the_gaussian_process_declaration_and_its_gradient(covariance, nugget):
-    model = (
-        le.GaussianProcess(trend="linear", covariance=covariance, nugget=nugget).fit(X, Y, space=SPACE).model
-    )
+    fit = le.GaussianProcess(trend="linear", covariance=covariance, nugget=nugget).fit(X, Y, space=SPACE)
+    model = declare_collapsed(fit.parts[0].learning)
     estimated = nugget == "estimate"
 
     def dense(theta, off=0):

@@ -134,10 +134,11 @@ def test_a_warped_kernel_is_a_plain_one_on_warped_inputs_with_the_right_gradient
 
 def test_warps_are_declared_and_sampled():
     from lightemu.inference.process.chains import LogPosterior
+    from lightemu.inference.process.declaration import declare_collapsed
 
     y = np.sqrt(X.x1 + 0.02) + X.x2 + np.random.default_rng(0).normal(0, 0.003, len(X))
     warped = le.GaussianProcess(warp=True).fit(X, y.rename("y"))
-    logp = warped.model.compile_logp(mode="FAST_COMPILE")
+    logp = declare_collapsed(warped.parts[0].learning).compile_logp(mode="FAST_COMPILE")
     ours = LogPosterior(warped.parts[0].learning)
     points = np.random.default_rng(1).normal(-1, 1, (4, 8))
     gaps = [logp({"r_log__": t[:4], "warp": t[4:7], "nugget_log__": t[7]}) - ours(t)[0] for t in points]

@@ -13,6 +13,7 @@ from scipy import stats
 
 import lightemu as le
 from lightemu.inference.process.chains import LogPosterior
+from lightemu.inference.process.declaration import declare_collapsed
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -106,8 +107,9 @@ R_PRIORS = {
 def test_the_steps_density_is_the_declared_models(name):
     fit = le.GaussianProcess(r_prior=R_PRIORS[name]()).fit(*textbook.problem(24, noise=0.05))
     density = LogPosterior(fit.parts[0].learning)
-    logp = fit.model.compile_logp(jacobian=True, mode="FAST_COMPILE")
-    r, nugget = (variable.name for variable in fit.model.value_vars)
+    model = declare_collapsed(fit.parts[0].learning)
+    logp = model.compile_logp(jacobian=True, mode="FAST_COMPILE")
+    r, nugget = (variable.name for variable in model.value_vars)
     points = np.random.default_rng(0).normal(-1, 1.5, (6, 5))
     assert np.ptp([logp({r: free[:4], nugget: free[4]}) - density(free)[0] for free in points]) < 1e-8
     expected = textbook.slopes(lambda free: density(free)[0], points[0])

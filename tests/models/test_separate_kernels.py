@@ -97,20 +97,19 @@ def test_no_matrix_of_outputs_by_outputs_is_built():
     assert peak < 8 * 4000**2 / 4
 
 
-def test_the_declaration_is_the_sum_of_the_outputs_log_posteriors():
+def test_the_evidence_is_the_sum_of_the_outputs():
     fit = replace(SEPARATE, nugget="estimate").fit(X, Y, space=SPACE)
     H = textbook.linear_design(X)
 
-    def textbook_density(theta, off):
-        total = stats.halfcauchy.logpdf(np.exp(theta)).sum()
+    def textbook_evidence(theta, off):
+        total = 0
         for output, row in zip(Y, np.exp(theta), strict=True):
             A = textbook.correlation(X, X, row[:4]) + row[4] * np.eye(len(X))
             total += textbook.weak_evidence(H, Y[[output]], A, extra_df=off)
         return total
 
-    logp = fit.model.compile_logp(jacobian=False, mode="FAST_COMPILE")
     gaps = [
-        [logp({"r_log__": t[:, :4], "nugget_log__": t[:, 4]}) - textbook_density(t, off) for off in (0, 1)]
+        [replace(fit, theta=t).log_evidence - textbook_evidence(t, off) for off in (0, 1)]
         for t in np.random.default_rng(0).normal(-1, 1, (6, 3, 5))
     ]
     right, wrong = np.ptp(gaps, axis=0)

@@ -13,6 +13,7 @@ from scipy import stats
 from textbook import SPACE
 
 import lightemu as le
+from lightemu.inference.process.declaration import declare_collapsed
 
 pytestmark = pytest.mark.filterwarnings("error::lightemu.DataWarning", "error::RuntimeWarning")
 TIMES = np.array([5.0, 2, 3, 10])
@@ -161,7 +162,7 @@ def test_the_declaration_is_the_dense_posterior(nugget):
         return {"r_log__": theta[:6]} | ({"nugget_log__": np.array(theta[6])} if estimated else {})
 
     with pytensor.config.change_flags(mode="FAST_COMPILE"):
-        model = fitted(nugget=nugget).model
+        model = declare_collapsed(fitted(nugget=nugget).parts[0].learning)
         logp, dlogp = model.compile_logp(jacobian=False), model.compile_dlogp(jacobian=False)
     thetas = np.random.default_rng(0).normal(-1, 1, (6, 6 + estimated))
     right, *wrong = np.ptp([[logp(point(t)) - dense(t, off) for off in (0, -1, 1)] for t in thetas], axis=0)

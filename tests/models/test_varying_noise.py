@@ -10,6 +10,7 @@ from scipy import stats
 
 import lightemu as le
 from lightemu.inference.process.chains import LogPosterior
+from lightemu.inference.process.declaration import declare_collapsed
 
 VARYING = le.GaussianProcess(noise="varying")
 SPACE = {"a": le.Continuous(0, 1), "b": le.Continuous(0, 1)}
@@ -85,11 +86,12 @@ def test_the_gradient_matches_differences(kind, replicates):
 
 def test_the_sampled_density_is_that_of_the_declared_model():
     fit = fitted()
-    evidence, logp = fit.parts[0].learning, fit.model.compile_logp(mode="FAST_COMPILE")
+    model = declare_collapsed(evidence := fit.parts[0].learning)
+    logp = model.compile_logp(mode="FAST_COMPILE")
     gaps = []
     for theta in fit.theta + np.random.default_rng(0).normal(0, 0.3, (3, len(fit.theta))):
         point, start = {}, 0
-        for name, value in fit.model.initial_point().items():
+        for name, value in model.initial_point().items():
             point[name], start = theta[start : start + value.size].reshape(value.shape), start + value.size
         gaps.append(logp(point) - LogPosterior(evidence)(theta)[0])
     assert np.ptp(gaps) < 1e-6

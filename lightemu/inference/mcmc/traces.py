@@ -28,7 +28,7 @@ def checked_trace(trace: Any, model: pm.Model) -> xr.DataTree:
     if missing := [each.name for each in model.free_RVs if each.name not in given]:
         raise InputError(f"The trace has no draws of {listing(missing)}. Sample every variable of fit.model.")
     drawn = {each.name: _checked_draws(given[each.name], model) for each in model.free_RVs}
-    posterior = xr.Dataset(drawn, attrs=given.attrs)
+    posterior = xr.Dataset(drawn, {dim: given[dim].values for dim in SAMPLE_DIMS}, given.attrs)
     for name, values in log_prior(posterior, model).items():
         if outside := int((~np.isfinite(values)).sum()):
             raise InputError(

@@ -7,7 +7,7 @@ import numpy as np
 
 from lightemu.inference.mcmc.sampling import run_chains
 from lightemu.inference.process.bfgs import maximize
-from lightemu.inference.process.declaration import declare_processes
+from lightemu.inference.process.declaration import declare_collapsed
 from lightemu.inference.process.evidence import Evidence
 from lightemu.inference.process.mode import curvature, first_curvature
 from lightemu.inference.process.step import KernelStep
@@ -40,7 +40,7 @@ def sample_kernel(
     evidence: Evidence, mode: np.ndarray, draws: int, chains: int, rng: np.random.Generator
 ) -> Any:
     """A trace of the kernel's parameters and any nugget."""
-    density, parameters, model = LogPosterior(evidence), evidence.parameters, declare_processes({0: evidence})
+    density, parameters, model = LogPosterior(evidence), evidence.parameters, declare_collapsed(evidence)
     with threads_for(len(evidence.points)):
         centre = density.mode(parameters.unconstrain(parameters.off_plateaus(mode)))
         covariance = np.linalg.inv(curvature(lambda free: density(free)[1], centre, floor=0.3))

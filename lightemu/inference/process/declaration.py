@@ -1,6 +1,6 @@
 """The PyMC declaration of a Gaussian process. Importing this imports PyMC."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -80,14 +80,8 @@ def declare_outputs(
     )
 
 
-def declare_processes(evidences: Mapping[int, Evidence], kernels: Sequence[str] | None = None) -> pm.Model:
-    """The parameters' priors, times the evidence with B and Σ integrated out.
-
-    With `kernels`, there is an independent process for each, and one that has no evidence keeps its prior.
-    """
-    parameters = next(iter(evidences.values())).parameters
-    with pm.Model(coords={} if kernels is None else {"kernel": kernels}, model=None) as model:
-        rows = [parameters.declare(model)] if kernels is None else parameters.declare(model, ("kernel",))
-        terms = [EvidenceOp(evidence)(rows[row])[0] for row, evidence in evidences.items()]
-        pm.Potential("evidence", pt.add(*terms))
+def declare_collapsed(evidence: Evidence) -> pm.Model:
+    """What our chains run on: the parameters' priors, times the evidence with B and Σ integrated out."""
+    with pm.Model(model=None) as model:
+        pm.Potential("evidence", EvidenceOp(evidence)(evidence.parameters.declare(model))[0])
     return model

@@ -16,7 +16,7 @@ from lightemu.inference.process.declaration import EvidenceOp, ResidualsOp, decl
 from lightemu.inputs.runs import Runs
 from lightemu.models.process.model import ProcessModel
 from lightemu.models.process.outputs import OutputBasis
-from lightemu.numerics.linalg import squared_norms, threads_for
+from lightemu.numerics.linalg import log_determinant, squared_norms, threads_for, triangular_factor
 from lightemu.predictive.leaf import Projection, process_draws
 
 type Array = np.ndarray
@@ -106,6 +106,9 @@ class Declaration:
         evidences = [part.declared for part in self.informative.values()]
         density = ResidualsOp(evidences)(theta[list(self.informative)], standard)[0]
         density -= shape[0] * pt.log(sds).sum()
+        if basis := self._components:
+            # The Jacobian. What the components leave has a density that no variable affects.
+            density -= shape[0] * log_determinant(triangular_factor(basis.loadings.T)) / 2
         if first.learns_from_declared:
             return density
         # This swaps the evidence for the one that the kernel is learnt from. B and Σ given θ are unmoved.
