@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lightemu.likelihoods.gaussian import Gaussian
+from lightemu.likelihoods.likelihood import Likelihood
 from lightemu.numerics.blocks import blocks
 from lightemu.numerics.linalg import invert_triangles
 
@@ -12,23 +12,31 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
-def log_likelihood_by_run(trace: "xr.DataTree", design: np.ndarray, likelihood: Gaussian) -> "xr.Dataset":
+def log_likelihood_by_run(
+    trace: "xr.DataTree", design: np.ndarray, likelihood: Likelihood, owners: np.ndarray | None = None
+) -> "xr.Dataset":
     """Under each draw, in batches; PyMC would take the draws one by one.
 
-    Under a full Σ each output is taken given the earlier ones.
+    Under a full Σ each output is taken given the earlier ones. Where a run has many rows, which lie
+    together, `owners` holds the position of each row's run.
     """
     import xarray as xr
 
     posterior, observed = trace.children["posterior"].dataset, trace.children["observed_data"].dataset["Y"]
-    names = "B", "Sigma" if "Sigma" in posterior else "sigma"
-    coefficients, spreads = (posterior[name].values.reshape(-1, *posterior[name].shape[2:]) for name in names)
-    values = np.empty((len(coefficients), len(design)))
-    for batch in blocks(len(coefficients), observed.size, values=100_000):
-        eta, sds = design @ coefficients[batch], spreads[batch]
-        if sds.ndim == 3:
-            upper = np.linalg.cholesky(sds, upper=True)
-            sds = upper.diagonal(axis1=1, axis2=2)
-            eta = observed.values - (observed.values - eta) @ (invert_triangles(upper) * sds[:, None])
-        values[batch] = likelihood.log_density(observed.values, eta, sds[:, None]).sum(axis=2)
-    coords = {"chain": posterior["chain"], "draw": posterior["draw"], "run": observed["run"]}
+    y, coefficients = observed.values, np.concatenate(posterior["B"].values)
+    if name := "Sigma" if "Sigma" in posterior else likelihood.parameter:
+        parameters = np.concatenate(posterior[name].values)
+    else:
+        parameters = np.broadcast_to(likelihood.known, coefficients[:, 0].shape)
+    runs, starts = (observed["run"], None) if owners is None else np.unique(owners, return_index=True)
+    values = np.empty((len(coefficients), len(runs)))
+    for batch in blocks(len(coefficients), y.size, values=100_000):
+        eta, own = design @ coefficients[batch], parameters[batch]
+        if own.ndim == 3:
+            upper = np.linalg.cholesky(own, upper=True)
+            own = upper.diagonal(axis1=1, axis2=2)
+            eta = y - (y - eta) @ (invert_triangles(upper) * own[:, None])
+        by_row = likelihood.log_density(y, eta, own[:, None]).sum(axis=2)
+        values[batch] = by_row if starts is None else np.add.reduceat(by_row, starts, axis=1)
+    coords = {"chain": posterior["chain"], "draw": posterior["draw"], "run": runs}
     return xr.Dataset({"Y": (tuple(coords), values.reshape(*posterior["B"].shape[:2], -1))}, coords=coords)

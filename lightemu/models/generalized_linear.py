@@ -131,19 +131,22 @@ class GeneralizedLinearFit(ModeFit, tag="generalized-linear-fit"):
         return self.with_draws(self.as_draws(thetas))
 
     def _declare(self) -> "pm.Model":
+        return self._declare_at(None)
+
+    def _declare_at(self, x: np.ndarray | None) -> "pm.Model":
         import pymc as pm
 
-        from lightemu.inference.conjugate.declaration import run_coordinate
+        from lightemu.inference.conjugate.declaration import open_regression, rows_of
 
         basis, shared, family = self.basis, self.regressions[0], self.likelihood
-        coords = {"term": basis.names, "output": self.outputs, "run": run_coordinate(self.runs.labels)}
         y = self.runs.y.astype(np.int64 if family.discrete else float)
-        with pm.Model(coords=coords, model=None) as model:
+        with open_regression(basis.names, self.outputs) as model:
             beta = pm.Normal("beta", 0, shared.prior_sd[: len(basis), None], dims=("term", "output"))
             pm.Deterministic("B", basis.to_user_units @ beta, dims=("term", "output"))
             name = family.parameter
             parameter = pm.LogNormal(name, *family.log_prior, dims="output") if name else family.known
-            family.declare("Y", shared.design @ beta, parameter, observed=y, dims=("run", "output"))
+            design = shared.design if x is None else basis.design(x)
+            family.declare("Y", design @ beta, parameter, **rows_of(y, self.runs.labels, x))
         return model
 
     def _step(self, draws: int, rng: np.random.Generator) -> tuple[Any, int]:

@@ -1,6 +1,7 @@
 """A fit for each group of outputs, side by side, as when runs lack some outputs."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -18,7 +19,13 @@ from lightemu.inputs.output_groups import FEW_GROUPS, group_outputs
 from lightemu.inputs.runs import Runs
 from lightemu.models.fit import Fit
 from lightemu.models.grouping import fit_groups, imputed, with_totals_whole
-from lightemu.models.joined_draws import joined_convergence, joined_trace
+from lightemu.models.joined_draws import (
+    joined_convergence,
+    joined_trace,
+    own_draws,
+    summed_by_run,
+    with_suffix,
+)
 from lightemu.models.prediction import Prediction
 from lightemu.predictive.coupling import Coupling
 from lightemu.predictive.narrowed import Narrowed
@@ -33,13 +40,19 @@ IMPUTED_ERROR_RATIO, MOST_OUTPUTS = 1.5, 0.9
 RAREST = 1e-4  # a held-out error counts as no rarer than this, so that one cannot set a correlation
 
 
+def _recorded(sampled: Fit, source: Fit) -> Fit:
+    sampled.record_log_likelihood()
+    sampled.record_log_prior(source)
+    return sampled
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class GroupedFit(Fit, tag="grouped-fit"):
     """One emulator, fitted to each group of outputs on the runs that have them.
 
     Errors in different groups are correlated as they were on held-out runs.
     It has the attributes of its fits, such as `r` and `choice`. Tables by output hold every output. Anything
-    else, including `model`, is that of `main`.
+    else is that of `main`. In `model` and `trace`, `B_2` is the `B` of the second of `fits`.
 
     Attributes
     ----------
@@ -244,8 +257,87 @@ class GroupedFit(Fit, tag="grouped-fit"):
         """R-hat, effective sample sizes and divergences over the traces of all the groups."""
         return joined_convergence(self._sampled or self.fits)
 
+    @cached_property
+    def _declared(self) -> list[int]:
+        """The numbers of the fits that have a PyMC model, as one that is fitted exactly has not."""
+        found = []
+        for number, fit in enumerate(self.fits):
+            with suppress(InputError):
+                if fit.runs.varying.any() and fit.model:
+                    found.append(number)
+        return found
+
+    def _suffix(self, number: int) -> str:
+        return f"_{number + 1}" if len(self._declared) > 1 else ""
+
+    @cached_property
+    def _values(self) -> tuple[list[np.ndarray], dict[str, Any]]:
+        """The places and coordinates of a `Y` that is a list, since runs by outputs would have gaps."""
+        places, labels = [], list[str]()
+        for fit in (self.fits[number] for number in self._declared):
+            runs, outputs = (fit.model.coords[dim] for dim in fit.model.named_vars_to_dims["Y"])
+            places.append(len(labels) + np.arange(len(runs) * len(outputs)).reshape(len(runs), -1))
+            labels += [f"{run}, {output}" for run in runs for output in outputs]
+        return places, {"value": labels}
+
     def _declare(self) -> "pm.Model":
-        return self.main.model
+        from lightemu.inference.mcmc.joined_models import join_models
+
+        if len(self._declared) < 2:
+            return self.fits[self._declared[0]].model if self._declared else self.main.model
+        return join_models({self._suffix(at): self.fits[at].model for at in self._declared}, *self._values)
+
+    def _declare_at(self, x: np.ndarray) -> "pm.Model":
+        from lightemu.inference.mcmc.joined_models import join_models
+
+        models = {}
+        for number in self._declared or [self.fits.index(self.main)]:
+            fit, part = self.fits[number], self.predictive.parts[number]
+            inside, own = part.locate(x) if isinstance(part, Narrowed) else (np.True_, x)
+            if not inside.all():
+                raise InputError(
+                    f"At {(~inside).sum():,} of {len(x):,} points, no run with {listing(fit.outputs, 5)} "
+                    "has the same levels or fixed inputs, so its model says nothing there. Leave them out."
+                )
+            models[self._suffix(number)] = fit._declare_at(own)
+        if len(models) == 1:
+            return models[""]
+        names = [model.coords[model.named_vars_to_dims["Y"][1]] for model in models.values()]
+        outputs = pd.Index(self.outputs).intersection(np.concatenate(names), sort=False)
+        places = [np.arange(len(x))[:, None] * len(outputs) + outputs.get_indexer(own) for own in names]
+        return join_models(models, places, {"point": np.arange(len(x)), "output": list(outputs)})
+
+    def _with_trace(self, trace: Any) -> "GroupedFit":
+        from lightemu.inference.mcmc.traces import checked_trace
+
+        fits = list(self.fits)
+        for number in self._declared:
+            fit = fits[number]
+            own = checked_trace(own_draws(trace, fit.model, self._suffix(number)), fit.model)
+            fits[number] = _recorded(fit._with_trace(own), fit)
+        return self._with(fits)
+
+    def record_log_prior(self, source: Any) -> None:
+        """Gathers the fits' own traces into one on `model`, which the `source` has already declared."""
+        import xarray as xr
+
+        from lightemu.inference.conjugate.declaration import run_coordinate
+
+        numbers = [number for number in source._declared if self.fits[number].trace is not None]
+        if len(source._declared) < 2:
+            return
+        trace, fits = self.trace, [self.fits[number] for number in numbers]
+        for name, start in (("posterior", [trace["posterior"].to_dataset()]), ("log_prior", [])):
+            groups = [with_suffix(self.fits[at].trace[name], source._suffix(at)) for at in numbers]
+            trace[name] = xr.merge([*start, *groups], join="exact", compat="no_conflicts")
+        if numbers == source._declared:
+            values = np.concatenate([fit.trace["observed_data"]["Y"].values.ravel() for fit in fits])
+            trace["observed_data"] = xr.Dataset({"Y": ("value", values)}, source._values[1])
+        total = summed_by_run(fits, [self.rows[at] for at in numbers], run_coordinate(self.runs.labels))
+        if total is not None:
+            trace["log_likelihood"] = total
+        elif "log_likelihood" in trace.children:
+            del trace["log_likelihood"]
 
     def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> "GroupedFit":
         """A group may have no posterior to sample, as when its outputs are fitted exactly."""
@@ -253,8 +345,7 @@ class GroupedFit(Fit, tag="grouped-fit"):
         for number, fit in enumerate(self.fits):
             if fit.runs.varying.any():
                 try:
-                    fits[number] = fit._sample(draws, chains, rng)
-                    fits[number].record_log_likelihood()
+                    fits[number] = _recorded(fit._sample(draws, chains, rng), fit)
                 except InputError as error:
                     refusals.append((fit, error))
         if len(refusals) == sum(fit.runs.varying.any() for fit in self.fits):

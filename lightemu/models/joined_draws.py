@@ -10,6 +10,40 @@ from lightemu.errors import listing
 from lightemu.inference.mcmc.convergence import Convergence
 from lightemu.models.fit import Fit
 
+SAMPLE_DIMS = ("chain", "draw")
+
+
+def with_suffix(group: Any, suffix: str) -> Any:
+    """A group of one fit's trace, named as in the model of all the fits."""
+    dataset = group.to_dataset()
+    return dataset.rename(
+        {name: name + suffix for name in {*dataset.variables, *dataset.dims} - {*SAMPLE_DIMS}}
+    )
+
+
+def own_draws(trace: Any, model: Any, suffix: str) -> Any:
+    """From a trace on the model of all the fits, the trace of the one with this `model`."""
+    own = trace.copy()
+    posterior = trace["posterior"].to_dataset()[[variable.name + suffix for variable in model.free_RVs]]
+    names = {*posterior.variables, *posterior.dims} - {*SAMPLE_DIMS}
+    own["posterior"] = posterior.rename({name: name.removesuffix(suffix) for name in names})
+    return own
+
+
+def summed_by_run(fits: Sequence[Fit], rows: Sequence[np.ndarray], labels: np.ndarray) -> Any:
+    """The log likelihood of each run over the fits that have it; None unless they all hold theirs."""
+    import xarray as xr
+
+    found = [fit.trace["log_likelihood"]["Y"] for fit in fits if "log_likelihood" in fit.trace.children]
+    if [each.shape[2:] for each in found] != [own.shape for own in rows]:
+        return None
+    used = np.unique(np.concatenate(rows))
+    total = np.zeros((*found[0].shape[:2], len(used)))
+    for each, own in zip(found, rows, strict=True):
+        total[..., np.searchsorted(used, own)] += each.values
+    coords = {dim: found[0][dim] for dim in SAMPLE_DIMS} | {"run": labels[used]}
+    return xr.Dataset({"Y": (tuple(coords), total)}, coords)
+
 
 def joined_trace(fits: Sequence[Fit], outputs: Sequence[str]) -> Any:
     """The first trace, with the other fits' outputs added to each variable that is labelled by output.

@@ -1,22 +1,20 @@
 """The lightweight emulator: Bayesian multivariate regression on a polynomial."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from lightemu.inference.conjugate.priors import Prior, check_prior, prior_rows
-from lightemu.inference.conjugate.update import log_evidence
+from lightemu.inference.conjugate.update import Posterior, log_evidence
+from lightemu.inputs.basis import Basis
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import Terms, check_terms, term_names
+from lightemu.models.conjugate_fit import ConjugateFit
 from lightemu.models.emulator import Emulator, Plan
-from lightemu.models.fit import Fit
 from lightemu.models.trend import EXACT, MOST_JOINT_OUTPUTS, Trend
 from lightemu.predictive.conditional import Conditional
-
-if TYPE_CHECKING:
-    import pymc as pm
 
 
 @dataclass(frozen=True)
@@ -54,12 +52,16 @@ class Lightweight(Emulator["LightweightFit"], tag="lightweight"):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LightweightFit(Fit, tag="lightweight-fit"):
+class LightweightFit(ConjugateFit, tag="lightweight-fit"):
     emulator: Lightweight
 
     @cached_property
     def trend(self) -> Trend:
         return Trend.checked(self.modelled, self.emulator.terms, self.emulator.prior)
+
+    @property
+    def basis(self) -> Basis:
+        return self.trend.basis
 
     @property
     def terms(self) -> tuple[str, ...]:
@@ -75,12 +77,11 @@ class LightweightFit(Fit, tag="lightweight-fit"):
             trend.prior.for_outputs(outputs), trend.regression.for_outputs(outputs), joint=True
         )
 
-    def _latent(self) -> Conditional:
+    def _closed_form(self) -> Conditional:
         return self.trend.conditional(self.trend.regression)
 
     @cached_property
     def _declared_outputs(self) -> np.ndarray:
-        """An output that is fitted exactly has no density, so the model leaves it out."""
         self.trend.require_residuals()
         return self.trend.unexplained_outputs
 
@@ -90,35 +91,22 @@ class LightweightFit(Fit, tag="lightweight-fit"):
         return len(self._declared_outputs) == len(self.trend.distinct_outputs(1e-6)) <= MOST_JOINT_OUTPUTS
 
     @cached_property
-    def _user_design(self) -> np.ndarray:
-        return self.trend.basis.user_design(self.runs.x)
+    def _declared_posterior(self) -> Posterior:
+        return self._closed_form().user_posterior().for_outputs(self._declared_outputs)
 
-    def _declare(self) -> "pm.Model":
-        from lightemu.inference.conjugate.declaration import declare_regression
+    def _declare_prior(self) -> tuple[Any, Any]:
+        from lightemu.inference.conjugate.declaration import declare_conjugate_prior
 
-        outputs = self._declared_outputs
-        return declare_regression(
-            self._user_design,
-            self.modelled.y[:, outputs],
-            self.trend.user_prior.for_outputs(outputs),
-            self._latent().user_posterior().for_outputs(outputs),
-            joint=self._declares_full_covariance,
-            terms=self.trend.basis.names,
-            outputs=[self.outputs[output] for output in outputs],
-            runs=self.runs.labels,
+        prior = self.trend.user_prior.for_outputs(self._declared_outputs)
+        return declare_conjugate_prior(
+            prior, self._declared_posterior, self._declares_full_covariance, whitened=True
         )
 
-    def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> "LightweightFit":
+    def _step(self) -> Any:
         from lightemu.inference.conjugate.step import ConjugateStep
-        from lightemu.inference.mcmc.sampling import draw_exactly, require_room
 
-        outputs = self._declared_outputs
-        require_room(draws * chains, len(self.trend.basis) * len(outputs) + len(self.runs))
-        model, posterior = self.model, self._latent().user_posterior().for_outputs(outputs)
-        spread = model["Sigma" if self._declares_full_covariance else "sigma"]
-        step = ConjugateStep([model["B"], spread], posterior, model=model)
-        trace = draw_exactly(model, step, draws, chains, rng)
-        return replace(self, trace=trace)
+        spread = self.model["Sigma" if self._declares_full_covariance else "sigma"]
+        return ConjugateStep([self.model["B"], spread], self._declared_posterior, model=self.model)
 
     def _describe(self) -> list[str]:
         return [f"Lightweight emulator with {len(self.trend.basis)} coefficient(s) for each output"]

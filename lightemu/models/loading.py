@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 from lightemu.errors import InputError
+from lightemu.models.field import selection  # noqa: F401 - for its tag, which format 1 did not have
 from lightemu.models.format1 import migrate  # It imports every emulator, which registers their tags.
 from lightemu.storage.destinations import as_path
 from lightemu.storage.netcdf import FORMAT_VERSION, Contents

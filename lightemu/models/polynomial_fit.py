@@ -15,6 +15,8 @@ from lightemu.predictive.polynomial import Draws, Mixing, Polynomial
 
 type Array = np.ndarray
 
+MOST_LIKELIHOOD_VALUES = 10_000_000  # in a trace
+
 
 def scattered(modes: Array, roots: Array, count: int, rng: np.random.Generator) -> Array:
     """Draws by outputs by θ, from the normal around each output's mode."""
@@ -57,9 +59,18 @@ class PolynomialFit(Fit):
         """The unsampled fit that predicts from these."""
         return replace(self, trace=None, draws=draws, mixed=(mixing or self.mixing).components(draws))
 
-    def with_trace(self, trace: Any, mixing: Mixing | None = None) -> Self:
+    def _with_trace(self, trace: Any, mixing: Mixing | None = None) -> Self:
         """The sampled fit that predicts from these draws on `model`."""
         return replace(self.with_draws(self._traced(trace), mixing), trace=trace, draws=None)
+
+    @property
+    def _user_design(self) -> Array | None:
+        """None where the log likelihood would be too large to keep."""
+        sizes, groups = self.trace["posterior"].sizes, self.trace.children
+        small = sizes["draw"] * sizes["chain"] * len(self.runs) <= MOST_LIKELIHOOD_VALUES
+        return (
+            self.basis.user_design(self.runs.x) if small and "run" in groups["observed_data"].dims else None
+        )
 
     def _latent(self) -> Polynomial:
         assert self.mixed is not None
@@ -107,7 +118,7 @@ class ModeFit(PolynomialFit):
         step, tune = self._step(draws * chains, rng)
         # Chains start apart, so that R-hat has something to detect.
         starts = [self._start(thetas) for thetas in scattered(self.modes, self.roots, chains, rng)]
-        return self.with_trace(run_chains(self.model, step, draws, chains, rng, tune, starts))
+        return self._with_trace(run_chains(self.model, step, draws, chains, rng, tune, starts))
 
     def _describe_state(self) -> list[str]:
         return ["At the mode, with standard errors; not sampled"] if self.trace is None else []

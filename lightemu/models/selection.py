@@ -12,10 +12,12 @@ from lightemu.inputs.runs import Runs
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.inputs.space import Space
 from lightemu.models.emulator import Emulator
+from lightemu.models.field.emulator import FieldEmulator
+from lightemu.models.field.selection import search_field
 from lightemu.models.fit import Fit
 from lightemu.models.lightweight import Lightweight
 from lightemu.models.search.averaged import AveragedPolynomial
-from lightemu.models.search.averaged_tobit import AveragedTobit
+from lightemu.models.search.averaged_tobit import average_tobit
 from lightemu.models.search.candidates import DEFAULT_MODEL_PRIOR, SearchSettings
 from lightemu.models.search.censored import search_tobit
 from lightemu.models.search.regression import search_regression
@@ -42,10 +44,10 @@ def select_terms(
 
     Parameters
     ----------
-    emulator : Lightweight or Tobit
+    emulator : Lightweight, Tobit or FieldEmulator
         Its terms are the candidates.
     X, Y : table
-        Runs by inputs, and runs by outputs.
+        Runs by inputs, and runs by outputs. For a field, Y holds the maps, as for its `fit`.
     space : Space, optional
         The inputs' ranges and levels. By default they are read off X.
     g : str or float
@@ -54,7 +56,7 @@ def select_terms(
         The prior over the polynomials.
     method : {"enumerate", "mc3", "gibbs"}, optional
         By default small spaces are enumerated, unless `iterations` is given. "gibbs", the paper's joint
-        sampler, is for a Tobit emulator only.
+        sampler, is for a Tobit emulator or a field only.
     force : list of str
         Terms that every model holds, with their parents.
     iterations : int, optional
@@ -80,8 +82,13 @@ def select_terms(
         chains=chains,
         directions=directions,
     )
-    runs = prepare_runs(X, Y, space, limits=emulator.stated_limits if isinstance(emulator, Emulator) else ())
-    search = search_terms(emulator, runs, settings, as_generator(seed))
+    search: TermSearch
+    if isinstance(emulator, FieldEmulator):
+        search = search_field(emulator, emulator.prepare(X, Y, space), settings, as_generator(seed))
+    else:
+        limits = emulator.stated_limits if isinstance(emulator, Emulator) else ()
+        runs = prepare_runs(X, Y, space, limits=limits)
+        search = search_terms(emulator, runs, settings, as_generator(seed))
     if search.aliased:
         warn(
             f"Term {listing(search.aliased)} is aliased: these runs cannot tell it from earlier terms. "
@@ -98,8 +105,8 @@ def search_terms(
     if isinstance(emulator, Tobit):
         return _search_tobit(emulator, runs, settings, rng)
     raise InputError(
-        f"Terms cannot be selected for a {type(emulator).__name__}. Give a Lightweight or a Tobit, "
-        "and pass the result's terms on to any emulator with a trend."
+        f"Terms cannot be selected for a {type(emulator).__name__}. Give a Lightweight, a Tobit or a "
+        "FieldEmulator, and pass the result's terms on to any emulator with a trend."
     )
 
 
@@ -130,17 +137,4 @@ def _search_tobit(
 ) -> TermSearch:
     models, posterior = search_tobit(emulator, runs, settings, rng)
     seed, notes = int(rng.integers(2**63)), tuple(emulator.describe_censoring(runs))
-    return TermSearch(emulator, runs, settings, models, posterior, seed, _average_tobit, notes)
-
-
-def _average_tobit(search: TermSearch, components: int) -> Fit:
-    tobit = search.emulator
-    averaged = AveragedTobit(
-        tobit.terms,
-        tobit.lower,
-        tobit.upper,
-        transform=tobit.transform,
-        components=components,
-        **asdict(search.settings),
-    )
-    return averaged.from_posterior(search.runs, search.models, search.posterior, search.seed)
+    return TermSearch(emulator, runs, settings, models, posterior, seed, average_tobit, notes)

@@ -5,6 +5,7 @@ the mode, and its `.sample(draws, chains, rng)` the full posterior. Neither hold
 `runs.labels` when the design is large. `fit.predictive.marginals(x)` then predicts at encoded points.
 """
 
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -38,7 +39,6 @@ if TYPE_CHECKING:
     import pymc as pm
 
 SAMPLERS = ("laplace", "gibbs", "nuts")
-MOST_LIKELIHOOD_VALUES = 10_000_000  # in a trace
 
 
 @dataclass(frozen=True)
@@ -146,16 +146,36 @@ class CensoredFit(PolynomialFit):
             likelihood = self.emulator.likelihood_of(self.runs)
             self.trace["log_likelihood"] = log_likelihood_by_run(self.trace, design, likelihood)
 
-    @property
-    def _user_design(self) -> np.ndarray | None:
-        """None where the log likelihood would be too large to keep."""
-        sizes = self.trace["posterior"].sizes
-        small = sizes["draw"] * sizes["chain"] * len(self.runs) <= MOST_LIKELIHOOD_VALUES
-        return (
-            self.basis.user_design(self.runs.x)
-            if small and "run" in self.trace["observed_data"].dims
-            else None
+    def as_field(self, ceiling: Callable[[np.ndarray], np.ndarray], widening: float = 1.0) -> Predictive:
+        """For a field's cells: zero where censored, with σ widened, and on a log scale under a ceiling.
+
+        A polynomial can climb steeply where data are thin, which on a log scale gives absurd values.
+        """
+        likelihood, latent = replace(self.likelihood, zero_below=True), self._latent()
+        draws, mixed = (
+            replace(each, parameters=widening * each.parameters) for each in (latent.draws, latent.mixed)
         )
+        bound = (lambda x: likelihood.to_latent(ceiling(x)[:, None])) if likelihood.transform else None
+        return Observed(replace(latent, draws=draws, mixed=mixed, ceiling=bound), likelihood)
+
+    @property
+    @abstractmethod
+    def problem(self) -> TobitProblem: ...
+
+    @abstractmethod
+    def declare_prior(self) -> "pm.Model":
+        """A new model that holds all but `Y`."""
+
+    def _declare(self) -> "pm.Model":
+        from lightemu.inference.censored.declaration import observe_censored
+
+        return observe_censored(self.declare_prior(), self.problem)
+
+    def _declare_at(self, x: np.ndarray) -> "pm.Model":
+        """The runs' own limits do not apply at new points."""
+        from lightemu.inference.censored.declaration import observe_censored
+
+        return observe_censored(self.declare_prior(), replace(self.problem, likelihood=self.likelihood), x)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -199,8 +219,8 @@ class TobitFit(ModeFit, CensoredFit, tag="tobit-fit"):
         thetas = np.c_[coefficients.T, np.log(average(posterior["sigma"].values ** 2, axis=(0, 1))) / 2]
         return self.fixed_at(thetas, (estimate, posterior.sizes["draw"], posterior.sizes["chain"]))
 
-    def with_trace(self, trace: Any, mixing: Mixing | None = None) -> "TobitFit":
-        return replace(super().with_trace(trace, mixing), plugged_from=())
+    def _with_trace(self, trace: Any, mixing: Mixing | None = None) -> "TobitFit":
+        return replace(super()._with_trace(trace, mixing), plugged_from=())
 
     def refit(self, runs: Runs, rng: np.random.Generator) -> Fit:
         fit = super().refit(runs, rng)
@@ -219,22 +239,10 @@ class TobitFit(ModeFit, CensoredFit, tag="tobit-fit"):
         found = self.likelihood.derivatives(y, y - self.residuals(runs), sigma)
         return sigma * found.eta, -(sigma**2) * found.eta_eta
 
-    def as_field(self, ceiling: Callable[[np.ndarray], np.ndarray], widening: float = 1.0) -> Predictive:
-        """For a field's cells: zero where censored, with σ widened, and on a log scale under a ceiling.
+    def declare_prior(self) -> "pm.Model":
+        from lightemu.inference.censored.declaration import declare_censored_prior
 
-        A polynomial can climb steeply where data are thin, which on a log scale gives absurd values.
-        """
-        likelihood, latent = replace(self.likelihood, zero_below=True), self._latent()
-        draws, mixed = (
-            replace(each, parameters=widening * each.parameters) for each in (latent.draws, latent.mixed)
-        )
-        bound = (lambda x: likelihood.to_latent(ceiling(x)[:, None])) if likelihood.transform else None
-        return Observed(replace(latent, draws=draws, mixed=mixed, ceiling=bound), likelihood)
-
-    def _declare(self) -> "pm.Model":
-        from lightemu.inference.censored.declaration import declare_censored
-
-        return declare_censored(self.problem, self.modes)
+        return declare_censored_prior(self.problem, self.modes, self.roots)
 
     def _step(self, draws: int, rng: np.random.Generator) -> tuple[Any, int]:
         from lightemu.inference.censored.steps import CensoredLaplaceStep, SweepStep, nuts_step

@@ -4,6 +4,7 @@ import numpy as np
 import pytensor
 import pytest
 import textbook
+from declared import in_user_units
 from numpy.testing import assert_allclose
 from scipy import stats
 from textbook import SPACE, linear_design, problem, proper_prior
@@ -23,7 +24,7 @@ def _skip_compilation():
 
 @pytest.mark.parametrize("prior", ["weak", "jeffreys", "paper", proper_prior(6, 3)])
 def test_the_lightweight_declaration_with_a_full_covariance(prior):
-    logp = le.Lightweight("linear", prior).fit(X, Y).model.compile_logp(jacobian=False)
+    logp = in_user_units(le.Lightweight("linear", prior).fit(X, Y).model).compile_logp(jacobian=False)
     mean, omega, scale, df = textbook.posterior(H, Y, prior)
     rng, gaps = np.random.default_rng(0), []
     for _ in range(6):
@@ -42,7 +43,7 @@ def test_the_lightweight_declaration_with_a_full_covariance(prior):
 def test_the_lightweight_declaration_with_too_many_outputs_for_a_full_covariance(prior):
     rng, gaps = np.random.default_rng(0), []
     outputs = rng.standard_normal((24, 52))
-    logp = le.Lightweight("linear", prior).fit(X, outputs).model.compile_logp(jacobian=False)
+    logp = in_user_units(le.Lightweight("linear", prior).fit(X, outputs).model).compile_logp(jacobian=False)
     mean, omega, scale, df = textbook.posterior(H, outputs, prior)
     for _ in range(6):
         B, sd = mean + 0.1 * rng.standard_normal(mean.shape), rng.uniform(0.5, 2, 52)

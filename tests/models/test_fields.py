@@ -333,3 +333,29 @@ def test_without_noise_a_field_is_its_level_cut_off_at_zero(pond_fit):
         pond_fit.predict(X, uncertain={"shift": stats.norm(0, 1e-3)}, scenarios=4, noise=False).sd.max()
         < 0.02
     )
+
+
+@pytest.fixture(scope="module")
+def pond_search():
+    emulator = le.FieldEmulator(
+        terms=["rain^2", "shift^2", "east^2", "north^2", "shift:east", "rain:north"], transform=None
+    )
+    return le.select_terms(emulator, *ponds(40, 0), force=["east:north"], seed=0)
+
+
+def test_a_search_finds_a_fields_terms_and_holds_the_forced_ones(pond_search):
+    true = {"rain", "shift", "east", "north", "shift^2", "east^2", "north^2", "shift:east"}
+    assert set(pond_search.terms) == true | {"east:north"}
+    assert pond_search.inclusion.posterior["east:north"] == pytest.approx(1)
+    assert "2000 cells" in repr(pond_search)
+
+
+@pytest.mark.parametrize("kind", ["best", "average"])
+def test_a_search_gives_a_field_fit(pond_search, kind, tmp_path):
+    fit, (X, depth) = getattr(pond_search, kind)(), ponds(20, 1)
+    assert fit.cell_count == (40 * 144 if kind == "best" else 2000)
+    fit.save(tmp_path / "fit.nc")
+    prediction = le.load(tmp_path / "fit.nc").predict(X)
+    assert np.abs(prediction.quantile(0.5).values - pond_level(X).clip(0)).max() < 0.06
+    assert 0.93 < (depth.values <= prediction.quantile(0.95).values).mean() < 0.99
+    assert fit.sample(20, 1, seed=0).trace["log_likelihood"]["Y"].shape == (1, 20, 40)

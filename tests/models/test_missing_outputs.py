@@ -144,12 +144,13 @@ def test_the_attributes_of_an_ordinary_fit_answer(fit, apart):
 @pytest.mark.parametrize("emulator", [LINEAR, GP, le.GaussianProcess(covariance="separate")])
 def test_sampling_and_saving(emulator, tmp_path):
     fit = emulator.fit(X, Y).sample(**SHORT)
-    assert all(each.trace is not None for each in fit.fits) and fit.model is fit.main.model
+    assert all(each.trace is not None for each in fit.fits)
     draws, alone = fit.trace["posterior"]["B"], fit.fits[0].trace["posterior"]["B"]
     assert draws["output"].values.tolist() == list(Y)
     assert_allclose(draws.sel(output=alone["output"]), alone)
     assert draws["term"].equals(alone["term"])
     assert len(fit.convergence.table) == sum(len(each.convergence.table) for each in fit.fits)
+    assert {each.name for each in fit.model.free_RVs} <= set(fit.trace["posterior"])
     assert fit.plug_in().trace is None
     fit.save(tmp_path / "fit.nc")
     for again in (le.load(tmp_path / "fit.nc"), pickle.loads(pickle.dumps(fit))):

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from declared import in_user_units
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, stats
 
@@ -37,7 +38,8 @@ def test_the_model_and_the_trace_have_each_runs_limit():
     B, sigma = (fit.trace["posterior"][name].values[0, 0] for name in ("B", "sigma"))
     expected = log_likelihoods(*B[:, 0], sigma[0])
     assert_allclose(fit.trace["log_likelihood"]["Y"][0, 0], expected)
-    declared = fit.model.compile_logp(fit.model["Y"], mode="FAST_COMPILE")
+    model = in_user_units(fit.model)
+    declared = model.compile_logp(model["Y"], mode="FAST_COMPILE")
     assert_allclose(declared({"B": B, "sigma_log__": np.log(sigma)}), expected.sum())
 
 

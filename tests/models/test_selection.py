@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
+from declared import in_user_units
 from numpy.testing import assert_allclose
 from scipy import integrate, optimize, stats
 from textbook import problem
@@ -321,7 +322,10 @@ def test_draws_and_declaration_match_the_mixture():
     )
     assert full.convergence.ok
 
-    logp, gaps = average.model.compile_logp(jacobian=False, mode="FAST_COMPILE"), []
+    logp, gaps = (
+        in_user_units(average.model, ["B", "sigma"]).compile_logp(jacobian=False, mode="FAST_COMPILE"),
+        [],
+    )
     for draw in range(20):
         point = full.trace["posterior"].isel(chain=0, draw=draw)
         number, b, sigma = int(point["polynomial"]), point["B"].values, point["sigma"].values
@@ -330,7 +334,7 @@ def test_draws_and_declaration_match_the_mixture():
             covariance = sd**2 * own.row_root @ own.row_root.T
             closed += stats.multivariate_normal(own.mean[:, j], covariance).logpdf(b[b[:, j] != 0, j])
             closed += stats.invgamma(own.df / 2, scale=own.scale_diagonal[j] / 2).logpdf(sd**2) + np.log(sd)
-        gaps.append(logp({"polynomial": number, "B": b, "sigma_log__": np.log(sigma)}) - closed)
+        gaps.append(logp({"polynomial": number, "B": b, "sigma": sigma}) - closed)
     assert np.ptp(gaps) < 1e-8
 
 

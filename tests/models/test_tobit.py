@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+from declared import in_user_units
 from scipy import special, stats
 
 import lightemu as le
-from lightemu.inference.censored.declaration import declare_censored
+from lightemu.inference.censored.declaration import observe_censored
 from lightemu.inference.censored.gibbs import ChibSweep, draw_positive
 from lightemu.inference.censored.laplace import censored_proposal
 from lightemu.inference.censored.regression import CensoredData, CensoredRegression, to_theta
@@ -114,7 +115,7 @@ def test_the_declaration_and_the_samplers_density_are_the_textbook_posterior(kep
     mean, variances = np.array([0, 1, 0.5]), np.array([np.inf, 4, 2])
     fit = le.Tobit("linear", upper=1.5, prior=le.ConjugatePrior(mean, variances, 2.0, 3.5)).fit(X, z, draws=0)
     problem = replace(fit.problem, most_kept=kept)
-    model = fit.model if kept else declare_censored(problem, fit.modes)
+    model = in_user_units(fit.model if kept else observe_censored(fit.declare_prior(), problem))
     assert ("run" in model.coords) == bool(kept)
     declared = model.compile_logp(jacobian=False, mode="FAST_COMPILE")
     gradient = model.compile_dlogp([model["B"]], jacobian=False, mode="FAST_COMPILE")
@@ -344,7 +345,8 @@ def test_plug_in_fixes_the_parameters(sampled):
 def test_the_log_likelihood_is_the_declared_one_and_serves_loo(sampled):
     fit, _ = sampled
     draw = fit.trace["posterior"].isel(chain=0, draw=7)
-    declared = fit.model.compile_logp([fit.model["Y"]], sum=False, mode="FAST_COMPILE")
+    model = in_user_units(fit.model)
+    declared = model.compile_logp([model["Y"]], sum=False, mode="FAST_COMPILE")
     expected = declared({"B": draw["B"].values, "sigma_log__": np.log(draw["sigma"].values)})[0].sum(axis=1)
     np.testing.assert_allclose(fit.trace["log_likelihood"]["Y"][0, 7], expected, atol=1e-9)
     assert 4 < az.loo(fit.trace).p < 14
@@ -372,7 +374,7 @@ def test_a_file_of_format_1_gains_the_jacobian_in_its_log_likelihood():
 
 def test_a_saved_fit_keeps_its_components_whatever_rule_chose_them(sampled, tmp_path):
     fit, X = sampled
-    few = fit.with_trace(fit.trace, Mixing(most=3))
+    few = fit._with_trace(fit.trace, Mixing(most=3))
     few.save(tmp_path / "tobit.nc")
     pd.testing.assert_frame_equal(le.load(tmp_path / "tobit.nc").predict(X).mean, few.predict(X).mean)
     assert not np.allclose(few.predict(X).mean, fit.predict(X).mean)

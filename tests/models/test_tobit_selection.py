@@ -2,6 +2,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from declared import in_user_units
 from scipy import optimize, special, stats
 
 import lightemu as le
@@ -145,9 +146,10 @@ def test_the_sampled_average_mixes_its_polynomials(search):
 
 def test_the_averages_model_declares_the_censored_likelihood(search):
     (X, y), average = simulate(40), search.average()
+    model = in_user_units(average.model, ["B", "sigma"])
     logp, start, gaps = (
-        average.model.compile_logp(jacobian=False, mode="FAST_COMPILE"),
-        average.model.initial_point(),
+        model.compile_logp(jacobian=False, mode="FAST_COMPILE"),
+        model.initial_point(),
         [],
     )
     for factor in (1, 1.3):
@@ -155,7 +157,7 @@ def test_the_averages_model_declares_the_censored_likelihood(search):
         each = np.where(
             y == 0, predictive.logcdf(y), np.where(y == UPPER, predictive.logsf(y), predictive.logpdf(y))
         )
-        point = start | {"B": start["B"] * factor, "sigma_log__": np.log([factor])}
+        point = start | {"B": start["B"] * factor, "sigma": np.array([factor], float)}
         gaps.append(logp(point) - each.sum() + np.log(factor))
     assert gaps[0] == pytest.approx(gaps[1])
     smallest = np.array(average.included.sum(axis=1).argmin())

@@ -10,12 +10,14 @@ from pytensor.graph import Apply, Op
 from lightemu.inference.censored.problem import TobitProblem
 from lightemu.inference.censored.regression import ROW_BLOCK_VALUES, Design
 from lightemu.inference.conjugate.declaration import (
+    declare_coefficients,
     declare_sds,
+    draw_coefficients,
     log_kernel,
-    run_coordinate,
-    starting_value,
+    open_regression,
+    rows_of,
 )
-from lightemu.inference.conjugate.update import PriorRows
+from lightemu.inference.conjugate.whitening import Whitening
 from lightemu.numerics.blocks import blocks
 
 
@@ -43,23 +45,17 @@ class DesignProduct(Op):
         return [DesignProduct(self.x, self.design, not self.transposed)(cotangents[0])]
 
 
-def declare_censored(
-    problem: TobitProblem, modes: np.ndarray, priors: list[PriorRows] | None = None
-) -> pm.Model:
-    """Y = clip(HB + sigma·ε, lower, upper), with a conjugate prior for each output: by default, its own.
+def declare_censored_prior(problem: TobitProblem, modes: np.ndarray, roots: np.ndarray) -> pm.Model:
+    """`B` and `sigma`, with each output's own conjugate prior, which is for β less the output's centre.
 
-    Chains start at `modes`, each output's (β, log σ). The priors are for β less the output's centre.
+    Chains start at `modes`, each output's (β, log σ), where `roots` are those of the covariance.
     """
-    runs, basis, (to_user, shift) = problem.runs, problem.basis, problem.units
-    priors = priors or [regression.prior for regression in problem.regressions]
-    inverse, small = np.linalg.inv(to_user), len(runs) * len(basis) <= problem.most_kept
-    coords: dict[str, Any] = {"term": basis.names, "output": runs.outputs}
-    if small:  # Millions of labels would take more memory than the values that they label.
-        coords["run"] = run_coordinate(runs.labels)
+    to_user, shift = problem.units
+    priors, inverse = [regression.prior for regression in problem.regressions], np.linalg.inv(to_user)
     dfs = np.array([prior.df for prior in priors])
     scales = np.array([(prior.scale_root**2).sum() for prior in priors])
 
-    def coefficient_logp(value: Any, _: Any, sigma: Any) -> Any:
+    def logp(value: Any, sigma: Any) -> Any:
         scaled, total = inverse @ (value - shift), pt.zeros(())
         for k, prior in enumerate(priors):
             if count := len(prior.precision_root):
@@ -67,21 +63,28 @@ def declare_censored(
                 total += log_kernel(sigma[k : k + 1], rows, count)
         return total
 
-    with pm.Model(coords=coords, model=None) as model:
-        sigma = declare_sds(np.exp(modes[:, -1]), dfs, scales)
-        coefficients = pm.CustomDist(
-            "B",
-            to_user @ modes[:, :-1].T,
-            sigma,
-            logp=coefficient_logp,
-            support_point=starting_value,
-            signature="(m,k),(k)->(m,k)",
-            dims=("term", "output"),
-        )
+    def draw(rng: np.random.Generator, sigma: np.ndarray) -> np.ndarray:
+        scaled = [draw_coefficients(prior, sigma[k : k + 1], rng) for k, prior in enumerate(priors)]
+        return to_user @ np.hstack(scaled) + shift
+
+    whitening = Whitening.at_mode(modes, roots, to_user)
+    with open_regression(problem.basis.names, problem.runs.outputs) as model:
+        sigma = declare_sds(whitening.sds, dfs, scales)
+        declare_coefficients(whitening.centre, sigma, logp, draw, whitening=whitening)
+    return model
+
+
+def observe_censored(model: pm.Model, problem: TobitProblem, x: np.ndarray | None = None) -> pm.Model:
+    """Adds Y = clip(HB + sigma·ε, lower, upper) to the model, at the runs or else at the points `x`."""
+    runs, basis = problem.runs, problem.basis
+    points, inverse = runs.x if x is None else x, np.linalg.inv(basis.to_user_units)
+    small = len(points) * len(basis) <= problem.most_kept
+    with model:
         if small:
-            mean = (basis.design(runs.x) @ inverse) @ coefficients
+            mean = (basis.design(points) @ inverse) @ model["B"]
         else:
-            mean = DesignProduct(runs.x, basis.design)(inverse @ coefficients)
-        dims = ("run", "output") if small else None
-        problem.likelihood.declare("Y", mean, sigma, observed=runs.y, dims=dims)
+            mean = DesignProduct(points, basis.design)(inverse @ model["B"])
+        # Millions of labels would take more memory than the values that they label.
+        observed = rows_of(runs.y, runs.labels, x) if small or x is not None else {"observed": runs.y}
+        problem.likelihood.declare("Y", mean, model["sigma"], **observed)
     return model

@@ -14,6 +14,7 @@ from lightemu.inference.censored.prior import require_limits, require_proper
 from lightemu.inference.censored.problem import TobitProblem
 from lightemu.inference.censored.regression import CensoredData, CensoredRegression, to_theta
 from lightemu.inference.conjugate.priors import Prior, conjugate_posterior, prior_rows
+from lightemu.inference.conjugate.whitening import transform_names, whitening_of
 from lightemu.inference.mcmc.laplace import LaplaceSampler
 from lightemu.inference.mcmc.laplace_step import LaplaceStep
 from lightemu.inference.mcmc.sampling import Point
@@ -30,7 +31,7 @@ class CensoredStep(BlockedStep):
     def _bind(self, vars: Sequence[Any], model: pm.Model | None, units: Units, rng: Any) -> None:
         model = pm.modelcontext(model)
         vars = vars if isinstance(vars, list | tuple) else [vars]
-        transforms = [getattr(model.rvs_to_transforms.get(variable), "name", None) for variable in vars]
+        transforms = transform_names(vars, model)
         if transforms != [None, "log"]:
             raise InputError(
                 f"{type(self).__name__} takes [B, sigma]: coefficients with no transform, and standard "
@@ -38,6 +39,7 @@ class CensoredStep(BlockedStep):
             )
         self.vars = [model.rvs_to_values[variable] for variable in vars]
         self._matrix, self._shift = units
+        self._whitening = whitening_of(vars[0], model)
         self._inverse = np.linalg.inv(self._matrix)
         self.setup_chain(np.random.default_rng(rng), 0, 0)
 
@@ -52,6 +54,7 @@ class CensoredStep(BlockedStep):
                 f"There are {regressors} regressor(s) and {outputs} output(s). Declare B as regressors by "
                 f"outputs (its shape is {np.shape(coefficients)}), and one sigma for each output."
             )
+        coefficients = self._whitening.backward(coefficients) if self._whitening else coefficients
         scaled = self._inverse @ (coefficients.reshape(regressors, outputs) - self._shift)
         return np.array([to_theta(*each) for each in zip(scaled.T, np.exp(log_sds).flat, strict=True)])
 
@@ -59,6 +62,7 @@ class CensoredStep(BlockedStep):
         precisions = thetas[:, -1]
         coefficients, log_sds = self.vars[0].name, self.vars[1].name
         values = self._matrix @ (thetas[:, :-1].T / precisions) + self._shift
+        values = self._whitening.forward(values) if self._whitening else values
         return point | {
             coefficients: values.reshape(point[coefficients].shape),
             log_sds: np.log(1 / precisions).reshape(point[log_sds].shape),
@@ -155,9 +159,12 @@ class CensoredLaplaceStep(CensoredStep, LaplaceStep):
 
 
 def nuts_step(problem: TobitProblem, roots: np.ndarray, model: pm.Model) -> tuple[pm.NUTS, int]:
-    """With its warm-up. In the user's units it needs a dense metric, which comes from the mode's `roots`."""
-    to_user = problem.basis.to_user_units
-    root = linalg.block_diag(*(np.vstack([root[-1], to_user @ root[:-1]]) for root in roots))
+    """With its warm-up. Its metric comes from the mode's `roots`, and so has B's correlation with sigma."""
+    whitening = model.rvs_to_transforms[model["B"]]
+    whitened = (
+        whitening.inverses @ (problem.basis.to_user_units @ roots[:, :-1]) / whitening.sds[:, None, None]
+    )
+    root = linalg.block_diag(*np.concatenate([roots[:, -1:], whitened], axis=1))
     # NUTS silently mixes up variables that it is given in another order than the model's: log sigma, then B.
     root = root[np.arange(len(root)).reshape(roots.shape[:2]).T.ravel()]
     step = pm.NUTS(model.free_RVs, scaling=root @ root.T, is_cov=True, target_accept=0.95, model=model)

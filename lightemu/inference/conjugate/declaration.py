@@ -10,6 +10,7 @@ from pymc.distributions.transforms import CholeskyCovTransform
 
 from lightemu.errors import InputError
 from lightemu.inference.conjugate.update import Posterior, PriorRows
+from lightemu.inference.conjugate.whitening import Whitening
 from lightemu.numerics.linalg import squared_norms
 
 
@@ -18,34 +19,38 @@ def run_coordinate(labels: Sequence[Any]) -> np.ndarray:
     return np.array(labels) if len(set(labels)) == len(labels) else np.arange(len(labels))
 
 
-def declare_regression(
-    design: np.ndarray,
-    observed: np.ndarray,
-    prior: PriorRows,
-    start: Posterior,
-    joint: bool,
-    terms: Sequence[str],
-    outputs: Sequence[str],
-    runs: Sequence[Any],
-) -> pm.Model:
-    """Y ~ MN(HB, I, Σ) with the conjugate prior: `Sigma` if `joint`, else one `sigma` for each output."""
-    coords = {"term": terms, "output": outputs, "run": run_coordinate(runs)}
-    with pm.Model(coords=coords, model=None) as model:
-        coefficients, spread = declare_conjugate_prior(prior, start, joint)
-        if joint:
-            pm.MvNormal("Y", design @ coefficients, cov=spread, observed=observed, dims=("run", "output"))
-        else:
-            pm.Normal("Y", design @ coefficients, spread, observed=observed, dims=("run", "output"))
-    return model
+def open_regression(terms: Sequence[str], outputs: Sequence[str]) -> pm.Model:
+    return pm.Model(coords={"term": terms, "output": outputs}, model=None)
+
+
+def rows_of(y: np.ndarray, labels: Sequence[Any], x: np.ndarray | None = None) -> dict[str, Any]:
+    """The data and dims of `Y` in the open model: the runs, or else zeros that stand in at the points `x`."""
+    if x is None:
+        pm.modelcontext(None).add_coord("run", run_coordinate(labels))
+        return {"observed": y, "dims": ("run", "output")}
+    pm.modelcontext(None).add_coord("point", np.arange(len(x)))
+    return {"observed": np.zeros((len(x), y.shape[1]), y.dtype), "dims": ("point", "output")}
+
+
+def declare_normal(mean: Any, spread: Any, **observed: Any) -> Any:
+    """`Y` with independent rows, given Σ or the sds of a diagonal Σ."""
+    if spread.ndim == 2:
+        return pm.MvNormal("Y", mean, cov=spread, **observed)
+    return pm.Normal("Y", mean, spread, **observed)
 
 
 def declare_conjugate_prior(
-    prior: PriorRows, start: Posterior, joint: bool, dims: tuple[str, ...] = ("output",)
+    prior: PriorRows,
+    start: Posterior,
+    joint: bool,
+    dims: tuple[str, ...] = ("output",),
+    whitened: bool = False,
 ) -> tuple[Any, Any]:
     """`B` and its spread, in an open model with the coordinates `term` and `output`.
 
     The spread is `Sigma` if `joint`, or else `sigma`. Chains start at the centre of `start`.
     `dims` replaces `output` for a diagonal Σ. With none, `B` is a vector and `sigma` a number.
+    If `whitened`, samplers see a matrix `B` in the coordinates that make `start` a standard normal.
     """
     columns = slice(None) if dims else 0
     if joint:
@@ -64,7 +69,8 @@ def declare_conjugate_prior(
     def draw(rng: np.random.Generator, spread: np.ndarray) -> np.ndarray:
         return draw_coefficients(prior, np.atleast_1d(spread), rng)[:, columns]
 
-    return declare_coefficients(start.mean[:, columns], spread, logp, draw, dims), spread
+    whitening = Whitening.of_posterior(start) if whitened else None
+    return declare_coefficients(start.mean[:, columns], spread, logp, draw, dims, whitening), spread
 
 
 def declare_coefficients(
@@ -73,6 +79,7 @@ def declare_coefficients(
     logp: Callable[..., Any],
     draw: Callable[..., np.ndarray],
     dims: tuple[str, ...] = ("output",),
+    whitening: Whitening | None = None,
 ) -> Any:
     """`B` given the spread, from `logp(value, spread)` and `draw(rng, spread)`."""
     return pm.CustomDist(
@@ -82,6 +89,7 @@ def declare_coefficients(
         logp=lambda value, _, spread: logp(value, spread),
         random=lambda _, spread, rng, size: draw(rng, spread),
         support_point=starting_value,
+        default_transform=whitening,
         signature=("(m),()->(m)", "(m,k),(k)->(m,k)", "(m,k),(k,k)->(m,k)")[spread.ndim],
         dims=("term", *dims),
     )
@@ -141,7 +149,7 @@ def draw_coefficients(prior: PriorRows, spread: np.ndarray, rng: np.random.Gener
     return np.linalg.solve(prior.precision_root, prior.target + noise)
 
 
-def refuse_improper(*_: Any, **__: Any) -> NoReturn:
+def refuse_improper() -> NoReturn:
     raise InputError(
         "The prior is improper, so nothing can be drawn from it. Fit with "
         "prior=ConjugatePrior(...), giving a finite covariance and a positive scale and df."

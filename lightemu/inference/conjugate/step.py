@@ -10,6 +10,7 @@ from pymc.step_methods.compound import BlockedStep
 
 from lightemu.errors import InputError
 from lightemu.inference.conjugate.update import Posterior
+from lightemu.inference.conjugate.whitening import transform_names, whitening_of
 from lightemu.inference.mcmc.sampling import Point
 
 BATCH_VALUES = 100_000
@@ -43,7 +44,7 @@ class ConjugateStep(BlockedStep):
     ) -> None:
         model = pm.modelcontext(model)
         vars = vars if isinstance(vars, list | tuple) else [vars]
-        transforms = [getattr(model.rvs_to_transforms.get(variable), "name", None) for variable in vars]
+        transforms = transform_names(vars, model)
         if transforms not in ([None, "cholesky-cov"], [None, "log"]):
             raise InputError(
                 "ConjugateStep takes [B, spread]: B with no transform, and either a covariance matrix with "
@@ -53,7 +54,7 @@ class ConjugateStep(BlockedStep):
             raise InputError("Give the result of conjugate_posterior, or a function from a point to one.")
         self.vars = [model.rvs_to_values[variable] for variable in vars]
         self.joint = transforms[1] == "cholesky-cov"
-        self.posterior = posterior
+        self.posterior, self._whitening = posterior, whitening_of(vars[0], model)
         self.setup_chain(np.random.default_rng(rng), 0, 0)
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
@@ -70,7 +71,8 @@ class ConjugateStep(BlockedStep):
             else:
                 self._waiting = self._draw(self.posterior(point), 1, point)
             drawn = next(self._waiting)
-        return point | {self.vars[0].name: drawn[0], self.vars[1].name: drawn[1]}, [{}]
+        coefficients = self._whitening.forward(drawn[0]) if self._whitening else drawn[0]
+        return point | {self.vars[0].name: coefficients, self.vars[1].name: drawn[1]}, [{}]
 
     def _draw(
         self, posterior: Posterior, count: int, point: Point

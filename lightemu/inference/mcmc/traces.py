@@ -77,7 +77,7 @@ def _coords(name: str, model: pm.Model) -> dict[str, list[Any]]:
 
 def _labelled(values: np.ndarray, name: str, model: pm.Model, leading: Sequence[str] = ()) -> xr.DataArray:
     coords = _coords(name, model)
-    return xr.DataArray(values, coords, (*leading, *coords))
+    return xr.DataArray(values, coords, (*leading, *coords) or None)
 
 
 def log_prior(posterior: xr.Dataset, model: pm.Model) -> xr.Dataset:

@@ -73,11 +73,15 @@ class CellLayout(Stored, tag="cell-layout"):
         counts = sum(np.bincount(self.patches(rows), minlength=size) for rows, _ in self.by_run(data))
         return 1 / np.sqrt(counts + 1)
 
+    def cell_counts(self, data: FieldRuns, per_run: int | None) -> list[int]:
+        """How many rows of the table each run has."""
+        return [min(inside.sum(), per_run or inside.size) for inside, _ in data.reached()]
+
     def table(
         self, data: FieldRuns, per_run: int | None, rng: np.random.Generator, favour: np.ndarray | None = None
     ) -> Runs:
         """The cells that the field can reach: all, or `per_run` from each run, with `favour` by patch."""
-        counts = [min(inside.sum(), per_run or inside.size) for inside, _ in data.reached()]
+        counts = self.cell_counts(data, per_run)
         x, y = np.empty((sum(counts), len(self.space))), np.empty((sum(counts), 1))
         for (rows, values), count, stop in zip(self.by_run(data), counts, np.cumsum(counts), strict=True):
             if count < len(rows):

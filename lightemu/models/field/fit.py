@@ -9,28 +9,32 @@ import numpy as np
 import pandas as pd
 
 from lightemu.errors import InputError, listing
+from lightemu.inference.pointwise import log_likelihood_by_run
 from lightemu.inputs.columns import Table, as_frame
 from lightemu.inputs.fields import FieldRuns
 from lightemu.inputs.grids import Grid
 from lightemu.inputs.preparation import BEYOND_BOUNDS
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.models.field.cells import CellLayout
-from lightemu.models.field.choice import quietly
 from lightemu.models.field.envelope import Envelope
 from lightemu.models.field.locations import read_locations
 from lightemu.models.field.prediction import FieldPrediction
 from lightemu.models.field.predictive import AtLocations
 from lightemu.models.fit import Fit
-from lightemu.models.tobit import TobitFit
+from lightemu.models.tobit import CensoredFit, TobitFit
 from lightemu.predictive.predictive import Predictive
 from lightemu.predictive.scenarios import Scenarios, draw_scenarios
 
 if TYPE_CHECKING:
     import pymc as pm
 
+MOST_SCORED_VALUES = 200_000_000  # cells times draws, or times coefficients, behind a trace's log likelihood
 
-def without_table(cells: TobitFit) -> TobitFit:
+
+def without_table(cells: CensoredFit) -> CensoredFit:
     """The table of cells is many times the size of the field, and can be made again from it."""
+    if not isinstance(cells, TobitFit):  # An average needs its table, which is only a sample.
+        return cells
     runs = cells.runs
     extremes = np.unique([*runs.x.argmin(axis=0), *runs.x.argmax(axis=0), runs.y.argmin(), runs.y.argmax()])
     return replace(cells, runs=runs.take(extremes))
@@ -42,7 +46,7 @@ class FieldFit(Fit, tag="field-fit"):
 
     runs: FieldRuns
     layout: CellLayout
-    cells: TobitFit  # holding only a few rows of its table
+    cells: CensoredFit  # holding only a few rows of its table, unless it is an average
     envelope: Envelope  # on a log scale, no median lies above it
     widening: float  # of σ, to match the errors on held-out runs
     cell_count: int
@@ -52,7 +56,7 @@ class FieldFit(Fit, tag="field-fit"):
     def grid(self) -> Grid:
         return self.runs.grid
 
-    def tobit(self) -> TobitFit:
+    def tobit(self) -> CensoredFit:
         """The Tobit fit with its whole table of cells, which is rebuilt for the purpose."""
         table = self.layout.table(self.runs, self.emulator.cells, np.random.default_rng(self.cell_seed))
         return replace(self.cells, runs=table)
@@ -135,10 +139,36 @@ class FieldFit(Fit, tag="field-fit"):
     def _declare(self) -> "pm.Model":
         return self.tobit().model
 
+    def _declare_at(self, x: np.ndarray) -> "pm.Model":
+        return self.declare_located(self.over_grid, x, self.outputs)
+
+    def declare_located(self, located: AtLocations, x: np.ndarray, names: tuple[str, ...]) -> "pm.Model":
+        from lightemu.models.field.declaration import declare_maps
+
+        return declare_maps(self.tobit(), located, x, names, self.widening)
+
     def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> Self:
-        with quietly():  # This fit warns of poor chains itself.
-            cells = without_table(self.tobit().sample(draws, chains, rng))
-        return replace(self, cells=cells, trace=cells.trace)
+        tobit = self.tobit()
+        return self._with_cells(tobit._sample(draws, chains, rng), tobit)
+
+    def _with_trace(self, trace: Any) -> Self:
+        tobit = self.tobit().remember(model=self.model)
+        return self._with_cells(tobit._with_trace(trace), tobit)
+
+    def _with_cells(self, sampled: CensoredFit, source: CensoredFit) -> Self:
+        """Densities are recorded while the table is at hand. A run's cells err together, so are summed."""
+        trace, table = sampled.trace, source.runs
+        sampled.record_log_prior(source)
+        draws = trace["posterior"].sizes["chain"] * trace["posterior"].sizes["draw"]
+        if len(table) * max(draws, 10 * len(source.basis)) <= MOST_SCORED_VALUES:
+            counts = self.layout.cell_counts(self.runs, self.emulator.cells)
+            owners = np.repeat(np.arange(len(counts)), counts)
+            design = source.basis.user_design(table.x)
+            trace["log_likelihood"] = log_likelihood_by_run(trace, design, source.likelihood, owners)
+        return replace(self, cells=without_table(sampled), trace=trace)
+
+    def record_log_prior(self, source: Fit) -> None:
+        """`_with_cells` has done so."""
 
     def _describe(self) -> list[str]:
         tobit = self.cells.emulator
@@ -150,6 +180,8 @@ class FieldFit(Fit, tag="field-fit"):
             f"Values are modelled on {'a log' if tobit.transform else 'their own'} scale, "
             f"and count as zero up to {tobit.lower:.3g}",
         ]
+        if not isinstance(self.cells, TobitFit):
+            lines += self.cells._describe()[:2]
         if self.widening > 1:
             lines.append(f"The spread is widened {self.widening:.2f} times, to match errors on held-out runs")
         return lines
@@ -172,11 +204,21 @@ class LocationsFit(Fit, tag="locations-fit"):
     def plug_in(self, estimate: str = "mode") -> "LocationsFit":
         return replace(self, field=self.field.plug_in(estimate), trace=None)
 
-    def _latent(self) -> Predictive:
+    def _latent(self) -> AtLocations:
         return replace(self.field.over_grid, locations=self.locations, on_grid=self.on_grid, encoded=True)
 
     def _declare(self) -> "pm.Model":
         return self.field.model
+
+    def _declare_at(self, x: np.ndarray) -> "pm.Model":
+        return self.field.declare_located(self._latent(), x, self.outputs)
+
+    def _with_trace(self, trace: Any) -> "LocationsFit":
+        field = self.field._with_trace(trace)
+        return replace(self, field=field, trace=field.trace)
+
+    def record_log_prior(self, source: Fit) -> None:
+        """The field has done so."""
 
     def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> "LocationsFit":
         field = self.field._sample(draws, chains, rng)

@@ -25,7 +25,7 @@ def _traced_tobit(fit: TobitFit | AveragedTobitFit) -> TobitFit | AveragedTobitF
     if fit.emulator.transform and "log_likelihood" in trace.children:
         jacobian = fit.likelihood.log_jacobian(trace["observed_data"]["Y"].values).sum(axis=1)
         trace["log_likelihood"] = trace["log_likelihood"].to_dataset() + jacobian
-    return fit.with_trace(trace, TOBIT_MIXING)
+    return fit._with_trace(trace, TOBIT_MIXING)
 
 
 def _tobit(estimates: np.ndarray, roots: np.ndarray, plugged: np.ndarray | None, **fields: Any) -> Any:
@@ -48,7 +48,7 @@ def _averaged_tobit(draws: np.ndarray, **fields: Any) -> Any:
 def _counts(**fields: Any) -> GeneralizedLinearFit:
     fit = GeneralizedLinearFit(**fields)
     if fit.trace is not None:
-        return fit.with_trace(fit.trace, COUNT_MIXING)
+        return fit._with_trace(fit.trace, COUNT_MIXING)
     thetas = scattered(fit.modes, fit.roots, 4096, np.random.default_rng(0))
     return fit.with_draws(fit.as_draws(thetas), COUNT_MIXING)
 

@@ -51,5 +51,10 @@ class AverageFit(Fit):
     def _inclusion(self) -> pd.DataFrame:
         return inclusion_table(self.runs, self._models, self.probabilities, self.errors, self.enumerated, 0)
 
+    def record_log_prior(self, source: Fit) -> None:
+        """The polynomials' weights come from the runs, so they are no part of the prior."""
+        super().record_log_prior(source)
+        self.trace["log_prior"] = self.trace["log_prior"].to_dataset().drop_vars("polynomial")
+
     def _describe_terms(self) -> str:
         return f"{self.probabilities.sum():.1f} of {len(self.probabilities)} candidate terms on average"

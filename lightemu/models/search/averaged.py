@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from lightemu.inference.search.model_space import ModelSpace
 from lightemu.inference.search.projection import condensed
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import Terms, check_terms
+from lightemu.models.conjugate_fit import ConjugateFit
 from lightemu.models.emulator import Emulator
 from lightemu.models.lightweight import Lightweight
 from lightemu.models.search.average_fit import AverageFit
@@ -23,9 +24,6 @@ from lightemu.models.trend import rounding_error
 from lightemu.numerics.linalg import threads_for
 from lightemu.predictive.conditional import Conditional
 from lightemu.predictive.mixture import Mixture
-
-if TYPE_CHECKING:
-    import pymc as pm
 
 QUICK_COMPONENTS = 16
 
@@ -89,7 +87,7 @@ class AveragedPolynomial(Emulator["AveragedPolynomialFit"], SearchSettings, tag=
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class AveragedPolynomialFit(AverageFit, tag="averaged-polynomial-fit"):
+class AveragedPolynomialFit(AverageFit, ConjugateFit, tag="averaged-polynomial-fit"):
     """Each polynomial predicts under the weak prior, since one g would over-widen the best-fitted output."""
 
     emulator: AveragedPolynomial
@@ -117,7 +115,7 @@ class AveragedPolynomialFit(AverageFit, tag="averaged-polynomial-fit"):
         basis = self._models.basis_of(self.included[number])
         return Conditional.given(basis, replace(posterior, df=df), self.modelled.centre, df)
 
-    def _latent(self) -> Mixture:
+    def _closed_form(self) -> Mixture:
         columns, outputs = int(self._held.sum(axis=1).max()), len(self.outputs)
         size = columns * (columns + outputs) + outputs * min(outputs, len(self.runs))
         return Mixture(self.component, self.weights, size)
@@ -136,34 +134,20 @@ class AveragedPolynomialFit(AverageFit, tag="averaged-polynomial-fit"):
             )
         return outputs, [each.for_outputs(outputs) for each in posteriors]
 
-    @cached_property
-    def _user_design(self) -> np.ndarray:
-        return self.basis.user_design(self.runs.x)
+    @property
+    def _declared_outputs(self) -> np.ndarray:
+        return self._declared[0]
 
-    def _declare(self) -> "pm.Model":
-        from lightemu.inference.conjugate.declaration import run_coordinate
+    def _declare_prior(self) -> tuple[Any, Any]:
         from lightemu.inference.search.averaged_step import declare_average
 
-        outputs, posteriors = self._declared
-        coords = {
-            "term": self.basis.names,
-            "output": [self.outputs[output] for output in outputs],
-            "run": run_coordinate(self.runs.labels),
-        }
-        observed = self.modelled.y[:, outputs]
-        return declare_average(self._user_design, observed, self._held, posteriors, self.weights, coords)
+        return declare_average(self._held, self._declared[1], self.weights)
 
-    def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> "AveragedPolynomialFit":
-        from lightemu.inference.mcmc.sampling import draw_exactly, require_room
+    def _step(self) -> Any:
         from lightemu.inference.search.averaged_step import AverageStep
 
-        outputs, posteriors = self._declared
-        require_room(draws * chains, len(self.basis) * len(outputs) + len(self.runs))
-        model = self.model
-        variables = [model[name] for name in ("polynomial", "B", "sigma")]
-        step = AverageStep(variables, self._held, posteriors, self.weights, model=model)
-        trace = draw_exactly(model, step, draws, chains, rng)
-        return replace(self, trace=trace)
+        variables = [self.model[name] for name in ("polynomial", "B", "sigma")]
+        return AverageStep(variables, self._declared[1], self.weights, model=self.model)
 
     def _describe(self) -> list[str]:
         return [

@@ -1,13 +1,13 @@
 """The average of Tobit emulators with different terms, each weighted by its posterior probability."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lightemu.errors import InputError, require_count, warn
-from lightemu.inference.censored.problem import TobitPolynomials
+from lightemu.inference.censored.problem import TobitPolynomials, TobitProblem
 from lightemu.inference.search.model_posterior import ModelPosterior
 from lightemu.inference.search.model_space import ModelSpace
 from lightemu.inputs.runs import Runs
@@ -15,7 +15,7 @@ from lightemu.models.polynomial_fit import scattered
 from lightemu.models.search.average_fit import AverageFit
 from lightemu.models.search.candidates import SearchSettings
 from lightemu.models.search.censored import search_tobit
-from lightemu.models.search.result import MOST_COMPONENTS
+from lightemu.models.search.result import MOST_COMPONENTS, TermSearch
 from lightemu.models.tobit import CensoredFit, Tobit
 from lightemu.progress import progress_bar
 
@@ -78,10 +78,14 @@ class AveragedTobitFit(AverageFit, CensoredFit, tag="averaged-tobit-fit"):
     def polynomials(self) -> TobitPolynomials:
         return self.emulator.polynomials(self.runs, self._models, self.included)
 
+    @property
+    def problem(self) -> TobitProblem:
+        return self.polynomials.whole
+
     def plug_in(self, estimate: str = "mode") -> "AveragedTobitFit":
         raise InputError("An average has no one set of coefficients to fix. Use search.best().plug_in().")
 
-    def _declare(self) -> "pm.Model":
+    def declare_prior(self) -> "pm.Model":
         from lightemu.inference.censored.average import declare_average
 
         return declare_average(self.polynomials, self.weights)
@@ -91,9 +95,9 @@ class AveragedTobitFit(AverageFit, CensoredFit, tag="averaged-tobit-fit"):
         from lightemu.inference.mcmc.sampling import require_room, run_chains
 
         require_room(draws * chains, (len(self.basis) + 1) * len(self.outputs))
-        variables = [self.model[name] for name in ("B", "sigma", "polynomial")]
+        variables = [self.model[name] for name in ("polynomial", "B", "sigma")]
         step = TobitAverageStep(variables, self.polynomials, self.weights, model=self.model)
-        return self.with_trace(run_chains(self.model, step, draws, chains, rng))
+        return self._with_trace(run_chains(self.model, step, draws, chains, rng))
 
     def _describe(self) -> list[str]:
         return [
@@ -101,3 +105,16 @@ class AveragedTobitFit(AverageFit, CensoredFit, tag="averaged-tobit-fit"):
             self._describe_terms(),
             *self.emulator.describe_censoring(self.runs),
         ]
+
+
+def average_tobit(search: TermSearch, components: int) -> AveragedTobitFit:
+    tobit = search.emulator
+    averaged = AveragedTobit(
+        tobit.terms,
+        tobit.lower,
+        tobit.upper,
+        transform=tobit.transform,
+        components=components,
+        **asdict(search.settings),
+    )
+    return averaged.from_posterior(search.runs, search.models, search.posterior, search.seed)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -44,6 +44,8 @@ class TermSearch(Shown):
     seed: int  # for what is drawn later, so that asking twice gives one answer
     averager: Callable[["TermSearch", int], Fit]
     notes: tuple[str, ...] = ()
+
+    rows: ClassVar[str] = "runs"  # what the rows of `runs` are called
 
     @property
     def method(self) -> str:
@@ -126,7 +128,7 @@ class TermSearch(Shown):
         else:
             work = f"{len(found.packed):,} model(s), all scored"
         return [
-            f"Search over {len(self.models)} term(s) on {len(self.runs)} runs: "
+            f"Search over {len(self.models)} term(s) on {len(self.runs)} {self.rows}: "
             f"g = {settings.g}, {settings.model_prior} model prior",
             work,
             *self.notes,
