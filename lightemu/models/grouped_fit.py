@@ -305,7 +305,7 @@ class GroupedFit(Fit, tag="grouped-fit"):
         names = [model.coords[model.named_vars_to_dims["Y"][1]] for model in models.values()]
         outputs = pd.Index(self.outputs).intersection(np.concatenate(names), sort=False)
         places = [np.arange(len(x))[:, None] * len(outputs) + outputs.get_indexer(own) for own in names]
-        return join_models(models, places, {"point": np.arange(len(x)), "output": list(outputs)})
+        return join_models(models, places, {"run": np.arange(len(x)), "output": list(outputs)})
 
     def _with_trace(self, trace: Any) -> "GroupedFit":
         from lightemu.inference.mcmc.traces import checked_trace

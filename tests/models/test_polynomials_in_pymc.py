@@ -136,7 +136,7 @@ def test_own_draws_keep_the_correlation_between_outputs():
     assert_allclose(own.sample(10, 1, seed=0).predict(NEW).sd, fit.predict(NEW).sd)
 
 
-def test_arviz_compares_a_polynomial_with_a_tobit_and_groups():
+def test_arviz_compares_a_polynomial_with_an_average():
     fits = {"line": le.Lightweight(["a"]).fit(X, Y).sample(250, 2, seed=0), "curve": sampled("average")}
     assert az.compare({name: fit.trace for name, fit in fits.items()}).index[0] == "curve"
 

@@ -24,7 +24,7 @@ class WhiteningByPolynomial(Transform):
     The rows of z that it does not use have a standard normal pseudo-prior (Carlin and Chib, 1995).
     """
 
-    name = "whitened_by_polynomial"
+    name = "whitened-by-polynomial"  # PyMC misreads a name with an underscore
     ndim_supp = 2
 
     def __init__(self, parts: Sequence[Whitening], held: np.ndarray) -> None:
@@ -64,7 +64,7 @@ class WhiteningByPolynomial(Transform):
 class LogByPolynomial(Transform):
     """log(σ / the polynomial's own estimate)."""
 
-    name = "log_by_polynomial"
+    name = "log-by-polynomial"
     ndim_supp = 1
 
     def __init__(self, sds: np.ndarray) -> None:

@@ -25,11 +25,11 @@ def open_regression(terms: Sequence[str], outputs: Sequence[str]) -> pm.Model:
 
 def rows_of(y: np.ndarray, labels: Sequence[Any], x: np.ndarray | None = None) -> dict[str, Any]:
     """The data and dims of `Y` in the open model: the runs, or else zeros that stand in at the points `x`."""
-    if x is None:
-        pm.modelcontext(None).add_coord("run", run_coordinate(labels))
-        return {"observed": y, "dims": ("run", "output")}
-    pm.modelcontext(None).add_coord("point", np.arange(len(x)))
-    return {"observed": np.zeros((len(x), y.shape[1]), y.dtype), "dims": ("point", "output")}
+    pm.modelcontext(None).add_coord("run", run_coordinate(labels) if x is None else np.arange(len(x)))
+    return {
+        "observed": y if x is None else np.zeros((len(x), y.shape[1]), y.dtype),
+        "dims": ("run", "output"),
+    }
 
 
 def declare_normal(mean: Any, spread: Any, **observed: Any) -> Any:

@@ -21,10 +21,10 @@ def declare_maps(
     polynomial: Any = located.cell.children[0]
     lowered = polynomial._bounded(np.zeros((len(rows), 1)), rows, cells.basis.design(rows))
     with cells.declare_prior() as model:
-        model.add_coords({"point": np.arange(len(x)), "cell": names})
+        model.add_coords({"run": np.arange(len(x)), "cell": names})
         sd, limit = widening * model["sigma"][0], cells.likelihood.latent_ends[0].item()
         reached = (cells.basis.user_design(rows) @ model["B"] + lowered)[:, 0]
         mean = pt.full(inside.shape, limit - UNREACHED * sd)[np.nonzero(inside)].set(reached)
         placeholder = np.full(inside.shape, limit)
-        pm.Censored("Y", pm.Normal.dist(mean, sd), limit, None, observed=placeholder, dims=("point", "cell"))
+        pm.Censored("Y", pm.Normal.dist(mean, sd), limit, None, observed=placeholder, dims=("run", "cell"))
     return model
