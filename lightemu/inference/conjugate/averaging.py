@@ -30,7 +30,8 @@ class WhiteningByPolynomial(Transform):
     def __init__(self, parts: Sequence[Whitening], held: np.ndarray) -> None:
         self.parts, self.held, self.widest = parts, held, int(held.sum(axis=1).max())
         self.shared = len(parts[0].roots) == 1
-        self.used = np.arange(held.shape[1]) < held.sum(axis=1)[:, None]
+        # Masks are floats, since PyTensor's rewrites fail on products with booleans.
+        self.unused = (np.arange(held.shape[1]) >= held.sum(axis=1)[:, None]).astype(float)
         self.centres = np.zeros((*held.shape, len(parts[0].sds)))
         self.centres[held] = np.concatenate([part.centre for part in parts])
         self.sds = np.array([part.sds for part in parts])
@@ -52,12 +53,12 @@ class WhiteningByPolynomial(Transform):
     def backward(self, value: Any, *inputs: Any) -> Any:
         places = np.cumsum(self.held, axis=1) - 1
         root, place, held, centre, sds = pick(
-            inputs[-1], self.roots, places, self.held, self.centres, self.sds
+            inputs[-1], self.roots, places, self.held.astype(float), self.centres, self.sds
         )
         return centre + by_output(root, value[: self.widest] * sds, self.shared)[place] * held[:, None]
 
     def log_jac_det(self, value: Any, *inputs: Any) -> Any:
-        volume, unused = pick(inputs[-1], np.array([part.log_volume for part in self.parts]), ~self.used)
+        volume, unused = pick(inputs[-1], np.array([part.log_volume for part in self.parts]), self.unused)
         return volume - (unused[:, None] * (value**2 + np.log(2 * np.pi))).sum() / 2
 
 
