@@ -5,12 +5,13 @@ further runs, each with a noise of its own, so the gradient and the predictions 
 """
 
 from dataclasses import dataclass, field, fields, replace
-from typing import Self
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from lightemu.inference.censored.propagation import Approximation, Orthant, Sites
-from lightemu.inference.conjugate.update import FEWEST_DF, update
+from lightemu.inference.conjugate.update import FEWEST_DF, PriorRows, update
 from lightemu.inference.process.evidence import Evidence, Solution
 from lightemu.inference.process.solver import Solver
 from lightemu.numerics.linalg import independent_columns, squared_norms
@@ -33,12 +34,21 @@ class PseudoRuns(Stored, tag="pseudo-runs"):
     df: float  # of σ²
 
 
+class Propagated(NamedTuple):
+    theta: Array
+    orthant: Orthant
+    found: Approximation
+    log_evidence: float
+
+
 @dataclass(frozen=True, eq=False)
 class CensoredEvidence(Evidence):
     """B is integrated out. σ is at its mode in log σ, which is Laplace's method but for a constant."""
 
     sides: Array = field(kw_only=True)  # −1 at a lower limit, 1 at an upper, 0 if exact
-    _latest: list[Sites] = field(default_factory=list, init=False)  # where the next propagation starts
+    # Where every propagation starts. Otherwise each starts from the last, and depends a little on it.
+    start: Sites | None = field(default=None, kw_only=True)
+    _latest: list[Propagated] = field(default_factory=list, init=False)
 
     @classmethod
     def of(cls, plain: Evidence, sides: Array) -> Self:
@@ -46,7 +56,7 @@ class CensoredEvidence(Evidence):
         return cls(**{each.name: getattr(plain, each.name) for each in fields(Evidence)}, sides=sides)
 
     def take(self, rows: Array) -> Self:
-        return replace(super().take(rows), sides=self.sides[rows])
+        return replace(super().take(rows), sides=self.sides[rows], start=None)
 
     def is_informative(self) -> bool:
         return self.determines_trend() and self._exact_df >= FEWEST_DF and super().is_informative()
@@ -66,6 +76,21 @@ class CensoredEvidence(Evidence):
     def _df(self) -> float:
         return max(self._exact_df, FEWEST_DF)
 
+    @cached_property
+    def full_prior(self) -> PriorRows:
+        """With too few exact runs σ has no posterior, so residuals as large as the range make up the rest."""
+        prior, made_up = self.prior, self._df - self._exact_df
+        squares = (prior.scale_root**2).sum() + (made_up + self._df * ROUNDING**2) * np.ptp(self.outputs) ** 2
+        df = prior.df + made_up
+        return replace(prior, scale_root=np.full((1, 1), np.sqrt(squares)), df=df, evidence_df=df)
+
+    def completed(self, beyond: Array) -> Evidence:
+        """As if each censored value were known to lie so far beyond its limit."""
+        outputs, censored = self.outputs.copy(), self.sides != 0
+        outputs[censored, 0] += self.sides[censored] * beyond
+        plain = {each.name: getattr(self, each.name) for each in fields(Evidence)}
+        return Evidence(**plain | {"outputs": outputs, "prior": self.full_prior})
+
     def _nugget(self, values: dict[str, Array]) -> float:
         return values["nugget"].item() if self.nugget is None else self.nugget
 
@@ -74,11 +99,12 @@ class CensoredEvidence(Evidence):
         nugget = self._nugget(values)
         solver = Solver(self.kernel, values, self.x[rows], nugget + self.jitter * len(self.x) + noise)
         design, whitened = np.hsplit(solver.whiten(np.c_[self.design[rows], outputs]), [-1])
-        posterior = update(design, whitened, self.prior)
+        posterior = update(design, whitened, self.full_prior)
         residuals = whitened - design @ posterior.mean
         return Solution(solver, nugget, design, residuals, posterior, solver.log_determinant)
 
-    def _propagated(self, theta: Array) -> tuple[float, Approximation]:
+    def orthant(self, theta: Array) -> tuple[Orthant, float]:
+        """The censored runs given the exact ones, and the log of the evidence's other factor."""
         exact, censored = np.flatnonzero(self.sides == 0), np.flatnonzero(self.sides)
         y, x, signs = self.outputs[:, 0], self.x[censored], self.sides[censored]
         given = self._solved(theta, exact, y[exact])
@@ -90,20 +116,23 @@ class CensoredEvidence(Evidence):
             covariance = self.kernel.between(values, x, x) - cross.T @ cross + trend @ trend.T
             covariance.flat[:: len(x) + 1] += given.nugget + self.jitter * len(self.x)
             mean = (self.design[censored] @ posterior.mean + cross.T @ given.residuals)[:, 0]
-        # With too few exact runs σ has no posterior, so residuals as large as the range make up the number.
-        made_up = self._df - self._exact_df + self._df * ROUNDING**2
-        squares = posterior.scale_diagonal.sum() + made_up * np.ptp(y) ** 2
-        orthant = Orthant(
-            signs * (mean - y[censored]), covariance * np.outer(signs, signs), squares, self._df
-        )
-        found = orthant.approximate(*self._latest)
-        if not np.isfinite(found.log_evidence):
-            raise np.linalg.LinAlgError("The sites are not finite.")
-        self._latest[:] = [found.sites]
+        squares = posterior.scale_diagonal.sum()
         volume = (
             np.linalg.slogdet(posterior.row_root)[1] + (self.prior.log_precision - given.log_determinant) / 2
         )
-        return found.log_evidence + volume, found
+        orthant = Orthant(
+            signs * (mean - y[censored]), covariance * np.outer(signs, signs), squares, self._df
+        )
+        return orthant, volume
+
+    def propagated(self, theta: Array) -> Propagated:
+        if not (self._latest and np.array_equal(theta, self._latest[0].theta)):
+            orthant, volume = self.orthant(theta)
+            found = orthant.approximate(self.start or (self._latest[0].found.sites if self._latest else None))
+            if not np.isfinite(found.log_evidence):
+                raise np.linalg.LinAlgError("The sites are not finite.")
+            self._latest[:] = [Propagated(theta.copy(), orthant, found, found.log_evidence + volume)]
+        return self._latest[0]
 
     def _pseudo_runs(self, found: Approximation) -> PseudoRuns:
         sites, censored = found.sites, self.sides != 0
@@ -115,7 +144,7 @@ class CensoredEvidence(Evidence):
         return PseudoRuns(values, noise, latent, sites.sigma, self._df)
 
     def pseudo_runs(self, theta: Array) -> PseudoRuns:
-        return self._pseudo_runs(self._propagated(theta)[1])
+        return self._pseudo_runs(self.propagated(theta).found)
 
     def solve_for(self, theta: Array, pseudo: PseudoRuns) -> Solution:
         """σ is not read off the residuals, since a site is worth less than a run, and often nothing."""
@@ -128,14 +157,14 @@ class CensoredEvidence(Evidence):
 
     def value(self, theta: Array) -> float:
         try:
-            return self._propagated(theta)[0]
+            return self.propagated(theta).log_evidence
         except np.linalg.LinAlgError:
             return -np.inf
 
     def value_and_gradient(self, theta: Array) -> tuple[float, Array]:
         """The evidence is stationary in the sites and in σ, so both are held fixed."""
         try:
-            value, found = self._propagated(theta)
+            *_, found, value = self.propagated(theta)
             pseudo, rows = self._pseudo_runs(found), self.sides == 0
             rows[self.sides != 0] = found.sites.precisions > 0
             solution = self._solved(theta, rows, pseudo.values[rows], pseudo.noise[rows])

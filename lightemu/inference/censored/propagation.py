@@ -67,8 +67,11 @@ class Orthant:
             sites, move = self._swept(found, explained)
         return found
 
-    def _given(self, sites: Sites, keep_sigma: bool) -> tuple[Approximation, Array]:
-        """Also a root of the covariance that the sites explain. It is made afresh, to shed rounding."""
+    def whitened(self, sites: Sites) -> tuple[Array, Array, Array, float]:
+        """μ, the sites' values and C's rows, whitened by the covariance A of those values. Last, log|TA|.
+
+        T holds the sites' precisions. The third is a root of the covariance that the sites explain.
+        """
         active = np.flatnonzero(sites.precisions)
         roots = np.sqrt(sites.precisions[active])
         scaled = roots[:, None] * np.c_[self.mean[active], sites.values[active], self.covariance[active]]
@@ -76,7 +79,11 @@ class Orthant:
         if len(active):
             factor = cholesky_in_place(np.asfortranarray(scaled[:, 2 + active] * roots + np.eye(len(active))))
             scaled, volume = solve_lower(factor, scaled), log_determinant(factor)
-        prior, values, explained = scaled[:, 0], scaled[:, 1], scaled[:, 2:]
+        return scaled[:, 0], scaled[:, 1], scaled[:, 2:], volume
+
+    def _given(self, sites: Sites, keep_sigma: bool) -> tuple[Approximation, Array]:
+        """Also a root of the covariance that the sites explain. It is made afresh, to shed rounding."""
+        prior, values, explained, volume = self.whitened(sites)
         # With the sites fixed in units of σ, the most probable σ solves a quadratic.
         half, squares = prior @ values / 2, self.squares + prior @ prior
         sigma = sites.sigma if keep_sigma else (math.sqrt(half**2 + self.df * squares) - half) / self.df
