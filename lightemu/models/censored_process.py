@@ -3,17 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NoReturn, Self
+from itertools import starmap
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from lightemu.distributions.marginals import Marginals
 from lightemu.errors import InputError
+from lightemu.inference.censored.latent_values import CensoredValues
 from lightemu.inference.censored.process import CensoredEvidence, PseudoRuns
 from lightemu.inference.conjugate.update import FEWEST_DF
+from lightemu.inference.mcmc.thinning import Thinning
 from lightemu.inference.process.mode import find_mode
 from lightemu.inputs.runs import Runs
-from lightemu.models.fit import Fit
 from lightemu.models.limits import predictive_of
 from lightemu.models.process.fit import ProcessFit
 from lightemu.models.process.model import ProcessModel
@@ -21,8 +23,13 @@ from lightemu.models.process.outputs import OutputBasis
 from lightemu.numerics.linalg import threads_for
 from lightemu.numerics.parallel import run_tasks
 from lightemu.predictive.censored import CensoredConditional
+from lightemu.predictive.conditional import Conditional
 from lightemu.predictive.linear import Linear
-from lightemu.predictive.mixture import Component
+from lightemu.predictive.mixture import Component, Mixture
+from lightemu.predictive.predictive import Predictive
+
+if TYPE_CHECKING:
+    import pymc as pm
 
 
 def censored_evidence(part: ProcessModel, sides: np.ndarray) -> CensoredEvidence:
@@ -49,11 +56,29 @@ def _fit_part(part: ProcessModel, sides: np.ndarray) -> tuple[np.ndarray, Pseudo
         return theta, evidence.pseudo_runs(theta)
 
 
+def _sample_part(
+    part: ProcessModel, sides: np.ndarray, mode: np.ndarray, draws: int, chains: int, rng: np.random.Generator
+) -> tuple[Any, np.ndarray]:
+    """One output's trace, and how far beyond its limit each censored value is: chains by draws by values."""
+    from lightemu.inference.censored.process_step import sample_censored_kernel
+
+    part = replace(part, joint=False)  # so that one output has a `sigma`, as several do
+    if not sides.any():
+        return part.sample(mode, draws, chains, rng), np.empty((chains, draws, 0))
+    evidence = CensoredEvidence.of(part.evidence, sides)
+    trace = sample_censored_kernel(evidence, mode, draws, chains, rng)
+    beyond, thetas = trace["posterior"]["beyond"].values, part.parameters.theta_draws(trace)
+    exact = part.exact_draws(thetas, rng, lambda place: evidence.completed(beyond[place]))
+    trace["posterior"] = trace["posterior"].to_dataset().drop_dims("beyond_dim_0").merge(exact)
+    return trace, beyond
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class CensoredProcessFit(ProcessFit, tag="censored-process-fit"):
-    """Each output has a kernel at its mode, and a latent process by expectation propagation."""
+    """Each output has its own kernel. Until it is sampled, pseudo-runs stand for the censored values."""
 
     pseudo_runs: tuple[PseudoRuns, ...] = field(default=(), kw_only=True)  # about each output's centre
+    mixed_latent: np.ndarray | None = field(default=None, kw_only=True)  # a row for each row of `mixed`
 
     @classmethod
     def fitted(cls, emulator: Any, runs: Runs) -> Self:
@@ -63,10 +88,13 @@ class CensoredProcessFit(ProcessFit, tag="censored-process-fit"):
             # No output is taken for a total of others, since what holds within the limits need not beyond.
             sources, constants = modelled.fitted_outputs, np.where(modelled.varying, 0.0, modelled.centre)
             basis = OutputBasis(modelled.y[:, sources], constants, None, sources)
-        blank = cls(emulator, runs, np.empty(0), basis)
-        tasks = list(zip(blank.parts, blank._sides, strict=True))
+        return cls(emulator, runs, np.empty(0), basis)._at_modes()
+
+    def _at_modes(self) -> Self:
+        tasks = list(zip(self.parts, self._sides, strict=True))
         thetas, pseudo_runs = zip(*run_tasks(_fit_part, tasks, "Fitting kernels"), strict=True)
-        return replace(blank, theta=np.array(thetas) if basis else thetas[0], pseudo_runs=pseudo_runs)
+        theta = np.array(thetas) if self.output_basis else thetas[0]
+        return replace(self, theta=theta, estimate="mode", pseudo_runs=pseudo_runs)
 
     @property
     def _sides(self) -> np.ndarray:
@@ -78,6 +106,14 @@ class CensoredProcessFit(ProcessFit, tag="censored-process-fit"):
         pairs = zip(self.parts, self._sides, strict=True)
         return [CensoredEvidence.of(part.evidence, sides) for part, sides in pairs]
 
+    @cached_property
+    def _censored(self) -> CensoredValues:
+        """Those that are sampled."""
+        sides, outputs = np.zeros(self.runs.y.shape, int), self.modelled.fitted_outputs
+        sampled = list(self._informative)
+        sides[:, outputs[sampled]] = self._sides[sampled].T
+        return CensoredValues(self.modelled, sides)
+
     @property
     def latent_outputs(self) -> np.ndarray:
         """Runs by outputs, on the modelled scale: the value if exact, its posterior mean if censored."""
@@ -85,6 +121,8 @@ class CensoredProcessFit(ProcessFit, tag="censored-process-fit"):
         means = modelled.y.copy()
         for output, pseudo in zip(modelled.fitted_outputs, self.pseudo_runs, strict=True):
             means[:, output] = modelled.centre[output] + pseudo.latent
+        if self.mixed_latent is not None:
+            means[self._censored.places] = self.mixed_weights @ self.mixed_latent
         return np.where(self.emulator.sides(self.runs), means, modelled.y)
 
     @property
@@ -93,40 +131,82 @@ class CensoredProcessFit(ProcessFit, tag="censored-process-fit"):
         rows = self._rows(self.theta)
         return sum(self._evidences[number].value(rows[number]) for number in self._informative)
 
-    def given(self, theta: np.ndarray) -> Component:
-        """The pseudo-runs stay those of the fit's own θ."""
-        leaves = []
-        for number, (row, pseudo) in enumerate(zip(self._rows(theta), self.pseudo_runs, strict=True)):
-            with threads_for(len(self.runs)):
-                solution = self._evidences[number].solve_for(row, pseudo)
-                plain = self.parts[number].trend.conditional(solution.posterior, solution)
-            leaves.append(CensoredConditional.of(plain, pseudo))
+    def _pseudo_runs_at(self, number: int, row: np.ndarray) -> PseudoRuns:
+        if np.array_equal(row, self._rows(self.theta)[number]) or not self.parts[number].has_residuals:
+            return self.pseudo_runs[number]
+        # A copy, so that the sites do not depend on what was asked before.
+        return replace(self._evidences[number]).pseudo_runs(row)
+
+    def _leaf(self, number: int, row: np.ndarray, latent: np.ndarray | None = None) -> Conditional:
+        evidence, trend = self._evidences[number], self.parts[number].trend
+        with threads_for(len(self.runs)):
+            if latent is not None and self.parts[number].has_residuals:
+                beyond = self._censored.beyond(latent, self.modelled.fitted_outputs[number])
+                solution = evidence.completed(beyond).solve(row)
+                return trend.conditional(solution.posterior, solution)
+            solution = evidence.solve_for(row, pseudo := self._pseudo_runs_at(number, row))
+            return CensoredConditional.of(trend.conditional(solution.posterior, solution), pseudo)
+
+    def given(self, theta: np.ndarray, latent: np.ndarray | None = None) -> Component:
+        """Exactly, given the censored runs' `latent` values, or else by expectation propagation."""
+        leaves = tuple(self._leaf(number, row, latent) for number, row in enumerate(self._rows(theta)))
         if (basis := self.output_basis) is None:
             return leaves[0]
-        return Linear(basis.offset, tuple(leaves), basis.matrix(self.modelled), None, basis.scores)
+        return Linear(basis.offset, leaves, basis.matrix(self.modelled), None, basis.scores)
 
-    predict = Fit.predict  # without the advice to sample
+    def _latent(self) -> Predictive:
+        over_kernels, thetas, latent = super()._latent(), self.mixed, self.mixed_latent
+        if not isinstance(over_kernels, Mixture) or thetas is None or latent is None:
+            return over_kernels
+        return replace(over_kernels, build=lambda number: self.given(thetas[number], latent[number]))
 
     def leave_one_out(self) -> Marginals | None:
-        return predictive_of(self, self.runs).leave_out(self.runs.x, self.runs.y, self.runs.groups)
+        """By expectation propagation even once sampled: a draw of its neighbours would give a run away."""
+        fit = self if self.mixed_latent is None else replace(self, mixed_latent=None)
+        return predictive_of(fit, self.runs).leave_out(self.runs.x, self.runs.y, self.runs.groups)
 
     def plug_in(self, estimate: str = "mode") -> Self:
-        if estimate in ("median", "mean"):
-            self._declare()
-        return super().plug_in(estimate)
+        if estimate == "mode" != self.estimate:
+            return self._at_modes().plug_in()
+        fit = super().plug_in(estimate)
+        with threads_for(len(self.runs)):
+            pseudo_runs = tuple(starmap(self._pseudo_runs_at, enumerate(self._rows(fit.theta))))
+        return replace(fit, pseudo_runs=pseudo_runs, mixed_latent=None)
 
-    def _declare(self) -> NoReturn:
-        raise InputError(
-            "A censored Gaussian process is approximated by expectation propagation, and has no PyMC model "
-            "or posterior draws. Predict with the fit as it is, or use Tobit for a sampled posterior."
-        )
+    def _declare(self) -> "pm.Model":
+        raise NotImplementedError
 
-    def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> NoReturn:
-        self._declare()
+    def with_draws(
+        self, trace: Any, thinning: Thinning | None = None, fewest_runs: float | None = None
+    ) -> Self:
+        """The latent values are too many for a few draws to balance, so evenly spaced ones stand for all."""
+        thetas = self._layout.theta_draws(trace).reshape(-1, *self.theta.shape)
+        kept, weights = (thinning or Thinning()).representatives(np.arange(len(thetas)), balance=False)
+        latent = self._censored.drawn(trace).reshape(len(thetas), -1)[kept]
+        return replace(self, trace=trace, mixed=thetas[kept], mixed_weights=weights, mixed_latent=latent)
+
+    def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> Self:
+        from lightemu.inference.mcmc.sampling import require_room
+
+        censored, informative, rows = self._censored, self._informative, self._rows(self.theta)
+        exact = len(self.parts) * (len(self.parts[0].trend.basis) + 1)
+        require_room(draws * chains, exact + self.theta.size + len(censored) + len(self.runs))
+        generators = [np.random.default_rng(seed) for seed in rng.integers(2**63, size=len(self.parts))]
+        tasks = [
+            (part, self._sides[at], rows[at], draws, chains, generators[at])
+            for at, part in informative.items()
+        ]
+        if self.output_basis is None:
+            trace, beyond = _sample_part(*tasks[0])
+        else:
+            traces, each = zip(*run_tasks(_sample_part, tasks, "Sampling kernels"), strict=True)
+            trace = self._side_by_side(dict(zip(informative, traces, strict=True)), generators)
+            beyond = np.concatenate(each, axis=2)
+        return self.with_draws(censored.added_to(trace, beyond))
 
     def _describe(self) -> list[str]:
         return [
             *super()._describe(),
             *self.emulator.describe_censoring(self.runs),
-            "Censored values are approximated by expectation propagation",
+            *["Censored values are approximated by expectation propagation"] * (self.mixed_latent is None),
         ]

@@ -57,7 +57,8 @@ class GaussianProcess(Limits, KernelEmulator[ProcessFit], tag="gaussian-process"
         The most terms in the polynomial for the log of varying noise, though every linear term is kept.
     lower, upper : float, None or dict by output name
         A value at or beyond a limit is censored there, as for `Tobit`. With limits, the outputs are
-        independent and each has its own kernel, whatever `covariance` says, and the fit cannot be sampled.
+        independent and each has its own kernel, whatever `covariance` says. The fit approximates the
+        censored values by expectation propagation, and `fit.sample()` draws them exactly.
 
     Examples
     --------

@@ -9,7 +9,6 @@ from lightemu.analysis.validation.joint import JointTest
 from lightemu.analysis.validation.scores import LEVEL, Scores
 from lightemu.errors import listing
 from lightemu.inputs.kinds import Continuous
-from lightemu.models.censored_process import CensoredProcessFit
 from lightemu.models.fit import Fit
 from lightemu.models.process.options import KernelEmulator
 
@@ -175,8 +174,7 @@ def _advice(fit: Fit, scores: Scores, inaccurate: bool, calibration: str) -> lis
         worst = np.argsort(-np.fmax.reduce(np.abs(scores.standardised[:, scores.uncertain]), axis=1))[:3]
         advice.append(f"Check the runs with the largest misses, starting at {listing(scores.labels[worst])}.")
     narrow = calibration in ("too narrow", "slightly narrow")
-    can_sample = isinstance(fit.emulator, KernelEmulator) and not isinstance(fit, CensoredProcessFit)
-    if narrow and can_sample and fit.trace is None:
+    if narrow and isinstance(fit.emulator, KernelEmulator) and fit.trace is None:
         advice.append("Try fit.sample() (--full-bayes): these intervals take the kernel as known.")
     if inaccurate or narrow:
         advice += fit.emulator.remedies(inaccurate)

@@ -58,6 +58,10 @@ class CensoredEvidence(Evidence):
     def take(self, rows: Array) -> Self:
         return replace(super().take(rows), sides=self.sides[rows], start=None)
 
+    def anchored(self, theta: Array) -> Self:
+        """With an approximation that depends on θ alone, as a reversible move needs."""
+        return replace(self, start=replace(self).propagated(theta).found.sites)
+
     def is_informative(self) -> bool:
         return self.determines_trend() and self._exact_df >= FEWEST_DF and super().is_informative()
 

@@ -33,11 +33,12 @@ class CensoredKernelStep(KernelStep):
     ) -> None:
         super().__init__(vars, LogPosterior(evidence), covariance, **options)
         self.evidence = evidence
+        self._held: tuple[State, Weighed] | None = None
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
         if tune:
-            self._held: tuple[State, Weighed] | None = None
+            self._held = None
 
     def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
         # The latent values are no part of the position that the kernel's moves see.
@@ -81,11 +82,10 @@ def sample_censored_kernel(
 ) -> Any:
     """A trace of the kernel's parameters, any nugget, and `beyond`. Some runs must be censored."""
     with threads_for(len(evidence.x)):
-        # A reversible move needs an approximation that depends on θ alone.
-        evidence = replace(evidence, start=evidence.propagated(mode).found.sites)
+        evidence = evidence.anchored(mode)
     covariance, starts = starting_points(LogPosterior(evidence), mode, chains, rng)
     with pm.Model(model=None) as model:  # The step holds the density.
         evidence.parameters.declare(model)
-        pm.Flat("beyond", shape=np.count_nonzero(evidence.sides))
+        pm.Flat("beyond", shape=int(np.count_nonzero(evidence.sides)))
     step = CensoredKernelStep(model.free_RVs, evidence, covariance, model=model)
     return run_chains(model, step, draws, chains, rng, WARM_UP, starts, len(evidence.x), KernelStep.pool)

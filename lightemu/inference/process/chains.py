@@ -36,17 +36,25 @@ class LogPosterior:
         return maximize(self, start, first_curvature(self.evidence), bounds, tolerance=0.01).position
 
 
-def sample_kernel(
-    evidence: Evidence, mode: np.ndarray, draws: int, chains: int, rng: np.random.Generator
-) -> Any:
-    """A trace of the kernel's parameters and any nugget."""
-    density, parameters, model = LogPosterior(evidence), evidence.parameters, declare_collapsed(evidence)
+def starting_points(
+    density: LogPosterior, mode: np.ndarray, chains: int, rng: np.random.Generator
+) -> tuple[np.ndarray, list[dict[str, np.ndarray]]]:
+    """A guess at the posterior covariance, and where each chain starts."""
+    evidence, parameters = density.evidence, density.evidence.parameters
     with threads_for(len(evidence.points)):
         centre = density.mode(parameters.unconstrain(parameters.off_plateaus(mode)))
         covariance = np.linalg.inv(curvature(lambda free: density(free)[1], centre, floor=0.3))
         # Starting apart is what lets R-hat see chains that fail to meet.
         spread = rng.multivariate_normal(centre, covariance, chains, method="cholesky")
         usable = [free if np.isfinite(density(free)[0]) else centre for free in spread]
-    starts = [parameters.variables(parameters.constrain(free)[0]) for free in usable]
+    return covariance, [parameters.variables(parameters.constrain(free)[0]) for free in usable]
+
+
+def sample_kernel(
+    evidence: Evidence, mode: np.ndarray, draws: int, chains: int, rng: np.random.Generator
+) -> Any:
+    """A trace of the kernel's parameters and any nugget."""
+    density, model = LogPosterior(evidence), declare_collapsed(evidence)
+    covariance, starts = starting_points(density, mode, chains, rng)
     step = KernelStep(model.free_RVs, density, covariance, model=model)
     return run_chains(model, step, draws, chains, rng, WARM_UP, starts, len(evidence.points), KernelStep.pool)
