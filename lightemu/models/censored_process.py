@@ -16,6 +16,8 @@ from lightemu.inference.conjugate.update import FEWEST_DF
 from lightemu.inference.mcmc.thinning import Thinning
 from lightemu.inference.process.mode import find_mode
 from lightemu.inputs.runs import Runs
+from lightemu.likelihoods.gaussian import Gaussian
+from lightemu.models.censored_part import CensoredPart
 from lightemu.models.limits import predictive_of
 from lightemu.models.process.fit import ProcessFit
 from lightemu.models.process.model import ProcessModel
@@ -30,6 +32,8 @@ from lightemu.predictive.predictive import Predictive
 
 if TYPE_CHECKING:
     import pymc as pm
+
+NEAREST_START = 1e-6  # to a limit, as a share of the output's spread
 
 
 def censored_evidence(part: ProcessModel, sides: np.ndarray) -> CensoredEvidence:
@@ -54,23 +58,6 @@ def _fit_part(part: ProcessModel, sides: np.ndarray) -> tuple[np.ndarray, Pseudo
     theta = find_mode(evidence).position if sides.any() else part.search().position
     with threads_for(len(runs)):
         return theta, evidence.pseudo_runs(theta)
-
-
-def _sample_part(
-    part: ProcessModel, sides: np.ndarray, mode: np.ndarray, draws: int, chains: int, rng: np.random.Generator
-) -> tuple[Any, np.ndarray]:
-    """One output's trace, and how far beyond its limit each censored value is: chains by draws by values."""
-    from lightemu.inference.censored.process_step import sample_censored_kernel
-
-    part = replace(part, joint=False)  # so that one output has a `sigma`, as several do
-    if not sides.any():
-        return part.sample(mode, draws, chains, rng), np.empty((chains, draws, 0))
-    evidence = CensoredEvidence.of(part.evidence, sides)
-    trace = sample_censored_kernel(evidence, mode, draws, chains, rng)
-    beyond, thetas = trace["posterior"]["beyond"].values, part.parameters.theta_draws(trace)
-    exact = part.exact_draws(thetas, rng, lambda place: evidence.completed(beyond[place]))
-    trace["posterior"] = trace["posterior"].to_dataset().drop_dims("beyond_dim_0").merge(exact)
-    return trace, beyond
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -102,9 +89,16 @@ class CensoredProcessFit(ProcessFit, tag="censored-process-fit"):
         return self.emulator.sides(self.runs).T[self.modelled.fitted_outputs]
 
     @cached_property
+    def _censored_parts(self) -> Sequence[CensoredPart]:
+        return list(map(CensoredPart.of, self.parts, self._sides))
+
+    @property
     def _evidences(self) -> Sequence[CensoredEvidence]:
-        pairs = zip(self.parts, self._sides, strict=True)
-        return [CensoredEvidence.of(part.evidence, sides) for part, sides in pairs]
+        return [part.censored for part in self._censored_parts]
+
+    @property
+    def _own_likelihood(self) -> Gaussian:
+        return self.emulator.likelihood_of(self.runs)
 
     @cached_property
     def _censored(self) -> CensoredValues:
@@ -137,12 +131,16 @@ class CensoredProcessFit(ProcessFit, tag="censored-process-fit"):
         # A copy, so that the sites do not depend on what was asked before.
         return replace(self._evidences[number]).pseudo_runs(row)
 
+    def _completed(self, number: int, row: np.ndarray, latent: np.ndarray) -> np.ndarray:
+        """A part's θ, then its own values' distances beyond their limits. Leading axes pass through."""
+        beyond = self._censored.beyond(latent, self.modelled.fitted_outputs[number])
+        return np.concatenate([row, beyond], axis=-1)
+
     def _leaf(self, number: int, row: np.ndarray, latent: np.ndarray | None = None) -> Conditional:
-        evidence, trend = self._evidences[number], self.parts[number].trend
+        evidence, trend = self._censored_parts[number].censored, self.parts[number].trend
         with threads_for(len(self.runs)):
             if latent is not None and self.parts[number].has_residuals:
-                beyond = self._censored.beyond(latent, self.modelled.fitted_outputs[number])
-                solution = evidence.completed(beyond).solve(row)
+                solution = evidence.completed.solve(self._completed(number, row, latent))
                 return trend.conditional(solution.posterior, solution)
             solution = evidence.solve_for(row, pseudo := self._pseudo_runs_at(number, row))
             return CensoredConditional.of(trend.conditional(solution.posterior, solution), pseudo)
@@ -173,8 +171,29 @@ class CensoredProcessFit(ProcessFit, tag="censored-process-fit"):
             pseudo_runs = tuple(starmap(self._pseudo_runs_at, enumerate(self._rows(fit.theta))))
         return replace(fit, pseudo_runs=pseudo_runs, mixed_latent=None)
 
-    def _declare(self) -> "pm.Model":
-        raise NotImplementedError
+    def _declare_at(self, x: np.ndarray | None) -> "pm.Model":
+        from lightemu.models.censored_declaration import CensoredDeclaration
+
+        censored, parts = self._censored, self._censored_parts
+        # A chain cannot start on a limit, where the propagated mean may be.
+        least = NEAREST_START * self.modelled.spread[censored.places[1]]
+        beyond = censored.signs * (self.latent_outputs[censored.places] - censored.limits)
+        start = censored.limits + censored.signs * np.maximum(beyond, least)
+        rows = [self._completed(at, row, start) for at, row in enumerate(self._rows(self.theta))]
+        given = parts, {at: parts[at] for at in self._informative}, rows, self.output_basis
+        ends = (self._own_likelihood if x is None else self.likelihood).latent_ends
+        return CensoredDeclaration(
+            self.modelled, *given, self._declared_outputs, censored, start, ends
+        ).model(x)
+
+    def _with_trace(self, trace: Any) -> Self:
+        latent, parts = self._censored.drawn(trace), self._censored_parts
+        thetas = self._layout.theta_draws(trace).reshape(*latent.shape[:2], len(parts), -1)
+        left_out = sum(
+            parts[at].left_out(self._completed(at, thetas[:, :, at], latent), parts[at].sides[:, None])
+            for at in self._informative
+        )
+        return self._with_left_out(trace, left_out)
 
     def with_draws(
         self, trace: Any, thinning: Thinning | None = None, fewest_runs: float | None = None
@@ -190,19 +209,19 @@ class CensoredProcessFit(ProcessFit, tag="censored-process-fit"):
 
         censored, informative, rows = self._censored, self._informative, self._rows(self.theta)
         exact = len(self.parts) * (len(self.parts[0].trend.basis) + 1)
-        require_room(draws * chains, exact + self.theta.size + len(censored) + len(self.runs))
+        require_room(
+            draws * chains, exact + self.theta.size + len(censored) + len(self.parts) * len(self.runs)
+        )
         generators = [np.random.default_rng(seed) for seed in rng.integers(2**63, size=len(self.parts))]
-        tasks = [
-            (part, self._sides[at], rows[at], draws, chains, generators[at])
-            for at, part in informative.items()
-        ]
+        tasks = [(self._censored_parts[at], rows[at], draws, chains, generators[at]) for at in informative]
         if self.output_basis is None:
-            trace, beyond = _sample_part(*tasks[0])
+            trace, left_out, beyond = CensoredPart.sample_latent(*tasks[0])
         else:
-            traces, each = zip(*run_tasks(_sample_part, tasks, "Sampling kernels"), strict=True)
+            found = run_tasks(CensoredPart.sample_latent, tasks, "Sampling kernels")
+            traces, densities, distances = zip(*found, strict=True)
             trace = self._side_by_side(dict(zip(informative, traces, strict=True)), generators)
-            beyond = np.concatenate(each, axis=2)
-        return self.with_draws(censored.added_to(trace, beyond))
+            left_out, beyond = sum(densities), np.concatenate(distances, axis=2)
+        return self._with_left_out(censored.added_to(trace, beyond), left_out)
 
     def _describe(self) -> list[str]:
         return [

@@ -14,6 +14,8 @@ from lightemu.inference.censored.orthant_draws import weigh
 from lightemu.inference.censored.process import CensoredEvidence
 from lightemu.inference.censored.process_step import CensoredKernelStep
 from lightemu.inference.censored.propagation import Orthant
+from lightemu.inference.mcmc.proposal import MixtureProposal
+from lightemu.kernels import Normal
 
 X = pd.DataFrame({"x": [0.0, 0.1, 0.25, 0.4, 0.5, 0.65, 0.8, 1.0]})
 MEAN, SD, SCALE, DF, NUGGET = 2.0, 1.0, 4.0, 6.0, 1e-6  # of log r, then of σ²
@@ -22,13 +24,10 @@ MEAN, SD, SCALE, DF, NUGGET = 2.0, 1.0, 4.0, 6.0, 1e-6  # of log r, then of σ²
 @pytest.fixture(scope="module")
 def plain():
     """With a prior mean of zero for the outputs as given."""
-    emulator = le.GaussianProcess(
-        "gaussian",
-        nugget=NUGGET,
-        prior=le.ConjugatePrior(0, 1, SCALE, DF),
-        r_prior=pm.LogNormal.dist(MEAN, SD),
-    )
-    return emulator.fit(X, [1.0, -1, 2, -2, 1, -1, 3, -3]).parts[0].evidence
+    emulator = le.GaussianProcess("gaussian", nugget=NUGGET, prior=le.ConjugatePrior(0, 1, SCALE, DF))
+    evidence = emulator.fit(X, [1.0, -1, 2, -2, 1, -1, 3, -3]).parts[0].evidence
+    (r,) = evidence.kernel_parameters
+    return replace(evidence, kernel_parameters=(replace(r, prior=Normal(MEAN, SD, positive=True)),))
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +50,8 @@ def chain(plain, model, z, count, rng, kind=CensoredEvidence):
         model.free_RVs, evidence.anchored(np.array([MEAN])), 0.2 * np.eye(1), model=model
     )
     step.setup_chain(rng, 0, count)
-    step.tuner.step_size, point, drawn = 1.2, {"r_log__": np.array([MEAN])}, []
+    step._proposal = MixtureProposal(np.ones(1), np.array([[MEAN + 1]]), *np.ones((2, 1, 1, 1)))
+    step.tuner.step_size, point, drawn = 1.0, {"r_log__": np.array([MEAN])}, []
     for _ in range(count):
         point = step.step(point)[0]
         drawn.append(np.r_[point["r_log__"], -point["beyond"]])
@@ -104,18 +104,18 @@ def test_the_draws_match_quadrature_even_from_a_poor_approximation(plain, model)
     drawn = chain(plain, model, z, 1000, np.random.default_rng(0), Tilted)
     for (values, weights), own in zip(grids, drawn.T, strict=True):
         sd = np.sqrt(np.cov(values, aweights=weights, ddof=0))
-        assert own.mean() == pytest.approx(values @ weights, abs=0.25 * sd)
+        assert own.mean() == pytest.approx(values @ weights, abs=0.2 * sd)
         assert own.std() == pytest.approx(sd, rel=0.2)
 
 
 def test_the_truth_ranks_uniformly_among_the_draws(plain, model):
     """Simulation-based calibration. Every chain starts at the prior's centre, so one that stays put fails."""
     rng, ranks = np.random.default_rng(0), []
-    while len(ranks) < 80:
+    while len(ranks) < 100:
         log_r, sigma = rng.normal(MEAN, SD), np.sqrt(SCALE / rng.chisquare(DF))
         z = sigma * rng.multivariate_normal(np.zeros(len(X)), covariance(log_r), method="cholesky")
         if 2 <= (z <= 0).sum() <= 6:
-            drawn = chain(plain, model, z, 12, rng)[5::2]
+            drawn = chain(plain, model, z, 16, rng)[6::3]
             summaries = np.c_[drawn[:, :2], drawn[:, 1:].min(axis=1)]
             ranks.append((summaries < [log_r, z[z <= 0][0], z.min()]).sum(axis=0))
     for own in np.transpose(ranks):

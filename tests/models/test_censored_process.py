@@ -107,10 +107,9 @@ def test_one_exact_run_is_enough_and_none_is_refused():
     assert (le.GaussianProcess(lower=0).fit(X, 0 * NOISY).predict(NEW).mean == 0).all(axis=None)
 
 
-def test_it_does_not_pass_for_a_sampled_posterior(fit):
-    for call in (fit.sample, lambda: fit.model, lambda: fit.plug_in("mean")):
-        with pytest.raises(le.InputError, match="expectation propagation"):
-            call()
+def test_a_median_needs_draws(fit):
+    with pytest.raises(le.InputError, match="needs draws"):
+        fit.plug_in("mean")
     assert_array_equal(fit.plug_in().predict(NEW).mean, fit.predict(NEW).mean)
 
 

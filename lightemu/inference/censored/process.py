@@ -6,7 +6,7 @@ further runs, each with a noise of its own, so the gradient and the predictions 
 
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -34,6 +34,25 @@ class PseudoRuns(Stored, tag="pseudo-runs"):
     df: float  # of σ²
 
 
+def _plain(evidence: Evidence) -> dict[str, Any]:
+    return {each.name: getattr(evidence, each.name) for each in fields(Evidence)}
+
+
+@dataclass(frozen=True, eq=False)
+class CompletedEvidence(Evidence):
+    """As if the censored values were known. Their distances beyond their limits follow θ, in one vector."""
+
+    sides: Array = field(kw_only=True)
+
+    def solve(self, theta: Array) -> Solution:
+        theta, beyond = np.split(theta, [self.parameters.size])
+        overshoot = self.sides.astype(float)
+        overshoot[self.sides != 0] *= beyond
+        known = Evidence(**_plain(self) | {"outputs": self.outputs + overshoot[:, None]})
+        vars(known)["parameters"] = self.parameters  # They can cost more to build than the solution.
+        return replace(known.solve(theta), overshoot=overshoot)
+
+
 class Propagated(NamedTuple):
     theta: Array
     orthant: Orthant
@@ -53,7 +72,7 @@ class CensoredEvidence(Evidence):
     @classmethod
     def of(cls, plain: Evidence, sides: Array) -> Self:
         """`plain` holds each censored value as its limit."""
-        return cls(**{each.name: getattr(plain, each.name) for each in fields(Evidence)}, sides=sides)
+        return cls(**_plain(plain), sides=sides)
 
     def take(self, rows: Array) -> Self:
         return replace(super().take(rows), sides=self.sides[rows], start=None)
@@ -88,12 +107,9 @@ class CensoredEvidence(Evidence):
         df = prior.df + made_up
         return replace(prior, scale_root=np.full((1, 1), np.sqrt(squares)), df=df, evidence_df=df)
 
-    def completed(self, beyond: Array) -> Evidence:
-        """As if each censored value were known to lie so far beyond its limit."""
-        outputs, censored = self.outputs.copy(), self.sides != 0
-        outputs[censored, 0] += self.sides[censored] * beyond
-        plain = {each.name: getattr(self, each.name) for each in fields(Evidence)}
-        return Evidence(**plain | {"outputs": outputs, "prior": self.full_prior})
+    @cached_property
+    def completed(self) -> "CompletedEvidence":
+        return CompletedEvidence(**_plain(self) | {"prior": self.full_prior}, sides=self.sides)
 
     def _nugget(self, values: dict[str, Array]) -> float:
         return values["nugget"].item() if self.nugget is None else self.nugget

@@ -32,6 +32,8 @@ class Solution:
     posterior: Posterior
     log_determinant: float  # of A
     noise_factor: NoiseFactor | None = field(default=None, kw_only=True)  # on the nugget, if the noise varies
+    # By run: how far a value that stands for a whole tail lies above that tail's end.
+    overshoot: np.ndarray | float = field(default=0.0, kw_only=True)
 
     def conditioned(self) -> Conditioned:
         return replace(self.solver.condition(self.nugget), noise_factor=self.noise_factor)

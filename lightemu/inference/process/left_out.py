@@ -27,7 +27,9 @@ def left_out_densities(solutions: Sequence[Solution], joint: bool, sides: np.nda
     trend, weights = np.split(solved, [solutions[0].design.shape[1]], axis=2)
     if isinstance(solutions[0], KroneckerSolution):
         return np.array(list(map(_over_times, solutions, precisions, trend, weights)))
-    return _over_outputs([each.posterior for each in solutions], precisions, trend, weights, joint, sides)
+    overshoots = np.array([each.overshoot for each in solutions]).reshape(len(solutions), -1, 1)
+    posteriors = [each.posterior for each in solutions]
+    return _over_outputs(posteriors, precisions, trend, weights, joint, sides, overshoots)
 
 
 def left_out_of_regression(design: np.ndarray, outputs: np.ndarray, joint: bool) -> np.ndarray:
@@ -44,6 +46,7 @@ def _over_outputs(
     weights: np.ndarray,
     joint: bool,
     sides: np.ndarray | None = None,
+    overshoots: np.ndarray | float = 0.0,
 ) -> np.ndarray:
     """Each output is Student's t; under a full Σ, given the earlier ones. `trend` is A⁻¹H and `weights` α."""
     trend = trend @ np.array([each.row_root for each in posteriors])
@@ -63,6 +66,7 @@ def _over_outputs(
         densities[..., 1:] -= (df[1:] - 1) / 2 * logs[..., :-1]
     if sides is not None and sides.any():
         rows, columns = np.nonzero(sides)
+        errors -= overshoots * np.sqrt(remaining) / np.abs(sizes)
         scores = errors[:, rows, columns] * np.sqrt(df[columns] / kept[:, rows, columns])
         densities[:, rows, columns] = np.log(special.stdtr(df[columns], -sides[rows, columns] * scores))
     return densities.sum(axis=2)

@@ -29,7 +29,7 @@ class Declaration:
     runs: Runs  # on the scale that is modelled
     parts: Sequence[ProcessModel]
     informative: Mapping[int, ProcessModel]
-    theta: Array  # a row for each part; only where chains start depends on it
+    theta: Any  # a row for each part; only where chains start depends on it
     basis: OutputBasis | None
     outputs: Array  # the positions of those that Y holds
 
@@ -53,10 +53,11 @@ class Declaration:
         with pm.Model(coords=coords, model=None) as model:
             theta = first.parameters.declare(model, ("kernel",) if self.basis else ())
             dims = ("component",) if self._components else first.output_dims
-            given = (
+            given: tuple[Any, ...] = (
                 pt.atleast_2d(theta),
                 *declare_conjugate_prior(*self._conjugate(), first.declared.joint, dims),
             )
+            given += self._further(*given)
             if x is None:
                 declare_outputs(
                     given, self.runs.y[:, self.outputs], partial(self._draw, None), self._log_density
@@ -64,6 +65,10 @@ class Declaration:
             else:
                 declare_outputs(given, np.zeros((len(x), len(names))), partial(self._draw, x))
         return model
+
+    def _further(self, *given: Any) -> tuple[Any, ...]:
+        """Any other variables that Y depends on, given θ, B and Σ."""
+        return ()
 
     def _conjugate(self) -> tuple[PriorRows, Posterior]:
         """The prior of B and Σ in the user's units, and their posterior at `theta`."""

@@ -222,6 +222,11 @@ class ProcessFit(Fit, tag="process-fit"):
         )
         return censored_side(y, *self.likelihood.latent_ends)
 
+    @property
+    def _own_likelihood(self) -> Any:
+        """Of these very runs."""
+        return self.likelihood
+
     def _with_left_out(self, trace: Any, left_out: Any) -> Self:
         """With a trace, whose log likelihood is the parts' `left_out` carried to the outputs as given."""
         import xarray as xr
@@ -231,7 +236,7 @@ class ProcessFit(Fit, tag="process-fit"):
         outputs, basis = self._declared_outputs, self.output_basis
         y = self.modelled.y[:, outputs]
         if self.likelihood.transform:
-            left_out += self.likelihood.log_jacobian(y).sum(axis=1)
+            left_out += self._own_likelihood.log_jacobian(self.modelled.y)[:, outputs].sum(axis=1)
         if basis and basis.sources is None:
             left_out += basis.left_out_beyond_scores(self.modelled)
         runs = {"run": run_coordinate(self.runs.labels)}
