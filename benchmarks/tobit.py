@@ -153,7 +153,7 @@ def all_cells_cubic() -> None:
     _scale("cubic")
 
 
-def process_calibration(replicates: int = 300, kept: int = 19) -> None:
+def process_calibration(replicates: int = 150, kept: int = 19) -> None:
     """Simulation-based calibration: where the truth ranks among its posterior draws."""
     import pymc as pm
     from scipy import stats
@@ -180,7 +180,7 @@ def process_calibration(replicates: int = 300, kept: int = 19) -> None:
         show(f"Nugget {nugget}: {len(ranks)} data sets of {len(X)} runs", rows)
 
 
-def process_sampling(designs: int = 4) -> None:
+def process_sampling(designs: int = 3) -> None:
     """Exact simulators censored at their median. Each figure is a mean over designs."""
     rows = []
     for name, count in (("branin", 30), ("borehole", 40), ("ishigami", 60), ("ishigami", 150)):
@@ -193,7 +193,7 @@ def process_sampling(designs: int = 4) -> None:
             sampled, seconds = _cpu(partial(fit.sample, 500, 2, seed))
             row = _row("", sampled.convergence.ess_bulk, seconds) | {"R-hat": sampled.convergence.r_hat}
             for label, each in (("plug-in", fit), ("sampled", sampled)):
-                scores = le.validate(each, test, np.maximum(truth, limit)).table.iloc[0]
+                scores = le.validate(each, test, np.maximum(truth, limit)).per_output.iloc[0]
                 row |= {f"{label} CRPS": scores["crps"], f"{label} coverage": scores["coverage_expected"]}
             found.append(row)
         rows.append({"": f"{name}, {count}", **pd.DataFrame(found).mean(numeric_only=True)})

@@ -73,7 +73,7 @@ def test_the_model_has_the_density_of_the_exact_and_latent_values(fit, sampled):
     variables = [model[name] for name in ("Y", "B", "sigma", "latent")]
     density = model.compile_logp(variables, mode="FAST_COMPILE")
     for one, z, correlation in list(draws(sampled))[::20]:
-        b, sigma, depths = one["B"].item(), one["sigma"].item(), np.log(LIMITS - z)[~FREE]
+        b, sigma, depths = one["B"].item(), one["sigma"].item(), np.log((LIMITS - z)[~FREE])
         point = {f"{name}_log__": np.log(one[name].values) for name in ("r", "nugget", "sigma")}
         expected = (
             stats.multivariate_normal.logpdf(z - b, cov=sigma**2 * correlation[:12, :12])
