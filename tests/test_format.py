@@ -168,6 +168,7 @@ FITS |= {
     "kernel-ridges": lambda: le.GaussianProcess(le.kernels.Ridges(count=1)).fit(MORE_X, MORE_Y),
     "process-varying-noise": lambda: le.GaussianProcess(noise="varying").fit(*replicated()),
     "process-censored": lambda: le.GaussianProcess(lower=0).fit(X, CENSORED),
+    "process-censored-sampled": lambda: le.GaussianProcess(lower=0).fit(X, CENSORED).sample(**SHORT),
     "process-gaps": lambda: le.GaussianProcess().fit(MORE_X, GAPS).sample(**SHORT),
     "tobit-limits-by-run": lambda: le.Tobit("linear").fit(
         MORE_X, np.maximum(MORE_Y.y1, LIMITS), lower=LIMITS, **SHORT

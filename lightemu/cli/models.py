@@ -53,10 +53,6 @@ def chosen_model(args: argparse.Namespace) -> Callable[..., Any]:
             raise InputError(
                 f"--{option} is for --model {takers}, and does nothing for {args.model or 'the default'}."
             )
-    if args.full_bayes and name != "tobit" and given.keys() & set(LIMITS):
-        raise InputError(
-            "A censored Gaussian process cannot be sampled. Drop --full-bayes, or use --model tobit."
-        )
     transform = {} if args.transform in (None, "none") else {"transform": args.transform}
     if args.model or given:
         return MODELS[name].build(**given, **transform).fit

@@ -138,7 +138,6 @@ def test_inputs_can_be_declared_categorical_or_logarithmic(run, runs):
         ([*FIT, *DAYS, "--inputs", "day2"], "both --inputs and --outputs"),
         ([*FIT, *DAYS, "--log", "day2"], "no input matches"),
         ([*FIT, *DAYS, "--nugget", "0"], "--nugget is for --model gp"),
-        (["fit", "train.csv", *DAYS, "--lower", "0", "--full-bayes"], "cannot be sampled"),
         (["fit", "train.csv", *DAYS, "--times", "1,2"], "--times is for --model time-input"),
         (["fit", "train.csv", *DAYS, "--model", "time-input", "--times", "1,2"], "times"),
         (["fit", "train.csv", *DAYS, "--model", "time-input", "--times", "noon"], "such as 2,3,4"),
