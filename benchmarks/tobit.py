@@ -153,31 +153,30 @@ def all_cells_cubic() -> None:
     _scale("cubic")
 
 
-def process_calibration(replicates: int = 150, kept: int = 19) -> None:
+def process_calibration(replicates: int = 250, kept: int = 19) -> None:
     """Simulation-based calibration: where the truth ranks among its posterior draws."""
     import pymc as pm
     from scipy import stats
 
     X = le.latin_hypercube(le.simulators.branin.space, 16, seed=0)
-    proper = {"prior": le.ConjugatePrior(0, 1, 4, 6), "r_prior": pm.LogNormal.dist(1, 1)}
-    for nugget in ("estimate", 1e-8):
-        unlimited = le.GaussianProcess(lower=-1e9, nugget=nugget, **proper).fit(X, X.x1 * X.x2)
-        prior, ranks = pm.sample_prior_predictive(replicates, unlimited.model, random_seed=0), []
-        for number, z in enumerate(prior["prior_predictive"]["Y"].values[0, :, :, 0]):
-            if (z > 0).all() or (z <= 0).all():  # A choice by the data leaves the ranks uniform.
-                continue
-            fit = le.GaussianProcess(lower=0, nugget=nugget, **proper).fit(X, z.clip(0))
-            drawn = fit.sample(5 * kept, 1, seed=number).trace["posterior"].to_dataset().isel(chain=0)
-            truth = prior["prior"].to_dataset().isel(chain=0, draw=number)
-            below = {name: drawn[name].values < truth[name].values for name in truth.data_vars}
-            below["first latent"] = drawn["latent"].values[:, 0] < z[z <= 0][0]
-            below["lowest latent"] = drawn["latent"].values.min(axis=1) < z.min()
-            ranks.append({name: each[::5].sum(axis=0).flat[0] for name, each in below.items()})
-        rows = []
-        for name, own in pd.DataFrame(ranks).items():
-            counts = np.bincount(own * 10 // (kept + 1), minlength=10)
-            rows.append({"": name, "p of uniform ranks": stats.chisquare(counts).pvalue, "tenths": counts})
-        show(f"Nugget {nugget}: {len(ranks)} data sets of {len(X)} runs", rows)
+    proper = le.ConjugatePrior(0, 1, 4, 6)
+    unlimited = le.GaussianProcess(lower=-1e9, prior=proper).fit(X, X.x1 * X.x2)
+    prior, ranks = pm.sample_prior_predictive(replicates, unlimited.model, random_seed=0), []
+    for number, z in enumerate(prior["prior_predictive"]["Y"].values[0, :, :, 0]):
+        if (z > 0).all() or (z <= 0).all():  # A choice by the data leaves the ranks uniform.
+            continue
+        fit = le.GaussianProcess(lower=0, prior=proper).fit(X, z.clip(0))
+        drawn = fit.sample(5 * kept, 1, seed=number).trace["posterior"].to_dataset().isel(chain=0)
+        truth = prior["prior"].to_dataset().isel(chain=0, draw=number)
+        below = {name: drawn[name].values < truth[name].values for name in truth.data_vars}
+        below["first latent"] = drawn["latent"].values[:, 0] < z[z <= 0][0]
+        below["lowest latent"] = drawn["latent"].values.min(axis=1) < z.min()
+        ranks.append({name: each[::5].sum(axis=0).flat[0] for name, each in below.items()})
+    rows = []
+    for name, own in pd.DataFrame(ranks).items():
+        counts = np.bincount(own * 10 // (kept + 1), minlength=10)
+        rows.append({"": name, "p of uniform ranks": stats.chisquare(counts).pvalue, "tenths": counts})
+    show(f"{len(ranks)} data sets of {len(X)} runs", rows)
 
 
 def process_sampling(designs: int = 3) -> None:
