@@ -146,6 +146,7 @@ class Fit(Stored, ABC):
         """Sample the posterior, for a fully Bayesian fit.
 
         Chains that have not converged run longer and are thinned to `draws`. If that is not enough, it warns.
+        Under 800 draws in all, they run only until they mix, and `convergence` says what they lack.
 
         Parameters
         ----------
@@ -169,7 +170,7 @@ class Fit(Stored, ABC):
         fit.record_log_prior(self)
         # Only chains that were run longer can have fallen short.
         thinning = fit.trace["posterior"].attrs.get("thinning", 1)
-        if thinning > 1 and not fit.convergence.ok:
+        if thinning > 1 and fit.convergence.should_run_longer:
             warn(
                 f"The chains have not converged after running {thinning} times as long as asked: "
                 f"{'; '.join(fit.convergence.problems)}. Ask for more draws, or use a tighter prior."

@@ -66,9 +66,19 @@ def test_arvizs_summary_labels_the_coefficients_rightly_also_after_saving(tmp_pa
 
 
 def test_the_sobol_indices_of_a_sampled_fit_are_diagnosed_along_its_chains():
-    indices = le.sobol(RESULTS["process"](), draws=120, seed=0)
+    indices = le.sobol(le.Lightweight("linear").fit(X, Y).sample(600, 2, seed=0), draws=120, seed=0)
     expected = summary(trace_of(a=indices.draws("total").astype(float).reshape(2, 60, -1)))
     assert_allclose(indices.diagnostics("total")[expected.columns], expected)
+
+
+def test_a_short_trace_has_the_same_bar_but_runs_longer_only_if_that_helps():
+    noise = np.random.default_rng(0).standard_normal((2, 500))
+    short, ample = assess(trace_of(a=noise[:, :100])), assess(trace_of(a=noise))
+    assert "under 400" in repr(short) and not short.ok and not short.should_run_longer
+    assert ample.ok and not ample.should_run_longer
+    assert assess(trace_of(a=noise[:, :100].cumsum(axis=1))).should_run_longer
+    sticky = assess(trace_of(a=signal.lfilter([1], [1, -0.6], noise)))
+    assert 125 < sticky.ess_bulk < 400 and sticky.should_run_longer
 
 
 def test_a_constant_entry_is_exact_but_a_constant_variable_is_frozen():

@@ -140,7 +140,7 @@ def hold_back(monkeypatch, share):
 def test_a_poor_chain_runs_longer_without_a_warning(fit, monkeypatch):
     hold_back(monkeypatch, 0.9)
     full = fit.sample(200, chains=2, seed=0)
-    assert full.convergence.ok
+    assert not full.convergence.should_run_longer
     assert full.trace["posterior"].attrs["thinning"] > 1
     assert full.trace["posterior"].sizes["draw"] == full.trace["sample_stats"].sizes["draw"] == 200
 
@@ -212,13 +212,13 @@ HARD = {
 
 
 @pytest.mark.parametrize("case", HARD)
-def test_hard_cases_converge_quietly(case, capfd, caplog):
+def test_hard_cases_mix_quietly(case, capfd, caplog):
     options, inputs, outputs = HARD[case]
     with warnings.catch_warnings(action="error"), caplog.at_level(logging.INFO):
         full = le.GaussianProcess(**options).fit(inputs, outputs).sample(150, chains=2, seed=0)
         prediction = full.predict(inputs[:3])
         assert np.isfinite(prediction.to_frame().astype(float)).all().all()
-    assert full.convergence.ok
+    assert not full.convergence.should_run_longer
     assert all(np.isfinite(variable).all() for variable in draws_of(full.trace).values())
     assert (*capfd.readouterr(), caplog.text) == ("", "", "")
     if "nugget" in options:

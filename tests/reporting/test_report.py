@@ -52,7 +52,7 @@ def test_the_page_is_self_contained_and_users_text_stays_text():
     names = {"a": "<script>alert(1)</script>", "b": '"><img src=x> $é$ {{ 1 }}', "y": "</title><i>速度"}
     X["c"] = X["c"].replace("far", "<u>far")
     Y[X["a"] > 0.8] = np.nan
-    fit = LINEAR.fit(X.rename(columns=names), Y.rename(columns=names)).sample(100, 2, seed=0)
+    fit = LINEAR.fit(X.rename(columns=names), Y.rename(columns=names)).sample(500, 2, seed=0)
     le.write_report(fit, "report.html")
     page = read()
     assert not page.select("script, i, u")

@@ -8,6 +8,7 @@ import pandas as pd
 
 LARGEST_R_HAT = 1.01
 FEWEST_EFFECTIVE = 400
+AMPLE_DRAWS = 2 * FEWEST_EFFECTIVE  # over all chains; so many independent ones meet both bars
 MOST_ENTRIES = 150  # of one variable; a larger one is judged on an evenly spaced part
 TAIL_PROBABILITY = 0.89  # ArviZ's default; its rcParams must not decide how long a chain runs
 FEWEST_DRAWS = 8  # a shorter chain cannot be split
@@ -28,7 +29,7 @@ class Convergence:
         The worst of each column.
     divergences, chains, draws : int
     ok : bool
-        Whether the chains have converged. If not, `problems` lists the reasons.
+        Whether the chains have converged, by one bar for every length. If not, `problems` lists the reasons.
     """
 
     table: pd.DataFrame
@@ -51,16 +52,30 @@ class Convergence:
 
     @property
     def problems(self) -> list[str]:
-        """A short trace is held to what independent draws of that number could reach."""
+        return self._shortfalls(LARGEST_R_HAT, FEWEST_EFFECTIVE)
+
+    @property
+    def should_run_longer(self) -> bool:
+        """Whether longer chains, thinned to as many draws, would be worth their cost.
+
+        A short trace misses the bar even if its draws are independent. Once its chains mix, only keeping
+        more draws can help.
+        """
+        total = self.chains * self.draws
+        if total >= AMPLE_DRAWS:
+            return self.draws >= FEWEST_DRAWS and not self.ok
+        return self.draws >= FEWEST_DRAWS and bool(self._shortfalls(1 + 10 / self.draws, total / 8))
+
+    def _shortfalls(self, r_hat: float, effective: float) -> list[str]:
         if self.draws < FEWEST_DRAWS:
             return [f"{self.draws} draws are too few to judge"]
         total, table, found = self.chains * self.draws, self.table[self.judged], []
-        if not table["r_hat"].max() <= max(LARGEST_R_HAT, 1 + 10 / self.draws):
+        if not table["r_hat"].max() <= r_hat:
             found.append(f"R-hat is {table['r_hat'].max():.3f} for {table['r_hat'].idxmax()}")
         for kind in ("bulk", "tail"):
             ess = table[f"ess_{kind}"]
-            if not ess.min() >= min(FEWEST_EFFECTIVE, total / 8):
-                found.append(f"the {kind} ESS is {ess.min():.0f} for {ess.idxmin()}")
+            if not ess.min() >= effective:
+                found.append(f"the {kind} ESS is {ess.min():.0f} for {ess.idxmin()}, under {effective:.0f}")
         if self.divergences > total / 200:
             found.append(f"{self.divergences} of {total} moves diverged")
         return found

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from lightemu.inference.mcmc.convergence import FEWEST_DRAWS, Convergence
+from lightemu.inference.mcmc.convergence import Convergence
 from lightemu.numerics.parallel import run_tasks
 
 LONGEST = 8  # how many times longer than asked a poor chain may run
@@ -17,6 +17,8 @@ def run_until_converged[Chain, Draws](
     longest: int = LONGEST,
 ) -> tuple[Sequence[Draws], Sequence[Chain], int]:
     """Double the chains' length, and thin them to as many draws as before, until they converge.
+
+    Chains that keep too few draws to converge stop once they mix.
 
     Parameters
     ----------
@@ -45,10 +47,7 @@ def run_until_converged[Chain, Draws](
         return [draws for draws, _ in done], [chain for _, chain in done]
 
     (draws, chains), thinning = advance_all(chains, 1), 1
-    while diagnose and thinning < longest:
-        convergence = diagnose(draws)
-        if convergence.ok or convergence.draws < FEWEST_DRAWS:
-            break
+    while diagnose and thinning < longest and diagnose(draws).should_run_longer:
         more, chains = advance_all(pool(chains) if pool else chains, thinning if merge else 2 * thinning)
         draws, thinning = list(map(merge, draws, more)) if merge else more, 2 * thinning
     return draws, chains, thinning
