@@ -32,6 +32,7 @@ from lightemu.reporting.plots import effects
 from lightemu.reporting.plots.canvas import png, with_unit
 from lightemu.reporting.plotting import plot
 from lightemu.reporting.report_failures import failure_clusters
+from lightemu.sensitivity.draws import converged
 from lightemu.sensitivity.effects import main_effects
 from lightemu.sensitivity.indices import sobol
 from lightemu.sensitivity.result import SobolIndices
@@ -191,6 +192,10 @@ def _validation_section(validation: Validation) -> dict[str, Any]:
 
 
 def _sensitivity_section(fit: Fit, seed: int) -> dict[str, Any] | None:
+    try:
+        fit = converged(fit)
+    except InputError:  # The page says that the chains have not converged.
+        return None
     indices = sobol(fit, seed=seed)
     totals = indices.summary()["total"].dropna()
     if totals.empty:

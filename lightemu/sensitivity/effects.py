@@ -1,9 +1,9 @@
 """Main effects, joint effects and pure interactions: E[f | some inputs] − E[f], with posterior bands."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import combinations, product
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from lightemu.predictive.functionals import Axis, Functionals
 from lightemu.predictive.simulated import Empirical
 from lightemu.sensitivity import simulation
 from lightemu.sensitivity.distributions import Inputs, positions_of, read_distribution
-from lightemu.sensitivity.draws import draw_count, require_room
+from lightemu.sensitivity.draws import converged, draw_count, require_room
 from lightemu.sensitivity.result import MOST_SHOWN_OUTPUTS
 
 TAIL = 0.001  # a grid leaves out this much at either end of a distribution that is not the default
@@ -79,9 +79,13 @@ class Effect(Shown):
 
     def _parts(self) -> list[Part]:
         both = pd.concat({"mean": self.mean, "sd": self.sd}, axis=1).swaplevel(axis=1)
-        title = f"{self.kind.capitalize()} of {' and '.join(map(repr, self.inputs))}"
+        title = f"{self.kind.capitalize()} of {in_words([repr(name) for name in self.inputs])}"
         table = both[list(self.outputs[:MOST_SHOWN_OUTPUTS])]
         return [Heading(title), Figures(table, "{:.4g}".format), *self.notes()]
+
+
+def in_words(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 class MainEffects(Shown, Mapping[str, Effect]):
@@ -137,18 +141,27 @@ def main_effects(fit: Fit, distribution: Any = None, *, points: int = 21, seed: 
 
 
 def joint_effect(
-    fit: Fit, first: str, second: str, distribution: Any = None, *, points: int = 15, seed: Seed = 0
+    fit: Fit,
+    first: str,
+    second: str,
+    distribution: Any = None,
+    *,
+    by: str | None = None,
+    points: int = 15,
+    seed: Seed = 0,
 ) -> Effect:
-    """The joint effect of two inputs, E[f | both] − E[f], on a grid.
+    """The joint effect of two or three inputs, E[f | those] − E[f], on a grid.
 
     Parameters
     ----------
     fit : Fit
         A fitted emulator.
     first, second : str
-        The names of the two inputs.
+        The names of two inputs.
     distribution : mapping or DataFrame, optional
         As for `main_effects`.
+    by : str, optional
+        A third input, usually a factor. A plot has a panel for each of its levels.
     points : int
         The number of values along a continuous input. A categorical one takes every level.
     seed : int or Generator, optional
@@ -160,7 +173,8 @@ def joint_effect(
         Its `mean` and `interval()` over the grid, for each output.
     """
     inputs = read_distribution(fit, distribution)
-    return _effects("joint effect", fit, inputs, [_pair(fit, first, second)], points, seed)[0]
+    subset = _subset(fit, [first, second] if by is None else [first, second, by])
+    return _effects("joint effect", fit, inputs, [subset], points, seed)[0]
 
 
 def interaction(
@@ -187,13 +201,15 @@ def interaction(
         Its `mean` and `interval()` over the grid, for each output.
     """
     inputs = read_distribution(fit, distribution)
-    return _effects("interaction", fit, inputs, [_pair(fit, first, second)], points, seed)[0]
+    return _effects("interaction", fit, inputs, [_subset(fit, [first, second])], points, seed)[0]
 
 
-def _pair(fit: Fit, first: str, second: str) -> tuple[int, ...]:
-    if first == second:
-        raise InputError(f"Both inputs are {first!r}. Name two, or use main_effects.")
-    return tuple(positions_of(fit.runs, [first, second], "The effect"))
+def _subset(fit: Fit, names: Sequence[str]) -> tuple[int, ...]:
+    if names[0] == names[1]:
+        raise InputError(f"Both inputs are {names[0]!r}. Name two, or use main_effects.")
+    if names[-1] in names[:-1]:
+        raise InputError(f"by is {names[-1]!r}, which the effect is already over. Name a third input.")
+    return tuple(positions_of(fit.runs, list(names), "The effect"))
 
 
 def _effects(
@@ -208,16 +224,18 @@ def _effects(
     require_room("These effects", size, MOST_VALUES, "Ask for fewer points")
     by_subset = [_cells(subset, grids) for subset in subsets]
     cells = np.vstack(by_subset)
-    alone = [cells * (np.arange(len(names)) == at) for at in subsets[0]] if len(subsets[0]) > 1 else []
+    parts = [part for order in range(1, len(subsets[0])) for part in combinations(subsets[0], order)]
+    lower = [cells * np.isin(range(len(names)), part) for part in parts]  # the cells of lower-order effects
+    fit = converged(fit)
     linear = fit.predictive.as_linear() if inputs.sample is None else None
     with threads_for(0):
         if linear is None:
             marginals, errors = _simulated(
-                fit, inputs, grids, cells, alone if kind == "interaction" else [], rng
+                fit, inputs, grids, cells, lower if kind == "interaction" else [], rng
             )
         else:
             # Axes give values less their mean, whose product is the interaction.
-            index = np.array([cells, *alone] if kind == "joint effect" else [cells])
+            index = np.array([cells, *lower] if kind == "joint effect" else [cells])
             marginals = linear.marginals(Functionals(_axes(inputs, grids), index))
             errors = np.zeros_like(marginals.mean)
     effects, start = [], 0
@@ -225,7 +243,7 @@ def _effects(
         labels = tuple(names[at] for at in subset)
         values = [fit.space[names[at]].decode(grids[at]) for at in subset]
         grid = (
-            pd.MultiIndex.from_product(values, names=labels) if alone else pd.Index(values[0], name=labels[0])
+            pd.MultiIndex.from_product(values, names=labels) if lower else pd.Index(values[0], name=labels[0])
         )
         rows = slice(start, start := start + len(own))
         effects.append(

@@ -17,7 +17,7 @@ from lightemu.numerics.linalg import threads_for
 from lightemu.predictive.predictive import Predictive
 from lightemu.sensitivity import simulation
 from lightemu.sensitivity.distributions import Inputs, read_distribution
-from lightemu.sensitivity.draws import draw_count, draw_diagnostics
+from lightemu.sensitivity.draws import converged, draw_count, draw_diagnostics
 from lightemu.sensitivity.expansion import Expansion
 
 QUANTITIES = ("mean", "variance", "exceedance")
@@ -97,6 +97,7 @@ def uncertainty(
     """
     inputs, rng = read_distribution(fit, distribution), as_generator(seed)
     thresholds = _read_thresholds(fit.outputs, threshold)
+    fit = converged(fit)
     linear = fit.predictive.as_linear() if inputs.sample is None else None
     count, shape = draw_count(fit, draws, linear is not None), (len(QUANTITIES), len(fit.outputs))
     values, errors, drawn = np.zeros(shape), np.zeros(shape), np.zeros((count, *shape))
@@ -132,7 +133,9 @@ def _simulated(
         return np.array([mean.mean(axis=0), mean.var(axis=0) + variance.mean(axis=0), above.mean(axis=0)])
 
     replicates = simulation.replicated(fit.predictive, expected)
-    size = simulation.affordable(4 * simulation.DRAWN_VALUES, count * len(thresholds), 256, 2 * POINTS)
+    size = simulation.drawn_points(
+        fit.predictive, 4 * simulation.DRAWN_VALUES, count * len(thresholds), 256, 2 * POINTS
+    )
     functions = simulation.simulate(fit.predictive, inputs.points(size, rng)[0], count, rng)
     drawn = np.array([[y.mean(axis=0), y.var(axis=0), (y > thresholds).mean(axis=0)] for y in functions])
     values = replicates.mean(axis=0)

@@ -1,6 +1,8 @@
 """Main effects, joint effects and interactions."""
 
 from collections.abc import Mapping
+from itertools import product
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,13 +13,13 @@ from lightemu.inputs.kinds import Categorical
 from lightemu.reporting.plots import canvas
 from lightemu.reporting.plots.canvas import BLUE, GUIDE, literal, with_unit
 from lightemu.reporting.plots.choice import Names, leading_inputs, some_outputs
-from lightemu.sensitivity.effects import Effect
+from lightemu.sensitivity.effects import Effect, in_words
 
 MOST_ROWS = 6
 MOST_COLUMNS = 6
 MOST_INPUTS_OF_ONE_OUTPUT = 36
 MOST_PAIR_PANELS = 6
-CURVES = 3  # values of a continuous second input
+CURVES = 3  # values of a continuous second or third input
 
 
 def _positions(effect: Effect, name: str) -> np.ndarray:
@@ -72,36 +74,52 @@ def main(
     return figure
 
 
-def _pair_panels(effect: Effect, outputs: Names, remark: str) -> tuple[Figure, dict[str, Axes]]:
+def _picked(effect: Effect, name: str, most: int) -> tuple[dict[int, str], str]:
+    """Labels for the places on an input's grid that are shown, and a note of any levels that are not."""
+    values = effect.grid.unique(name)
+    if not isinstance(effect.space[name], Categorical):
+        return {at: canvas.number(values[at]) for at in canvas.spread(len(values), CURVES)}, ""
+    cut = f"at {most} of {len(values)} levels of {name}" if most < len(values) else ""
+    return {at: str(values[at]) for at in canvas.spread(len(values), most)}, cut
+
+
+def _pair_panels(
+    effect: Effect, outputs: Names, *remarks: str
+) -> tuple[Figure, list[tuple[str, Axes, np.ndarray]]]:
+    """Each panel with its output, and with the mean and the band's ends over the first two inputs.
+
+    A third input has a column for each level, and each output then has a row on one scale.
+    """
     names, note = some_outputs(effect.outputs, outputs, MOST_PAIR_PANELS, effect.mean.any())
-    title = f"{effect.kind.capitalize()} of {' and '.join(effect.inputs)}"
-    figure, axes = canvas.panels(len(names), title, remark, note, size=(3.4, 2.9))
-    return figure, dict(zip(names, axes, strict=True))
-
-
-def _on_grid(effect: Effect, values: pd.Series) -> np.ndarray:
-    return values.to_numpy().reshape(len(effect.grid.unique(0)), -1)
+    title, by = f"{effect.kind.capitalize()} of {in_words(effect.inputs)}", effect.inputs[2:]
+    levels, cut = _picked(effect, by[0], MOST_COLUMNS) if by else ({0: ""}, "")
+    layout: dict[str, Any] = {"columns": len(levels), "sharey": "row"} if by else {"size": (3.4, 2.9)}
+    figure, axes = canvas.panels(len(names) * len(levels), title, *remarks, cut, note, **layout)
+    tables, found = (effect.mean, *effect.interval()), []
+    shape = len(tables), len(effect.grid.unique(0)), len(effect.grid.unique(1)), -1
+    for (output, at), panel in zip(product(names, levels), axes, strict=True):
+        if by:
+            canvas.name_panel(panel, f"{with_unit(by[0], effect.units)}: {levels[at]}")
+        found.append((output, panel, np.reshape([table[output] for table in tables], shape)[..., at]))
+    return figure, found
 
 
 def curves(effect: Effect, outputs: Names = None) -> Figure:
     """Along one input, at each level or at a few values of the other."""
     if len(effect.inputs) == 1:
         return main({effect.inputs[0]: effect}, outputs)
-    along, across = sorted(effect.inputs, key=lambda name: isinstance(effect.space[name], Categorical))
-    values, discrete = effect.grid.unique(across), isinstance(effect.space[across], Categorical)
-    picked = canvas.spread(len(values), len(canvas.COLOURS) if discrete else CURVES)
-    cut = f", at {len(picked)} of {len(values)} levels" if discrete and len(picked) < len(values) else ""
-    figure, axes = _pair_panels(effect, outputs, f"with 95% bands{cut}")
-    tables, handles = (effect.mean, *effect.interval()), {}
-    shifts = canvas.shifts(len(picked))
-    for output, panel in axes.items():
-        grids = [_on_grid(effect, table[output]) for table in tables]
-        for at, colour, shift in zip(picked, canvas.COLOURS, shifts, strict=False):
+    along, across = sorted(effect.inputs[:2], key=lambda name: isinstance(effect.space[name], Categorical))
+    picked, cut = _picked(effect, across, len(canvas.COLOURS))
+    figure, panels = _pair_panels(effect, outputs, "with 95% bands", cut)
+    shifts, handles, labelled = canvas.shifts(len(picked)), {}, set()
+    for output, panel, grids in panels:
+        for (at, label), colour, shift in zip(picked.items(), canvas.COLOURS, shifts, strict=False):
             parts = [grid.take(at, axis=effect.inputs.index(across)) for grid in grids]
-            label = str(values[at]) if discrete else canvas.number(values[at])
             handles[label] = _curve(panel, effect, along, parts, colour, shift)
         _frame(panel, effect, along, effect.units)
-        panel.set_ylabel(literal(f"change in {with_unit(output, effect.units)}"), fontsize=9)
+        if output not in labelled:
+            labelled.add(output)
+            panel.set_ylabel(literal(f"change in {with_unit(output, effect.units)}"), fontsize=9)
     canvas.add_legend(figure, handles, with_unit(across, effect.units))
     return figure
 
@@ -109,15 +127,14 @@ def curves(effect: Effect, outputs: Names = None) -> Figure:
 def surface(effect: Effect, outputs: Names = None) -> Figure:
     if len(effect.inputs) == 1:
         return curves(effect, outputs)
-    figure, axes = _pair_panels(effect, outputs, "dotted where the 95% band includes zero")
-    x, y = np.meshgrid(*(_positions(effect, name) for name in effect.inputs), indexing="ij")
-    tables = effect.mean, *effect.interval()
-    for output, panel in axes.items():
-        mean, lower, upper = (_on_grid(effect, table[output]) for table in tables)
-        limit, unsure = np.abs(mean).max() or 1, (lower <= 0) & (upper >= 0)
+    figure, panels = _pair_panels(effect, outputs, "dotted where the 95% band includes zero")
+    x, y = np.meshgrid(*(_positions(effect, name) for name in effect.inputs[:2]), indexing="ij")
+    limits = effect.mean.abs().max()
+    for output, panel, (mean, lower, upper) in panels:
+        limit, unsure = limits[output] or 1, (lower <= 0) & (upper >= 0)
         mesh = panel.pcolormesh(x, y, mean, cmap=canvas.DIVERGING, vmin=-limit, vmax=limit)
         panel.plot(x[unsure], y[unsure], ".", color="black", markersize=1.5)
         figure.colorbar(mesh, label=literal(f"change in {with_unit(output, effect.units)}"))
-        for side, name in zip("xy", effect.inputs, strict=True):
+        for side, name in zip("xy", effect.inputs[:2], strict=True):
             canvas.input_axis(panel, side, name, effect.space[name], effect.units)
     return figure
