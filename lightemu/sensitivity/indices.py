@@ -13,8 +13,9 @@ from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.models.fit import Fit
 from lightemu.numerics.linalg import threads_for
 from lightemu.sensitivity.distributions import Inputs, positions_of, read_distribution
-from lightemu.sensitivity.draws import draw_count, require_room
+from lightemu.sensitivity.draws import converged, draw_count, require_room
 from lightemu.sensitivity.expansion import Expansion, Terms
+from lightemu.sensitivity.misfit import misfit_draws
 from lightemu.sensitivity.result import SobolIndices
 from lightemu.sensitivity.simulation import simulated_variances, standard_error
 
@@ -31,12 +32,12 @@ def sobol(
     draws: int | None = None,
     seed: Seed = 0,
 ) -> SobolIndices:
-    """First-order, second-order and total Sobol indices of every output, with posterior intervals.
+    """First-order, second-order and total Sobol indices of every output, with intervals.
 
     Parameters
     ----------
     fit : Fit
-        A fitted emulator.
+        A fitted emulator. If its chains have not converged, it is sampled again at greater length.
     groups : mapping, optional
         From names to lists of inputs that count as one.
     distribution : mapping, optional
@@ -59,6 +60,7 @@ def sobol(
             "columns as independent, pass distribution={name: column} (level probabilities for a factor)."
         )
     named = _read_groups(fit.runs, groups)
+    fit = converged(fit)
     members = np.array([[name in group for name in fit.space] for group in named.values()])
     linear, outputs = fit.predictive.as_linear(), len(fit.outputs)
     count = draw_count(fit, draws, exact=linear is not None)
@@ -77,6 +79,11 @@ def sobol(
         for number, one in enumerate(drawn):
             share_draws[number], variance_draws[number] = _shares(one, fit.runs), np.maximum(one[0], 0)
         spread = _predictive_variance(fit, inputs, rng)
+        # Held-out errors speak for the whole space. The emulator's variance scales them to a distribution.
+        usual = (
+            spread if distribution is None else _predictive_variance(fit, read_distribution(fit, None), rng)
+        )
+        misfit = misfit_draws(fit, usual, count, rng) * spread / np.where(usual > 0, usual, 1)
     return SobolIndices(
         fit,
         named,
@@ -88,6 +95,7 @@ def sobol(
         variances[0],
         variance_draws,
         spread / _defined(spread + variances[0], fit.runs),
+        misfit / _defined(misfit + variances[0], fit.runs),
     )
 
 

@@ -37,6 +37,7 @@ class SobolIndices(Shown):
     variances: np.ndarray  # of each output's mean
     variance_draws: np.ndarray
     unexplained_shares: np.ndarray
+    misfit_draws: np.ndarray  # draws by outputs: the share of variance that could belong to any index
     label: str | None = None  # of the one column, if these are aggregated
 
     @property
@@ -63,17 +64,29 @@ class SobolIndices(Shown):
         """The mean predictive variance, noise included, as a share of itself plus the mean's variance."""
         return pd.Series(self.unexplained_shares, self.outputs, name="unexplained", copy=True)
 
+    @property
+    def misfit(self) -> pd.Series:
+        """The share of variance that held-out runs show the emulator to miss, less that of known noise."""
+        return pd.Series(self.misfit_draws.mean(axis=0), self.outputs, name="misfit")
+
     def interval(
         self, level: float = 0.95, order: str = "first", *, widen: bool = True
     ) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """The ends of the central posterior interval of the "first", "total" or "second" indices.
+        """The ends of an interval for the simulator's "first", "total" or "second" indices.
 
-        `widen` adds the same interval moved from the draws' median to the index of the mean, since the
+        It is the central posterior interval, widened in two ways unless `widen` is False. Any index may gain
+        or lose the `misfit`. And the draws may be moved from their median to the index of the mean, since the
         simulator may be as rough as the draws or as smooth as the mean.
         """
-        lower, median, upper = np.quantile(self.draws(order), np.insert(central(level), 1, 0.5), axis=0)
-        gap = self.values[self._rows(order)] - median if widen else 0
-        lower, upper = np.clip([lower + np.minimum(gap, 0), upper + np.maximum(gap, 0)], 0, 1)
+        draws, (low, high) = self.draws(order), central(level)
+        gap = self.values[self._rows(order)] - np.median(draws, axis=0) if widen else 0
+        misfit = self.misfit_draws[:, None].astype(draws.dtype) * widen
+        # The misfit may also go with an effect, by a correlation that n points fix only to 1/√n.
+        # That is the larger part for a good emulator, being of first order in its error.
+        correlations = np.random.default_rng(0).standard_normal((len(draws), 1, 1), dtype=np.float32)
+        draws += 2 * correlations * np.sqrt(draws * (1 - draws) * misfit / self.fit.runs.point_count)
+        lower = np.clip(np.quantile(draws - misfit, low, axis=0) + np.minimum(gap, 0), 0, 1)
+        upper = np.clip(np.quantile(draws + misfit, high, axis=0) + np.maximum(gap, 0), 0, 1)
         return self._labelled(lower, order), self._labelled(upper, order)
 
     def median(self, order: str = "first") -> pd.DataFrame:
@@ -113,6 +126,7 @@ class SobolIndices(Shown):
             variances=self.variances.sum(keepdims=True),
             variance_draws=self.variance_draws.sum(axis=1, keepdims=True),
             unexplained_shares=average(self.unexplained_shares[None], wholes)[0],
+            misfit_draws=average(self.misfit_draws[:, None], wholes)[:, 0],
             label=AGGREGATE,
         )
 
@@ -191,7 +205,8 @@ class SobolIndices(Shown):
             worst = f" (most for {self.unexplained.idxmax()!r}, {self.unexplained.max():.2%})"
             notes.append(
                 f"The emulator leaves {whole.unexplained.iloc[0]:.2%} of the variance unexplained"
-                f"{worst if count > 1 else ''}."
+                f"{worst if count > 1 else ''}. The intervals allow for a misfit of "
+                f"{whole.misfit.iloc[0]:.2%}, which could belong to any input."
             )
             method = "Closed-form integrals" if self.exact else "Monte Carlo"
             notes.append(f"{method}, with a standard error of at most {np.nanmax(self.errors):.1g}.")
@@ -201,7 +216,7 @@ class SobolIndices(Shown):
                 f"Fully Bayesian. For these indices R-hat <= {found['r_hat'].max():.3f}, bulk ESS >= "
                 f"{found['ess_bulk'].min():.0f} and Monte Carlo error <= {found['mcse'].max():.1g}."
             )
-        title = f"Sobol indices of {subject}: the emulator's mean, and {100 * level:g}% posterior intervals"
+        title = f"Sobol indices of {subject}: the emulator's mean, and {100 * level:g}% intervals"
         return title, table.rename_axis(None), [*notes, self.distribution]
 
 

@@ -13,6 +13,7 @@ from lightemu.cli import main
 from lightemu.inputs.preparation import prepare_runs
 from lightemu.predictive.mixture import Mixture
 from lightemu.predictive.predictive import Predictive
+from lightemu.sensitivity.draws import draw_count
 from lightemu.simulators import borehole, ishigami, sobol_g
 
 pytestmark = pytest.mark.filterwarnings("ignore::lightemu.DataWarning")
@@ -277,8 +278,74 @@ def test_the_residual_is_unexplained():
     y = np.sqrt(12) * x["u"].to_numpy() + np.random.default_rng(0).standard_normal(2000)
     noisy = le.Lightweight("linear").fit(x, y)
     s = le.sobol(noisy, draws=50)
-    assert s.unexplained.iloc[0] == pytest.approx(0.5, abs=0.03) and s.interval()[0].iloc[0, 0] > 0.99
+    assert s.unexplained.iloc[0] == pytest.approx(0.5, abs=0.03)
+    assert s.misfit.iloc[0] == pytest.approx(0.5, abs=0.03) and s.interval(widen=False)[0].iloc[0, 0] > 0.99
     assert le.uncertainty(noisy, draws=50).variance.iloc[0] == pytest.approx(2, abs=0.12)
+
+
+def test_intervals_hold_what_a_quadratic_cannot_fit():
+    x = design(ishigami.space, 1000)
+    s = le.sobol(le.Lightweight("quadratic").fit(x, ishigami(x), space=ishigami.space), draws=200)
+    for order, truth in {"first": [0.3139, 0.4424, 0], "total": [0.5576, 0.4424, 0.2437]}.items():
+        for widen in (True, False):
+            lower, upper = (end["y"] for end in s.interval(order=order, widen=widen))
+            assert ((lower <= truth) & (truth <= upper)).all() == widen
+
+
+def test_a_small_misfit_widens_the_intervals_in_proportion_to_its_root(gp):
+    """Against the scatter of the index of u in u + v, when n random points estimate an error's part in it."""
+    rng, share = np.random.default_rng(0), 1e-6
+    effects, errors = (
+        rng.standard_normal((2, 4000, len(X))),
+        rng.normal(0, np.sqrt(2 * share), (4000, len(X))),
+    )
+    parts = 1 + 2 * (effects * errors).mean(axis=2)
+    s = le.sobol(gp, draws=2)
+    sure = np.full((4000, *s.values.shape), 0.5)
+    s = replace(s, values=sure[0], value_draws=sure, misfit_draws=np.full((4000, 3), share))
+    found, expected = (
+        np.array(s.interval())[:, 0, 0],
+        np.quantile(parts[0] / parts.sum(axis=0), [0.025, 0.975]),
+    )
+    np.testing.assert_allclose(found - 0.5, expected - 0.5, rtol=0.1)
+
+
+@pytest.mark.parametrize("repeated", [400, 150])
+def test_replicates_tell_noise_from_misfit(repeated):
+    """The line and the wave each have variance 1, and the noise has 2."""
+    x = design(le.Space({"u": le.Continuous(0, 1), "v": le.Continuous(0, 1)}), 400)
+    x = pd.concat([x, *[x[:repeated]] * 5], ignore_index=True)
+    line = np.sqrt(12) * x["u"] + np.sqrt(2) * np.random.default_rng(0).standard_normal(len(x))
+    y = pd.DataFrame({"line": line, "wave": line + np.sqrt(2) * np.cos(4 * np.pi * x["v"])})
+    s = le.sobol(le.Lightweight("linear").fit(x, y), draws=200)
+    np.testing.assert_allclose(s.misfit, [0, 0.5], atol=0.07)
+    upper = s.interval()[1].loc["v"]
+    assert upper["line"] < 0.2 and 0.5 < upper["wave"] < 0.65
+
+
+def test_the_misfit_follows_the_distribution_to_where_the_runs_are():
+    space = le.Space({"u": le.Continuous(0, 1), "v": le.Continuous(0, 1)})
+    x = design(space, 40) ** 2
+    model = le.GaussianProcess().fit(x, np.sin(9 * x["u"]) + np.sin(9 * x["v"]), space=space)
+    dense, sparse = (dict.fromkeys(space, stats.uniform(start, 0.35)) for start in (0, 0.65))
+    near, far = (le.sobol(model, distribution=each, draws=50).misfit.iloc[0] for each in (dense, sparse))
+    assert near < far / 10
+
+
+def test_an_effect_over_three_inputs_is_the_function_less_its_mean(gp):
+    (a, c, b), weights = rules(40)
+    overall = np.einsum("acbk,a,c,b->k", mean_on(gp, [a, c, b]), *weights)
+    nodes = [np.linspace(0, 2, 3), c, np.geomspace(1, 9, 3)]
+    exact, simulated = (le.joint_effect(one, "a", "c", SKEWED, by="b", points=3) for one in (gp, opaque(gp)))
+    np.testing.assert_allclose(exact.mean, mean_on(gp, nodes).reshape(-1, 3) - overall, atol=1e-4)
+    np.testing.assert_allclose(simulated.mean, exact.mean, atol=0.01)
+    np.testing.assert_allclose(simulated.sd, exact.sd, rtol=0.25)
+    assert "'a', 'c' and 'b'" in repr(exact)
+    assert len(le.plot(exact, "surface", "t1").axes) == 6
+    panel = le.plot(le.joint_effect(gp, "b", "a", by="c", points=3), outputs=["t1", "t2"]).axes[6]
+    curve = le.joint_effect(gp, "c", "a", by="b", points=3).mean["t2"].loc["r", 1.0]
+    assert panel.get_title() == "c: r"
+    np.testing.assert_allclose(panel.lines[1].get_ydata(), curve)
 
 
 def test_monte_carlo_agrees_with_the_closed_forms():
@@ -307,8 +374,9 @@ def test_censored_and_transformed_outputs_equal_brute_force(emulator):
 
 
 @pytest.mark.parametrize("emulator", [le.Tobit("linear", lower=5), le.GaussianProcess(transform="log")])
-def test_monte_carlo_indices_have_their_own_r_hat(emulator):
+def test_monte_carlo_indices_have_their_own_r_hat(emulator, monkeypatch):
     """One chain is moved in a way that changes the indices, and then in a way that does not."""
+    monkeypatch.setattr("lightemu.sensitivity.indices.converged", lambda fit: fit)
     x = design(le.Space({"u": le.Continuous(0, 1), "v": le.Continuous(0, 1)}), 30)
     y = (20 + x["u"] + x["v"] + 0.05 * np.random.default_rng(0).standard_normal(30)).rename("y")
     full = emulator.fit_prepared(prepare_runs(x, y), np.random.default_rng(0)).sample(200, chains=2, seed=0)
@@ -327,6 +395,55 @@ def test_monte_carlo_indices_have_their_own_r_hat(emulator):
     else:
         assert r_hat("B", np.s_[0, :, 1], 2) > 1.3
         assert r_hat("B", np.s_[0, :, 0], 2) < 1.1
+
+
+ANALYSES = {
+    "sobol": lambda fit: le.sobol(fit).values,
+    "effects": lambda fit: le.main_effects(fit, points=3)["a"].mean,
+    "uncertainty": lambda fit: le.uncertainty(fit).values,
+}
+
+
+@pytest.fixture(scope="module")
+def sampled():
+    return le.Tobit("linear", lower=5).fit(X, Y[["t3"]].clip(lower=5), draws=500, chains=2, seed=0)
+
+
+def apart(fit):
+    trace = fit.trace.copy(deep=True)
+    trace["posterior"]["B"].values[0, :, 1] += 10
+    moved = replace(fit, trace=trace)
+    assert moved.convergence.r_hat > 1.8
+    return moved
+
+
+def test_chains_that_disagree_are_sampled_again_once_for_all_analyses(sampled):
+    moved = apart(sampled)
+    with pytest.warns(le.DataWarning, match=r"R-hat is 1.8.*sample\(1000, chains=2, seed=0\)") as caught:
+        found = [analyse(moved) for analyse in ANALYSES.values()]
+    assert len(caught) == 1
+    for ours, analyse in zip(found, ANALYSES.values(), strict=True):
+        np.testing.assert_allclose(ours, analyse(sampled), atol=0.05)
+
+
+@pytest.mark.parametrize("name", ANALYSES)
+def test_chains_that_cannot_be_mended_are_refused(sampled, name, monkeypatch):
+    monkeypatch.setattr(type(sampled), "sample", lambda fit, *_, **__: apart(sampled))
+    with pytest.raises(le.InputError, match=r"even with 1,000 draws each: R-hat is 1.8"):
+        ANALYSES[name](apart(sampled))
+    brought = apart(sampled)
+    del brought.trace["posterior"].attrs["thinning"]
+    with pytest.raises(le.InputError, match=r"R-hat is 1.8.*another sampler"):
+        ANALYSES[name](brought)
+
+
+@pytest.mark.parametrize(
+    ("effective", "exact", "simulated"), [(450, 256, 256), (800, 768, 512), (4000, 1024, 512)]
+)
+def test_the_draws_follow_the_smallest_effective_sample_size(sampled, effective, exact, simulated):
+    table = sampled.convergence.table.assign(ess_bulk=5000, ess_tail=effective)
+    judged = replace(sampled).remember(convergence=replace(sampled.convergence, table=table))
+    assert [draw_count(judged, None, each) for each in (True, False)] == [exact, simulated]
 
 
 def test_borrowed_correlations_leave_the_draws_of_a_trace_as_they_were():
@@ -384,8 +501,9 @@ def test_uncertainty_analysis_matches_the_normal_distribution():
 
 def test_a_sampled_fit_carries_diagnostics_and_stands_beside_plug_in():
     plug_in = le.GaussianProcess().fit(X, Y[["t1"]], space=SPACE)
-    full = plug_in.sample(draws=32, chains=2, seed=0)
-    s = le.sobol(full)
+    s = le.sobol(plug_in.sample(draws=32, chains=2, seed=0))
+    full = s.fit
+    assert full.convergence.ok
     nodes, weights = rules(24)
     values = brute_force(mean_on(full, nodes), weights)[0]
     np.testing.assert_allclose(le.sobol(full, distribution=SKEWED, draws=2).first, values, atol=1e-3)
@@ -407,6 +525,7 @@ def test_a_sampled_fit_carries_diagnostics_and_stands_beside_plug_in():
         (lambda f: le.sobol(f, distribution={"a": stats.beta}), "parameters"),
         (lambda f: le.sobol(le.GaussianProcess()), "fitted"),
         (lambda f: le.joint_effect(f, "a", "a"), "Name two"),
+        (lambda f: le.joint_effect(f, "a", "b", by="a"), "Name a third"),
         (lambda f: le.uncertainty(f, threshold={"t9": 1}), "no output"),
     ],
 )

@@ -109,7 +109,7 @@ def pairs(result: SobolIndices, outputs: Names = None) -> Figure:
 def side_by_side(table: pd.DataFrame, inputs: Names = None) -> Figure:
     """A figure of each fit's Sobol indices, from the table that `compare_sobol` returns."""
     rows, cut = leading_inputs(table["total"].mean(axis=1), inputs, MOST_BARS, "that matter most")
-    figure, axes = _row_panels(2, rows, 3.4, "Sobol indices by fit, with posterior intervals", cut)
+    figure, axes = _row_panels(2, rows, 3.4, "Sobol indices by fit, with intervals", cut)
     fits, handles = list(table.columns.unique("fit")), {}
     for order, panel in zip(ORDERS, axes, strict=True):
         for fit, style, shift in zip(fits, canvas.styles(len(fits)), canvas.shifts(len(fits)), strict=True):
