@@ -318,6 +318,10 @@ class Fit(Stored, ABC):
     def _describe(self) -> list[str]:
         """A title, then any lines that are particular to this emulator."""
 
+    @property
+    def sampled_title(self) -> str:
+        return "Fully Bayesian"
+
     def __repr__(self) -> str:
         runs = self.runs
         title, *details = self._describe()
@@ -335,7 +339,7 @@ class Fit(Stored, ABC):
         if not (runs.grid or runs.varying.all()):
             lines.append(f"Constant outputs: {listing(np.array(runs.outputs)[~runs.varying])}")
         if self.trace is not None:
-            lines.append(f"Fully Bayesian, {self.convergence!r}")
+            lines.append(f"{self.sampled_title}, {self.convergence!r}")
         return "\n  ".join([title, *lines])
 
 

@@ -354,6 +354,12 @@ class GroupedFit(Fit, tag="grouped-fit"):
             warn(f"Output {listing(fit.outputs, 5)} is not sampled. {refusal}")
         return self._with(fits)
 
+    @property
+    def sampled_title(self) -> str:
+        titles = {fit.sampled_title for fit in self._sampled}
+        is_whole = len(self._sampled) == sum(fit.runs.varying.any() for fit in self.fits)
+        return titles.pop() if is_whole and len(titles) == 1 else f"Sampled {len(self._sampled)} of the fits"
+
     def _describe(self) -> list[str]:
         reason = "some outputs pile up at a limit" if self.runs.is_complete else "some runs lack some outputs"
         lines = [f"{len(self.fits)} fit(s) side by side, since {reason}"]

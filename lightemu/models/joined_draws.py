@@ -72,10 +72,10 @@ def joined_trace(fits: Sequence[Fit], outputs: Sequence[str]) -> Any:
     return trace
 
 
-def joined_convergence(fits: Sequence[Fit]) -> Convergence:
-    """The first fit's parameters keep their names, and the others' say which outputs they belong to."""
+def joined_convergence(fits: Sequence[Fit], owners: Sequence[str] = ()) -> Convergence:
+    """The first fit's parameters keep their names. The others' name their `owners`, or their outputs."""
     found = [fit.convergence for fit in fits]
-    suffixes = ["", *(f" of {listing(fit.outputs, 1)}" for fit in fits[1:])]
+    suffixes = ["", *(f" of {owner}" for owner in owners or [listing(fit.outputs, 1) for fit in fits[1:]])]
     tables = [each.table.add_suffix(suffix, axis=0) for each, suffix in zip(found, suffixes, strict=True)]
     judged = np.concatenate([each.table.index.isin(each.table[each.judged].index) for each in found])
     divergences = max(each.divergences for each in found)

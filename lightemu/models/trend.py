@@ -21,6 +21,10 @@ DISTINCT_SHARE = 1e-6  # of its residuals, that an output needs beyond the other
 EXACT = 1e-9  # residuals below this share of an output's spread are rounding error
 
 
+class ExactFitError(InputError):
+    """The runs leave no residual, so there is no posterior density."""
+
+
 def require_few_regressors(basis: Basis) -> Basis:
     if len(basis) > MOST_REGRESSORS:
         raise InputError(
@@ -90,7 +94,7 @@ class Trend:
 
     def require_residuals(self) -> None:
         if not len(self.unexplained_outputs):
-            raise InputError(
+            raise ExactFitError(
                 "The polynomial fits every output exactly, so there is no evidence to compute and no "
                 "posterior to sample. Predict with the fit as it is."
             )

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from lightemu.inference.mcmc.hmc import State, Tuner, transition
 from lightemu.inference.mcmc.sampling import run_chains
 from lightemu.inference.process.bfgs import maximize
 from lightemu.inference.process.declaration import declare_collapsed
@@ -14,6 +15,7 @@ from lightemu.inference.process.step import KernelStep
 from lightemu.numerics.linalg import threads_for
 
 WARM_UP = 200
+SHORT_WARM_UP, SHORT_DRAWS = 16, 24
 LARGEST_LOG = 60.0  # far outside any posterior, and short of overflow
 
 
@@ -35,6 +37,31 @@ class LogPosterior:
         bounds = np.outer([-LARGEST_LOG, LARGEST_LOG], np.ones(len(start)))
         return maximize(self, start, first_curvature(self.evidence), bounds, tolerance=0.01).position
 
+    def laplace(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mode that is near θ, and the covariance of a normal around it."""
+        parameters = self.evidence.parameters
+        centre = self.mode(parameters.unconstrain(parameters.off_plateaus(theta)))
+        return centre, np.linalg.inv(curvature(lambda free: self(free)[1], centre, floor=0.3))
+
+
+def short_chain(evidence: Evidence, mode: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A few draws of θ that nothing checks: enough to see how a sampled fit predicts held-out runs."""
+    density, drawn = LogPosterior(evidence), []
+    with threads_for(len(evidence.points)):
+        centre, covariance = density.laplace(mode)
+        state, tuner = (
+            State(centre, *density(centre)),
+            Tuner(np.linalg.cholesky(covariance), 0.4, SHORT_WARM_UP),
+        )
+        for number in range(SHORT_WARM_UP + SHORT_DRAWS):
+            move = transition(state, density, tuner.root, tuner.step_size, rng)
+            state = move.state
+            if number < SHORT_WARM_UP:
+                tuner.learn(move)
+            else:
+                drawn.append(evidence.parameters.constrain(state.position)[0])
+    return np.array(drawn)
+
 
 def starting_points(
     density: LogPosterior, mode: np.ndarray, chains: int, rng: np.random.Generator
@@ -42,8 +69,7 @@ def starting_points(
     """A guess at the posterior covariance, and where each chain starts."""
     evidence, parameters = density.evidence, density.evidence.parameters
     with threads_for(len(evidence.points)):
-        centre = density.mode(parameters.unconstrain(parameters.off_plateaus(mode)))
-        covariance = np.linalg.inv(curvature(lambda free: density(free)[1], centre, floor=0.3))
+        centre, covariance = density.laplace(mode)
         # Starting apart is what lets R-hat see chains that fail to meet.
         spread = rng.multivariate_normal(centre, covariance, chains, method="cholesky")
         usable = [free if np.isfinite(density(free)[0]) else centre for free in spread]

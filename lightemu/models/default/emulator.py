@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from lightemu.errors import InputError
 from lightemu.inputs.columns import Table
@@ -113,6 +114,28 @@ class DefaultEmulator(Emulator[DefaultFit], tag="default-emulator"):
         if self.transform and self.adapt_outputs:  # The user has said how to model the outputs.
             return replace(replace(self, adapt_outputs=False)._fit_complete(runs, rng), emulator=self)
         return super()._fit_complete(runs, rng)
+
+    def reweighed(self, fit: DefaultFit, rng: np.random.Generator) -> DefaultFit:
+        """With the weights and width that suit its members in use once they are sampled."""
+        lead = fit.members[fit.lead]
+        limits = {end: getattr(lead.emulator, end, None) for end in ("lower", "upper")}
+        members = Members(lead.runs, rng, is_sampled=True, **limits)
+        # A file may hold members that are no longer made. Their place goes to those that now are.
+        names = [name for name in fit.in_use if name in ALL] or [FIRST]
+        members.fits.update({name: fit.members[name] for name in names if name in fit.members})
+        found = stack(self, members.with_modes(), names)
+        tables = (
+            pd.DataFrame({"errors": each.errors, "weights": each.weights, "shares": each.shares}, each.names)
+            for each in (found, replace(fit, weights=0 * fit.weights, shares=0 * fit.shares))
+        )
+        table = next(tables).combine_first(next(tables))
+        return replace(
+            found,
+            **{name: column.to_numpy() for name, column in table.items()},
+            names=tuple(table.index),
+            members=found.members | {name: fit.members[name] for name in {POLYNOMIAL} & {*fit.members}},
+            **{name: getattr(fit, name) for name in ("runs", "scale", "limits", "seconds")},
+        )
 
     def _piled(self, runs: Runs, limits: np.ndarray, pilot: "Pilot", rng: np.random.Generator) -> Any:
         """Each output that piles up is fitted on its own, beside all the others."""

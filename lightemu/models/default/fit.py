@@ -8,20 +8,21 @@ import numpy as np
 import pandas as pd
 
 from lightemu.distributions.marginals import Marginals, StudentT
-from lightemu.errors import warn
 from lightemu.inference.mcmc.convergence import Convergence
 from lightemu.inputs.kinds import extremes
 from lightemu.likelihoods.gaussian import Gaussian
 from lightemu.likelihoods.shifted_log import ShiftedLog
 from lightemu.models.default.members import POLYNOMIAL
 from lightemu.models.fit import Fit
+from lightemu.models.joined_draws import joined_convergence
 from lightemu.models.process.fit import ProcessFit
-from lightemu.models.trend import EXACT
+from lightemu.models.trend import EXACT, ExactFitError
 from lightemu.predictive.adapted import Adapted
 from lightemu.predictive.blend import Blend
 from lightemu.predictive.censored_width import CensoredWidth
 from lightemu.predictive.local_width import LocalWidth
 from lightemu.predictive.predictive import Predictive
+from lightemu.progress import progress_bar
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -31,7 +32,7 @@ NEARLY_AS_GOOD = 1.1  # the polynomial is enough if its error is within this fac
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DefaultFit(Fit, tag="default-fit"):
-    """`model`, `trace` and `sample` belong to `lead`. Its errors on held-out runs set the width."""
+    """Errors on held-out runs set its weights and width. `model` and `trace` are those of `lead`."""
 
     names: tuple[str, ...]  # of all that were weighed; the next three follow it
     errors: np.ndarray
@@ -48,6 +49,7 @@ class DefaultFit(Fit, tag="default-fit"):
     inflation: float = 0.0  # the variance of the mean counts this many more times
     scale: ShiftedLog | None = None  # the one that was learnt, and that the members are fitted on
     limits: np.ndarray | None = None  # the lower, then the upper, where outputs were seen to pile up
+    unsampled: "DefaultFit | None" = None  # the fit that was sampled, whose weights suit the modes
 
     @cached_property
     def _adapted(self) -> Gaussian:
@@ -82,6 +84,11 @@ class DefaultFit(Fit, tag="default-fit"):
         return float(self.errors[self.names.index(POLYNOMIAL)])
 
     @property
+    def in_use(self) -> list[str]:
+        """The members that have a share in the mean or in the variance."""
+        return [self.names[number] for number in np.flatnonzero(self.weights + self.shares)]
+
+    @property
     def lead(self) -> str:
         """The member with the most weight, where that of many kernels is divided among them."""
 
@@ -91,11 +98,17 @@ class DefaultFit(Fit, tag="default-fit"):
                 len(member.parts) if isinstance(member, ProcessFit) else 1
             )
 
-        return max((name for name in self.members if name in self.names), key=worth)
+        return max(self._sampled or self.in_use, key=worth)
 
     @property
+    def _sampled(self) -> list[str]:
+        return [name for name in self.in_use if self.members[name].trace is not None]
+
+    @cached_property
     def convergence(self) -> Convergence:
-        return self.members[self.lead].convergence
+        """R-hat, effective sample sizes and divergences over the traces of all the members."""
+        others = [name for name in self._sampled if name != self.lead]
+        return joined_convergence([self.members[name] for name in (self.lead, *others)], others)
 
     def coefficients(self, level: float = 0.95) -> pd.DataFrame:
         """Those of the averaged polynomial. They describe the whole only if `lightweight_is_enough`."""
@@ -117,10 +130,14 @@ class DefaultFit(Fit, tag="default-fit"):
         return self.held_rows, self.likelihood.observed(self._held)
 
     def plug_in(self, estimate: str = "mode") -> "DefaultFit":
-        return self._led_by(self.members[self.lead].plug_in(estimate))
+        fit = self.unsampled or self
+        source = fit if estimate == "mode" else self
+        names = [name for name in source._sampled or fit.in_use if name in fit.members]
+        return fit._with({name: source.members[name].plug_in(estimate) for name in names})
 
-    def _led_by(self, lead: Fit) -> "DefaultFit":
-        return replace(self, members=self.members | {self.lead: lead}, trace=lead.trace)
+    def _with(self, members: dict[str, Fit]) -> "DefaultFit":
+        fit = replace(self, members=self.members | members)
+        return replace(fit, trace=fit.members[fit.lead].trace)
 
     def _latent(self) -> Predictive:
         if not self._is_adapted:
@@ -139,26 +156,50 @@ class DefaultFit(Fit, tag="default-fit"):
         box = extremes(self.runs.x)
         return Blend(members, weights, shares, self.factors, self.df, box, self.widening, self.local)
 
-    @cached_property
-    def _uncensored(self) -> "DefaultFit":
-        """What stands in where a posterior is needed, which a censored process does not have."""
-        warn(
-            f"Output {self.outputs[0]!r} piles up at a limit, but a censored process cannot be sampled. This "
-            "model ignores the limit, and predicts beyond it. For a censored posterior, use Tobit."
-        )
-        return replace(self.emulator, adapt_outputs=False).fit_prepared(self.runs, np.random.default_rng(0))
-
     def _declare(self) -> "pm.Model":
-        fit = self._uncensored if isinstance(self.local, CensoredWidth) else self
-        return fit.members[fit.lead].model
+        return self.members[self.lead].model
+
+    def _declare_at(self, x: np.ndarray) -> "pm.Model":
+        return self.members[self.lead]._declare_at(x)
 
     def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> "DefaultFit":
-        fit = self._uncensored if isinstance(self.local, CensoredWidth) else self
-        return fit._led_by(fit.members[fit.lead]._sample(draws, chains, rng))
+        """A member that fits the runs exactly has no posterior to sample, and needs none."""
+        unsampled, sampled, refusals = self.plug_in(), {}, []
+        fit = self.emulator.reweighed(unsampled, rng)
+        for name in progress_bar("Sampling the members", fit.in_use):
+            try:
+                sampled[name] = fit.members[name]._sample(draws, chains, rng)
+            except ExactFitError as refusal:
+                refusals.append(refusal)
+        if not sampled:
+            raise refusals[0]
+        return replace(fit, unsampled=unsampled)._with(sampled)
+
+    def _with_trace(self, trace: Any) -> "DefaultFit":
+        return self._with({self.lead: self.members[self.lead]._with_trace(trace)})
+
+    def record_log_likelihood(self) -> None:
+        """The lead's, carried to the outputs as given."""
+        for name in self._sampled:
+            self.members[name].record_log_likelihood()
+        lead = self.members[self.lead]
+        if transform := self.emulator.transform:
+            lead = replace(lead, emulator=replace(lead.emulator, transform=transform), runs=self.runs)
+            lead = lead._with_trace(lead.trace.copy())
+            lead.record_log_likelihood()
+        trace = lead.trace.copy()
+        if self.scale:
+            jacobian = self._adapted.log_jacobian(lead.runs.y).sum(axis=1)
+            trace["log_likelihood"] = trace["log_likelihood"].to_dataset() + jacobian
+        object.__setattr__(self, "trace", trace)
+
+    def record_log_prior(self, source: Fit) -> None:
+        """Sampling can change which member leads."""
+        super().record_log_prior(self)
 
     @property
-    def _user_design(self) -> np.ndarray | None:
-        return None if self._is_adapted else self.members[self.lead]._user_design
+    def sampled_title(self) -> str:
+        return f"Sampled {len(self._sampled)} of the {len(self.in_use)} member(s) in use"
 
     def _describe(self) -> list[str]:
         table = self.choice.rename_axis(None).to_string(
@@ -178,4 +219,4 @@ class DefaultFit(Fit, tag="default-fit"):
         if POLYNOMIAL in self.members:
             verdict = "would" if self.lightweight_is_enough else "would not"
             lines.append(f"The lightweight emulator {verdict} have been enough.")
-        return lines + ([f"Sampled member: {self.lead}"] if self.trace is not None else [])
+        return lines + ([f"The trace and the model are those of: {self.lead}"] if self._sampled else [])

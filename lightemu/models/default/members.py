@@ -11,7 +11,13 @@ from lightemu.errors import InputError
 from lightemu.inference.censored.process import CensoredEvidence
 from lightemu.inference.process.bfgs import Mode
 from lightemu.inference.process.evidence import Evidence
-from lightemu.inference.process.mode import carried_over, find_mode, refine, with_short_ranges
+from lightemu.inference.process.mode import (
+    carried_over,
+    find_mode,
+    first_curvature,
+    refine,
+    with_short_ranges,
+)
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import term_names
 from lightemu.kernels import Anova, Ridges
@@ -48,6 +54,7 @@ ONE_KERNEL = {
     SELECTED: GaussianProcess(warp=True),
 }
 ALL = (POLYNOMIAL, CHAOS, *ONE_KERNEL, COMPONENTS, SEPARATE)
+BUILT_ON = {SEPARATE: FIRST, COMPONENTS: FIRST, SELECTED: POLYNOMIAL}
 
 R_PRIOR = "log-normal"
 MANY_RUNS = 600
@@ -72,6 +79,7 @@ class Members:
     fixed: bool = False  # whether the earlier modes are taken as they are
     lower: float | None = None  # the limits of a lone output that is censored
     upper: float | None = None
+    is_sampled: bool = False  # whether `fit` gives each process as a mixture over draws of its kernel
     evidences: dict[str, Evidence] = field(default_factory=dict, init=False)
     fits: dict[str, Any] = field(default_factory=dict, init=False)
     modes: dict[str, list[Mode]] = field(default_factory=dict, init=False)  # one for each kernel
@@ -80,7 +88,7 @@ class Members:
         """Those that the runs cannot support are left out."""
         refusals = []
         for name in ALL:
-            is_needed = name in names or (name == FIRST and {SEPARATE, COMPONENTS} & set(names))
+            is_needed = name in names or any(BUILT_ON.get(other) == name for other in names)
             if is_needed and name not in self.fits:
                 try:
                     self.fits[name] = self._fit(name)
@@ -89,7 +97,10 @@ class Members:
         fits = {name: fit for name, fit in self.fits.items() if name in names and fit is not None}
         if not fits:
             raise refusals[0]
-        return fits
+        processes = {
+            name: fit for name, fit in fits.items() if self.is_sampled and isinstance(fit, ProcessFit)
+        }
+        return fits | {name: fit.roughly_sampled(self.rng) for name, fit in processes.items()}
 
     @property
     def _censors(self) -> bool:
@@ -121,6 +132,14 @@ class Members:
         members.evidences.update(self.evidences)
         return members
 
+    def with_modes(self) -> "Members":
+        """Those of the processes that it was given already fitted, for the folds to start from."""
+        for name, fit in self.fits.items():
+            if isinstance(fit, ProcessFit):
+                rows = zip(fit.parts, np.atleast_2d(fit.theta), strict=True)
+                self.modes[name] = [Mode(row, 0.0, first_curvature(part.evidence)) for part, row in rows]
+        return self
+
     def _fit(self, name: str) -> Fit | None:
         if self._censors and name in (POLYNOMIAL, CHAOS, VARYING, SELECTED):
             return None
@@ -145,7 +164,7 @@ class Members:
 
     def _one_kernel(self, name: str) -> ProcessFit | None:
         emulator = replace(ONE_KERNEL[name], r_prior=R_PRIOR, lower=self.lower, upper=self.upper)
-        if name == SELECTED and POLYNOMIAL in self.fits:
+        if name == SELECTED and self.fits.get(POLYNOMIAL):
             emulator = replace(emulator, trend=self._selected_terms())
         model = emulator.model(self.runs)
         if not self.is_fold:

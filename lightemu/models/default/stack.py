@@ -37,7 +37,7 @@ def stack(emulator: Any, members: Members, names: Collection[str]) -> DefaultFit
     """The fit to the outputs as the members have them."""
     runs, fits = members.runs, members.fit(names)
     slices, scored = list(grid_slices(runs, members.rng)), runs.fitted_outputs
-    if not (slices or is_plenty(runs, FEWEST_LEFT_OUT_ALONE)):
+    if not (slices or members.is_sampled or is_plenty(runs, FEWEST_LEFT_OUT_ALONE)):
         fits = {name: fits[name] for name in _hopeful(members, left_out(fits, runs))}
     held = held_out(members, fits, slices)
     weights = weigh(members, held)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from lightemu.errors import InputError, warn
 from lightemu.inference.mcmc.thinning import Thinning
+from lightemu.inference.process.evidence import Evidence
 from lightemu.inputs.columns import Table
 from lightemu.inputs.runs import Runs
 from lightemu.kernels.parameters import Parameters
@@ -202,6 +203,22 @@ class ProcessFit(Fit, tag="process-fit"):
         balance = self.runs_per_parameter >= (fewest_runs or FEWEST_RUNS_PER_PARAMETER)
         mixed, weights = (thinning or Thinning()).representatives(draws, balance)
         return replace(self, trace=trace, mixed=mixed, mixed_weights=weights)
+
+    @property
+    def _evidences(self) -> Sequence[Evidence]:
+        """That each part's kernel is learnt from."""
+        return [part.learning for part in self.parts]
+
+    def roughly_sampled(self, rng: np.random.Generator) -> Self:
+        """As a mixture over a short chain from each kernel's mode, with no trace."""
+        from lightemu.inference.process.chains import SHORT_DRAWS, short_chain
+
+        drawn = [
+            short_chain(evidence, row, rng) if part.has_residuals else np.tile(row, (SHORT_DRAWS, 1))
+            for part, evidence, row in zip(self.parts, self._evidences, self._rows(self.theta), strict=True)
+        ]
+        mixed = np.stack(drawn, axis=1).reshape(-1, *self.theta.shape)
+        return replace(self, mixed=mixed, mixed_weights=np.full(len(mixed), 1 / len(mixed)))
 
     def _with_trace(self, trace: Any) -> Self:
         thetas = self._layout.theta_draws(trace)

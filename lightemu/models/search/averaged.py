@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lightemu.errors import InputError, require_count
+from lightemu.errors import require_count
 from lightemu.inference.conjugate.update import FEWEST_DF, Posterior, PriorRows, update
 from lightemu.inference.search.model_posterior import ModelPosterior
 from lightemu.inference.search.model_space import ModelSpace
@@ -20,7 +20,7 @@ from lightemu.models.search.average_fit import AverageFit
 from lightemu.models.search.candidates import SearchSettings
 from lightemu.models.search.regression import search_regression
 from lightemu.models.search.result import MOST_COMPONENTS
-from lightemu.models.trend import rounding_error
+from lightemu.models.trend import ExactFitError, rounding_error
 from lightemu.numerics.linalg import threads_for
 from lightemu.predictive.conditional import Conditional
 from lightemu.predictive.mixture import Mixture
@@ -128,7 +128,7 @@ class AveragedPolynomialFit(AverageFit, ConjugateFit, tag="averaged-polynomial-f
         least = np.sqrt(np.min([each.scale_diagonal for each in posteriors], axis=0) / len(runs))
         outputs = np.flatnonzero(least > rounding_error(runs))
         if not len(outputs):
-            raise InputError(
+            raise ExactFitError(
                 "The polynomials fit every output exactly, so there is no posterior to sample. "
                 "Predict with the fit as it is."
             )
