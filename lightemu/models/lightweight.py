@@ -13,7 +13,7 @@ from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import Terms, check_terms, term_names
 from lightemu.models.conjugate_fit import ConjugateFit
 from lightemu.models.emulator import Emulator, Plan
-from lightemu.models.trend import EXACT, MOST_JOINT_OUTPUTS, Trend
+from lightemu.models.trend import EXACT, Trend
 from lightemu.predictive.conditional import Conditional
 
 
@@ -88,7 +88,7 @@ class LightweightFit(ConjugateFit, tag="lightweight-fit"):
     @cached_property
     def _declares_full_covariance(self) -> bool:
         """Otherwise each output is declared on its own, which leaves its posterior as it is."""
-        return len(self._declared_outputs) == len(self.trend.distinct_outputs(1e-6)) <= MOST_JOINT_OUTPUTS
+        return self.trend.has_joint_density
 
     @cached_property
     def _declared_posterior(self) -> Posterior:

@@ -174,7 +174,7 @@ class TimeModel(ProcessModel):
     def learning(self) -> Evidence:
         return self.evidence
 
-    declared = learning  # type: ignore[assignment]
+    declared = learning
 
     @property
     def declared_outputs(self) -> np.ndarray:

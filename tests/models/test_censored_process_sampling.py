@@ -82,7 +82,8 @@ def test_the_model_has_the_density_of_the_exact_and_latent_values(fit, sampled):
             + 2 * np.log(sigma)
             + depths.sum()
         )
-        gaps.append(density(point | {"B": one["B"].values, "latent_beyond__": depths}) - expected)
+        point["B_whitened__"] = model.rvs_to_transforms[model["B"]].forward(one["B"].values)
+        gaps.append(density(point | {"latent_beyond__": depths}) - expected)
     assert np.ptp(gaps) < 1e-6
 
 

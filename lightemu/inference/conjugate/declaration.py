@@ -1,6 +1,7 @@
 """The PyMC declaration of a conjugate regression. Importing this imports PyMC."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -50,7 +51,7 @@ def declare_conjugate_prior(
 
     The spread is `Sigma` if `joint`, or else `sigma`. Chains start at the centre of `start`.
     `dims` replaces `output` for a diagonal Σ. With none, `B` is a vector and `sigma` a number.
-    If `whitened`, samplers see a matrix `B` in the coordinates that make `start` a standard normal.
+    If `whitened`, samplers see `B` in the coordinates that make `start` a standard normal.
     """
     columns = slice(None) if dims else 0
     if joint:
@@ -69,8 +70,9 @@ def declare_conjugate_prior(
     def draw(rng: np.random.Generator, spread: np.ndarray) -> np.ndarray:
         return draw_coefficients(prior, np.atleast_1d(spread), rng)[:, columns]
 
+    start = replace(start, mean=start.mean[:, columns])
     whitening = Whitening.of_posterior(start) if whitened else None
-    return declare_coefficients(start.mean[:, columns], spread, logp, draw, dims, whitening), spread
+    return declare_coefficients(start.mean, spread, logp, draw, dims, whitening), spread
 
 
 def declare_coefficients(

@@ -35,8 +35,8 @@ def checked_trace(trace: Any, model: pm.Model) -> xr.DataTree:
                 f"{outside} draw(s) of {name} are impossible under its prior. Were they drawn on fit.model?"
             )
     derived = _evaluate(model.deterministics, model.free_RVs, posterior, model)
-    for variable, values in zip(model.deterministics, derived, strict=True):
-        posterior[variable.name] = _labelled(values, variable.name, model, SAMPLE_DIMS)
+    for variable, own in zip(model.deterministics, derived, strict=True):
+        posterior[variable.name] = _labelled(own, variable.name, model, SAMPLE_DIMS)
     # Variables that a user added to the model stay.
     posterior = posterior.merge(given[[name for name in given if name not in posterior]], join="left")
     observed = {name: _labelled(y, name, model) for name, y in find_observations(model).items()}

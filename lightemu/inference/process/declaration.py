@@ -61,9 +61,10 @@ class ResidualsOp(Op):
 
 def declare_outputs(
     given: Sequence[Any],
-    observed: np.ndarray,
     draw: Callable[..., np.ndarray],
-    log_density: Callable[..., Any] | None = None,
+    log_density: Callable[..., Any] | None,
+    observed: np.ndarray,
+    dims: tuple[str, ...],
 ) -> Any:
     """`Y`, from `draw(*given, rng)` and `log_density(value, *given)`. Its runs are not independent."""
     cores = [",".join(f"d{number}{axis}" for axis in range(each.ndim)) for number, each in enumerate(given)]
@@ -76,7 +77,7 @@ def declare_outputs(
         support_point=starting_value,
         signature=f"(n,k),({'),('.join(cores)})->(n,k)",
         observed=observed,
-        dims=("run", "output"),
+        dims=dims,
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from lightemu.inference.conjugate.declaration import declare_conjugate_prior, run_coordinate
+from lightemu.inference.conjugate.declaration import declare_conjugate_prior, rows_of
 from lightemu.inference.conjugate.update import Posterior, PriorRows
 from lightemu.inference.process.correlation import Correlation
 from lightemu.inference.process.declaration import EvidenceOp, ResidualsOp, declare_outputs
@@ -44,8 +44,7 @@ class Declaration:
     def model(self, x: Array | None = None) -> pm.Model:
         """With Y at the runs, or else at the points `x` and given the runs."""
         first, names = self._first, [self.runs.outputs[at] for at in self.outputs]
-        runs = run_coordinate(self.runs.labels) if x is None else np.arange(len(x))
-        coords = {"term": first.trend.basis.names, "output": names, "run": runs}
+        coords = {"term": first.trend.basis.names, "output": names}
         if self.basis:
             coords["kernel"] = [part.runs.outputs[0] for part in self.parts]
         if self._components:
@@ -53,17 +52,11 @@ class Declaration:
         with pm.Model(coords=coords, model=None) as model:
             theta = first.parameters.declare(model, ("kernel",) if self.basis else ())
             dims = ("component",) if self._components else first.output_dims
-            given: tuple[Any, ...] = (
-                pt.atleast_2d(theta),
-                *declare_conjugate_prior(*self._conjugate(), first.declared.joint, dims),
-            )
-            given += self._further(*given)
-            if x is None:
-                declare_outputs(
-                    given, self.runs.y[:, self.outputs], partial(self._draw, None), self._log_density
-                )
-            else:
-                declare_outputs(given, np.zeros((len(x), len(names))), partial(self._draw, x))
+            conjugate = declare_conjugate_prior(*self._conjugate(), first.declared.joint, dims, whitened=True)
+            rows = rows_of(self.runs.y[:, self.outputs], self.runs.labels, x)
+            log_density = self._log_density if x is None else None
+            given = pt.atleast_2d(theta), *conjugate
+            declare_outputs(given + self._further(*given), partial(self._draw, x), log_density, **rows)
         return model
 
     def _further(self, *given: Any) -> tuple[Any, ...]:
@@ -111,7 +104,7 @@ class Declaration:
         evidences = [part.declared for part in self.informative.values()]
         density = ResidualsOp(evidences)(theta[list(self.informative)], standard)[0]
         density -= shape[0] * pt.log(sds).sum()
-        if basis := self._components:
+        if (basis := self._components) and basis.loadings is not None:
             # The Jacobian. What the components leave has a density that no variable affects.
             density -= shape[0] * log_determinant(triangular_factor(basis.loadings.T)) / 2
         if first.learns_from_declared:
