@@ -116,6 +116,16 @@ def test_a_stock_sampler_sees_coefficients_that_are_standard_normal(name):
     assert curvatures.min() > 0.3 and curvatures.max() < 8
 
 
+@pytest.mark.parametrize("name", ["average", "tobit average"])
+def test_a_stock_sampler_can_change_the_polynomial_alone(name):
+    """With the rest held, each one's chance is nearly its weight. A wrong Jacobian would be far off."""
+    fit = sampled(name)
+    logp, start = fit.model.compile_logp(), fit.model.initial_point()
+    point = {name: value + 0.3 for name, value in start.items()}
+    found = [logp(point | {"polynomial": np.array(number)}) for number in range(len(fit.weights))]
+    assert len(found) > 3 and np.ptp(found - np.log(fit.weights)) < 1
+
+
 def test_the_groups_model_is_the_product_of_theirs():
     fit = sampled("groups")
     point, total = {name: value + 0.1 for name, value in fit.model.initial_point().items()}, 0
