@@ -121,9 +121,9 @@ def test_a_stock_sampler_can_change_the_polynomial_alone(name):
     """With the rest held, each one's chance is nearly its weight. A wrong Jacobian would be far off."""
     fit = sampled(name)
     logp, start = fit.model.compile_logp(), fit.model.initial_point()
-    point = {name: value + 0.3 for name, value in start.items()}
+    point = {name: value + 0.7 * (name[0] == "B") for name, value in start.items()}
     found = [logp(point | {"polynomial": np.array(number)}) for number in range(len(fit.weights))]
-    assert len(found) > 3 and np.ptp(found - np.log(fit.weights)) < 1
+    assert len(found) > 3 and np.ptp(found - np.log(fit.weights)) < 0.3
 
 
 def test_the_groups_model_is_the_product_of_theirs():

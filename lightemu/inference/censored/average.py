@@ -30,6 +30,8 @@ def declare_average(polynomials: TobitPolynomials, weights: np.ndarray) -> pm.Mo
     for number in progress_bar("Declaring polynomials", range(len(weights))):
         problem = polynomials.problem(number)
         parts.append(Whitening.at_mode(*problem.modes(), problem.basis.to_user_units))
+        # The prior is flat in the user's units, while each regression's mass is over the scaled basis.
+        log_evidences[number] = outputs * np.linalg.slogdet(problem.basis.to_user_units)[1]
         for k, regression in enumerate(problem.regressions):
             rows[number, k] = polynomials.padded(number, regression.prior.rows)
             powers[number, k] = len(regression.prior.precision_root)
