@@ -220,7 +220,7 @@ class CensoredProcessFit(ProcessFit, tag="censored-process-fit"):
             found = run_tasks(CensoredPart.sample_latent, tasks, "Sampling kernels")
             traces, densities, distances = zip(*found, strict=True)
             trace = self._side_by_side(dict(zip(informative, traces, strict=True)), generators)
-            left_out, beyond = sum(densities), np.concatenate(distances, axis=2)
+            left_out, beyond = np.sum(densities, axis=0), np.concatenate(distances, axis=2)
         return self._with_left_out(censored.added_to(trace, beyond), left_out)
 
     def _describe(self) -> list[str]:

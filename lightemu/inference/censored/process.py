@@ -109,7 +109,7 @@ class CensoredEvidence(Evidence):
 
     @cached_property
     def completed(self) -> "CompletedEvidence":
-        return CompletedEvidence(**_plain(self) | {"prior": self.full_prior}, sides=self.sides)
+        return replace(CompletedEvidence(**_plain(self), sides=self.sides), prior=self.full_prior)
 
     def _nugget(self, values: dict[str, Array]) -> float:
         return values["nugget"].item() if self.nugget is None else self.nugget
