@@ -10,6 +10,7 @@ from lightemu.predictive.censored_width import CensoredWidth
 from lightemu.predictive.functionals import Functionals
 from lightemu.predictive.local_width import LocalWidth
 from lightemu.predictive.moments import Moments
+from lightemu.predictive.point_sets import all_points, stretched
 from lightemu.predictive.predictive import At, Change, Deviation, Ingredients, LinearInRuns, weighted_mean
 
 
@@ -117,6 +118,10 @@ class Blend(LinearInRuns):
         )
         widening = self._widening(x)
         return total * np.outer(widening, widening)
+
+    def joint_covariance(self, x: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        total = np.sum([share * each.joint_covariance(x, outputs) for share, each in self._erring], axis=0)
+        return stretched(total, self._widths(all_points(x))[:, outputs])
 
     def combine(self, weights: np.ndarray) -> "Blend":
         """The factors apply to the errors alone, so each member is combined once for each role."""

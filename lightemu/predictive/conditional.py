@@ -17,6 +17,7 @@ from lightemu.numerics.blocks import blocks
 from lightemu.numerics.linalg import squared_norms
 from lightemu.predictive.leaf import Leaf, Projection, process_draws
 from lightemu.predictive.moments import Moments
+from lightemu.predictive.point_sets import all_points, separable
 from lightemu.predictive.predictive import DRAWN_VALUES, Deviation, JointT
 
 
@@ -88,6 +89,13 @@ class Conditional(Leaf):
     def covariance(self, x: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         variances = self.posterior.scale_diagonal / (self.posterior.df - 2)
         return self._row_covariance(x, self._project(x)) * (variances @ weights)
+
+    def joint_covariance(self, x: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        part, root = self._project(all_points(x)), self.posterior.scale_root[:, outputs]
+        trend = self._trend(part).reshape(*x.shape[:2], -1)
+        scale = np.diag(self.posterior.scale_diagonal[outputs]) if self.independent else root.T @ root
+        rows = self._process_covariances(x, part)[1] + trend @ trend.mT
+        return separable(rows, scale / (self.posterior.df - 2))
 
     def joint(self, x: np.ndarray) -> JointT | None:
         if self.independent:

@@ -20,6 +20,7 @@ from lightemu.numerics.blocks import blocks
 from lightemu.numerics.linalg import squared_norms, triangular_factor
 from lightemu.predictive.leaf import Leaf, Projection, process_draws
 from lightemu.predictive.moments import Moments
+from lightemu.predictive.point_sets import all_points, of_loadings, separable
 from lightemu.predictive.predictive import LinearInRuns
 
 
@@ -136,6 +137,14 @@ class KroneckerConditional(Leaf):
         return Moments(
             part.mean[:, outputs], self._variance(part)[:, outputs] / (df - 2), df, patterns, [trend.mT]
         )
+
+    def joint_covariance(self, x: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        part = self._project(all_points(x))
+        total = of_loadings(self.time_trend[outputs] @ self._by_power(part), len(x))
+        roots = self.unseen_root[outputs], self.output_root[outputs]
+        for rows, root in zip(self._process_covariances(x, part), roots, strict=True):
+            total += separable(rows, root @ root.T)
+        return total * self._size**2 / (self.posterior.df - 2)
 
     def sample(
         self, x: np.ndarray, draws: int, rng: np.random.Generator, places: np.ndarray | None = None

@@ -15,9 +15,11 @@ from lightemu.kernels.kernel import Summand
 from lightemu.numerics.blocks import blocks
 from lightemu.numerics.linalg import pivoted_cholesky, solve_lower, squared_norms, threads_for
 from lightemu.predictive.functionals import Functionals
+from lightemu.predictive.point_sets import all_points
 from lightemu.predictive.predictive import At, Deviation, Ingredients, LinearInRuns, of_constant
 
 BLOCK_POINTS = 512  # few enough for their correlations to stay in the processor's cache
+SET_POINTS = 64
 MANY_RUNS = 300  # with more, the variance is over three quarters of the work
 FEWEST_OVERSTATED_RUNS, KEPT_SHARE = 200, 1 / 6
 MOST_ANCHORS = 2_000
@@ -172,6 +174,22 @@ class Leaf(LinearInRuns):
         variance = np.maximum(prior - process.explained(correlations), 0)
         design = design - correlations.T @ self._point_trend_weights
         return Projection(mean, correlations, design, prior + noise, variance + noise)
+
+    def _process_covariances(self, x: np.ndarray, part: Projection) -> tuple[np.ndarray, np.ndarray]:
+        """A₀ and A₀ − T′A⁻¹T within each set of points, given the projection of them all."""
+        sets, count = x.shape[:2]
+        prior, left = np.zeros((2, sets, count, count))
+        if process := self.process:
+            # Kernels give every pair. A few sets at a time balances the pairs wasted against the calls.
+            for some in blocks(sets, count, values=SET_POINTS):
+                points, own = all_points(x[some]), np.arange(some.stop - some.start)
+                among = part.correlations[:, some.start * count : some.stop * count]
+                whole = process.prior(points, points)
+                for result, each in ((prior, whole), (left, whole - process.explained_between(among, among))):
+                    result[some] = each.reshape(len(own), count, len(own), count)[own, :, own]
+        for result, diagonal in ((prior, part.prior), (left, part.variance)):
+            result[:, range(count), range(count)] = diagonal.reshape(sets, count)
+        return prior, left
 
     def mean(self, x: At) -> np.ndarray:
         if isinstance(x, Functionals):  # There may be too many for T to be held whole.

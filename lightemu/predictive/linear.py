@@ -12,6 +12,7 @@ from lightemu.numerics.blocks import blocks
 from lightemu.predictive.conditional import Conditional
 from lightemu.predictive.functionals import Functionals
 from lightemu.predictive.moments import Moments
+from lightemu.predictive.point_sets import separable
 from lightemu.predictive.predictive import At, Change, Deviation, Ingredients, LinearInRuns, of_constant
 
 
@@ -118,6 +119,15 @@ class Linear(LinearInRuns):
         for part, weight in zip(self.parts, self._squared_loadings @ weights, strict=True):
             total += part.covariance(x, np.array([weight]), rng)
         return total
+
+    def joint_covariance(self, x: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        loadings = self.loadings[:, outputs] @ np.eye(len(outputs))  # dense, even if they are stored sparse
+        total = np.zeros((len(x), *(x.shape[1], len(outputs)) * 2))
+        for part, loading in zip(self.parts, loadings, strict=True):
+            if loading.any():
+                rows = part.joint_covariance(x, np.array([0]))[:, :, 0, :, 0]
+                total += separable(rows, np.outer(loading, loading))
+        return total + self.remainder.joint_covariance(x, outputs) if self.remainder else total
 
     def combine(self, weights: np.ndarray) -> "Linear":
         remainder = self.remainder.combine(weights) if self.remainder else None

@@ -14,6 +14,7 @@ from lightemu.predictive.functionals import Functionals
 from lightemu.predictive.leaf import Leaf
 from lightemu.predictive.linear import Linear
 from lightemu.predictive.moments import Moments
+from lightemu.predictive.point_sets import all_points, of_loadings
 from lightemu.predictive.predictive import (
     At,
     Change,
@@ -147,6 +148,14 @@ class Mixture(LinearInRuns):
             [np.sqrt(share) * (mean - centre) for share, mean in zip(shares, means, strict=True)]
         )
         return total + between @ between.T
+
+    def joint_covariance(self, x: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        shares = self.weights[self.used]
+        means = np.stack([self.component(number).mean(all_points(x))[:, outputs] for number in self.used], 2)
+        total = of_loadings((means - (means @ shares)[..., None]) * np.sqrt(shares), len(x))
+        for number, share in zip(self.used, shares, strict=True):
+            total += share * self.component(number).joint_covariance(x, outputs)
+        return total
 
     def combine(self, weights: np.ndarray) -> "Mixture":
         return self.map(lambda component: component.combine(weights))

@@ -9,6 +9,7 @@ from lightemu.distributions.patchwork import Patch, Patchwork
 from lightemu.inputs.kinds import Categorical
 from lightemu.inputs.runs import ON_THE_EDGE, Runs
 from lightemu.inputs.space import Space
+from lightemu.predictive.point_sets import all_points, of_loadings, stretched
 from lightemu.predictive.predictive import Change, Predictive
 from lightemu.predictive.simulated import SimulatedSum
 
@@ -77,6 +78,16 @@ class Narrowed(Predictive):
         if len(own):
             total[np.ix_(inside, inside)] = self.inner.covariance(own, weights, rng)
         return total
+
+    def joint_covariance(self, x: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        """As in `sample`, points outside the narrower space share one error. Outputs are independent."""
+        points = all_points(x).copy()
+        inside = self.locate(points)[0]
+        points[~inside] = self.seen[0]
+        inner = self.inner.joint_covariance(self.locate(points)[1].reshape(*x.shape[:2], -1), outputs)
+        vague = of_loadings((self._vague(len(points)).sd[:, outputs] * ~inside[:, None])[..., None], len(x))
+        total = stretched(inner, np.outer(inside, np.ones(len(outputs)))) + vague
+        return total * np.eye(len(outputs))[:, None]
 
     def combine(self, weights: np.ndarray) -> Predictive:
         return SimulatedSum(self, weights)

@@ -10,6 +10,7 @@ from lightemu.likelihoods.gaussian import Gaussian
 from lightemu.likelihoods.likelihood import Likelihood
 from lightemu.numerics.blocks import blocks
 from lightemu.predictive.moments import Moments
+from lightemu.predictive.point_sets import all_points, stretched, variances
 from lightemu.predictive.predictive import Change, Predictive
 from lightemu.predictive.simulated import SimulatedSum
 
@@ -75,6 +76,12 @@ class Observed(Predictive):
         by_output = np.mean(gradients**2, axis=0) * weights
         by_point = np.sqrt(gradients**2 @ weights / (by_output.sum() or 1))
         return self.latent.covariance(x, by_output, rng) * np.outer(by_point, by_point)
+
+    def joint_covariance(self, x: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        """With the latent correlations, as in `moments`."""
+        latent, own = self.latent.joint_covariance(x, outputs), self.moments(all_points(x), outputs).variance
+        before = variances(latent).reshape(own.shape)
+        return stretched(latent, np.sqrt(own / np.where(before > 0, before, np.inf)))
 
     def combine(self, weights: np.ndarray) -> Predictive:
         return SimulatedSum(self, weights)

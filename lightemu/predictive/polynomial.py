@@ -11,6 +11,7 @@ from lightemu.inputs.basis import Basis
 from lightemu.likelihoods.family import Family
 from lightemu.likelihoods.likelihood import Likelihood
 from lightemu.numerics.blocks import blocks
+from lightemu.predictive.point_sets import all_points, of_loadings, variances
 from lightemu.predictive.predictive import Predictive, trace_positions
 from lightemu.predictive.simulated import Empirical, SimulatedSum
 from lightemu.storage.stored import Stored
@@ -129,6 +130,19 @@ class Polynomial(Predictive):
             eta = self._bounded(design @ coefficients, x[rows], design)
             drawn[:, rows] = self._values(eta, parameters, rng)
         return drawn
+
+    def joint_covariance(self, x: Array, outputs: Array) -> Array:
+        """Points share the coefficients, and have their own noise. Outputs are independent."""
+        points, roots = all_points(x), self.mixed.roots
+        means, parameters = self._components(points, self.mixed.parameters)
+        if isinstance(self.likelihood, Family):
+            means = self.likelihood.moments(means, parameters)[0]
+        loadings = (means - means.mean(axis=2, keepdims=True)) / np.sqrt(means.shape[2])
+        if roots is not None:
+            loadings = (self.basis.design(points) @ roots).swapaxes(0, 1)
+        total = of_loadings(loadings[:, outputs], len(x)) * np.eye(len(outputs))[:, None]
+        variances(total)[:] = self.moments(points, outputs).variance.reshape(total.shape[:3])
+        return total
 
     def combine(self, weights: Array) -> Predictive:
         return SimulatedSum(self, weights)

@@ -196,6 +196,13 @@ class Predictive(ABC):
         each = self.marginals(x)
         return Moments(each.mean[:, outputs], each.sd[:, outputs] ** 2, np.inf)
 
+    def joint_covariance(self, x: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        """Within each set of points: sets by points by outputs by points by outputs.
+
+        `x` is sets by points by inputs. At one point it is the covariance of `moments`. It is smooth in `x`.
+        """
+        raise InputError("This emulator has no formula for its covariance between points.")
+
     def covariance(self, x: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Points by points: ∑ⱼ weightsⱼ·Cov(Yⱼ(x), Yⱼ(x′)). From joint draws, where there is no formula."""
         draws = max(FEWEST_DRAWS, COVARIANCE_DRAWS // len(weights))

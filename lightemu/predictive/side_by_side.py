@@ -13,6 +13,7 @@ from lightemu.predictive.coupling import Coupling
 from lightemu.predictive.functionals import Functionals
 from lightemu.predictive.moments import Moments
 from lightemu.predictive.observed import Observed
+from lightemu.predictive.point_sets import all_points
 from lightemu.predictive.predictive import At, Change, Deviation, Ingredients, LinearInRuns, Predictive
 from lightemu.predictive.simulated import SimulatedSum
 
@@ -127,6 +128,26 @@ class SideBySide(LinearInRuns):
             if weights[columns].any():
                 total += part.covariance(x, weights[columns], rng)
         return total
+
+    def joint_covariance(self, x: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        """The groups' own, through the linear map by which `sample` couples them at each point."""
+        (sets, count), points, k = x.shape[:2], all_points(x), len(outputs)
+        total, kept, places = np.zeros((sets, count, k, count, k)), {}, []
+        for group, (part, columns) in enumerate(zip(self.parts, self.columns, strict=True)):
+            if len(at := np.flatnonzero(np.isin(outputs, columns))):
+                kept[group] = np.searchsorted(columns, np.asarray(outputs)[at])
+                places.append(at)
+                block = np.ix_(range(sets), range(count), at, range(count), at)
+                total[block] = part.joint_covariance(x, kept[group])
+        if len(kept) == 1:
+            return total
+        coupling, pairs = self.coupling().among(kept), []
+        for number, (at, (group, own)) in enumerate(zip(places, kept.items(), strict=True)):
+            scores = coupling.scores(number, self.parts[group].moments(points, own))
+            pairs.append(_padded(np.array(scores).mT, at, k))
+        weights, loadings = np.concatenate(pairs, axis=2)
+        maps = (np.eye(k) + loadings.mT @ coupling.mixing @ weights).reshape(sets, count, k, k)
+        return np.einsum("siab,sibjc,sjdc->siajd", maps, total, maps, optimize=True)
 
     def combine(self, weights: np.ndarray) -> Predictive:
         pairs = list(zip(self.parts, self.columns, strict=True))
