@@ -1,28 +1,20 @@
 """Calibration: the posterior of a simulator's inputs, given observations of its outputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from lightemu.analysis.matching.calibration_result import Calibration
+from lightemu.analysis.matching.experiments import as_experiments, read_experiments
 from lightemu.analysis.matching.input_posterior import InputPosterior
 from lightemu.analysis.matching.input_priors import InputPrior, read_prior
-from lightemu.analysis.matching.observations import read_observations
 from lightemu.errors import InputError, listing, require_count, warn
-from lightemu.inference.mcmc.driver import run_until_converged
-from lightemu.inference.mcmc.proposal import MixtureProposal
-from lightemu.inference.smc.particles import Particles, fit_proposal
-from lightemu.inputs.containers import as_record
+from lightemu.inputs.containers import as_record, has_names, tabulate
+from lightemu.inputs.kinds import Input
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.models.fit import Fit
-from lightemu.numerics.parallel import run_tasks
-
-MOVES_PER_DRAW = 8
-LONGEST = 16  # how many times longer than planned a poor chain may run
-
-type _Chain = tuple[Particles, MixtureProposal, int]  # with the seed of its next stretch
 
 
 def calibrate(
@@ -31,7 +23,8 @@ def calibrate(
     sd: Any,
     *,
     discrepancy: Any = 0.0,
-    fixed: Mapping[str, Any] | None = None,
+    along: Any = None,
+    fixed: Mapping[str, Any] | pd.DataFrame | None = None,
     priors: Mapping[str, Any] | None = None,
     emulator_variance: bool = True,
     draws: int = 1000,
@@ -45,10 +38,19 @@ def calibrate(
     Parameters
     ----------
     fit : Fit
-    observed, sd, discrepancy
-        As for `history_match`.
-    fixed : dict, optional
-        Values of the inputs that are known.
+    observed : dict, Series, array or table
+        A value for each observed output, as for `history_match`. Or a table with a row for each of several
+        experiments, which share the free inputs. NaN is a value that was not observed.
+    sd, discrepancy
+        The observations' noise, and the simulator's distance from reality. Each is known, as for
+        `history_match`, or learnt: "estimate", a prior on one sd for all the outputs, or a dict by output of
+        priors, numbers and "estimate". The discrepancy is a Gaussian process over the fixed inputs that
+        differ between experiments, with lengths that are learnt.
+    along : dict or array, optional
+        Each observed output's place on one curve, such as its time, along which the discrepancy is
+        correlated. Without it, each output's discrepancy is independent of the others'.
+    fixed : dict or table, optional
+        Values of the inputs that are known: each is one value, or one for each experiment.
     priors : dict, optional
         By input, a distribution such as `pm.Normal.dist(5, 1)` or `scipy.stats.norm(5, 1)`, or chances by
         level. Any other input is uniform over its range or levels.
@@ -61,51 +63,43 @@ def calibrate(
     -------
     Calibration
     """
-    observations, rng = read_observations(fit, observed, sd, discrepancy), as_generator(seed)
-    observations.require_some_variance(emulator_variance)
+    from lightemu.analysis.matching.calibration_model import sample
+
+    table, rng = as_experiments(fit, observed), as_generator(seed)
     require_count("draws", draws)
     require_count("chains", chains)
-    target = InputPosterior(fit, observations, *_read_inputs(fit, fixed, priors), emulator_variance)
-    result = _sample(target, draws, chains, rng)
+    known, free = _read_inputs(fit, fixed, priors)
+    rows = pd.RangeIndex(1) if table is None else table.index
+    held = {name: _setting(name, fit.space[name], value, rows) for name, value in known.items()}
+    settings = {name: values for name, values in held.items() if np.ptp(values)}
+    experiments = read_experiments(fit, observed, sd, discrepancy, emulator_variance, settings, along)
+    target = InputPosterior(experiments, held, free)
+    result = Calibration(target, sample(target, draws, chains, rng))
     for doubt in result.doubts:
         warn(doubt)
     return result
 
 
-def _sample(target: InputPosterior, draws: int, chains: int, rng: np.random.Generator) -> Calibration:
-    """A chain's draws are rows of the encoded inputs, each followed by its log likelihood."""
-
-    def pooled(populations: Sequence[Particles]) -> list[_Chain]:
-        # A mode that one chain has lost is offered to it again by the others.
-        proposal = fit_proposal(np.vstack([each.positions for each in populations]), rng, chains)
-        return [(each, proposal, int(rng.integers(2**63))) for each in populations]
-
-    def advance(chain: _Chain, thinning: int) -> tuple[np.ndarray, _Chain]:
-        start, proposal, seed = chain
-        moved = target.explore(start, proposal, draws, MOVES_PER_DRAW * thinning, np.random.default_rng(seed))
-        rows = np.column_stack([target.encoded(moved.positions), moved.values[:, 1]])
-        return rows[:draws], (moved, proposal, seed + 1)
-
-    def result(rows: Sequence[np.ndarray], thinning: int = 1) -> Calibration:
-        stacked = np.stack(rows)
-        return Calibration(target, stacked[..., :-1], stacked[..., -1], MOVES_PER_DRAW * thinning)
-
-    seeds = [(seed,) for seed in rng.integers(2**63, size=chains).tolist()]
-    rows, _, thinning = run_until_converged(
-        pooled(run_tasks(target.approach, seeds, "Finding the posterior")),
-        advance,
-        merge=None,  # Early draws weigh the modes wrongly, and would hold the chains back.
-        diagnose=lambda rows: result(rows).convergence,
-        pool=lambda states: pooled([particles for particles, _, _ in states]),
-        longest=LONGEST,
-    )
-    return result(rows, thinning)
+def _setting(name: str, kind: Input, value: Any, rows: pd.Index) -> np.ndarray:
+    """A known input, encoded, for each experiment."""
+    if np.ndim(value) == 0:
+        value = [value] * len(rows)
+    if np.shape(value) != (len(rows),):
+        raise InputError(
+            f"fixed has {np.size(value)} values of {name!r} for {len(rows)} row(s) of observations. "
+            "Give one value, or one for each row."
+        )
+    if isinstance(value, pd.Series) and rows.is_unique and set(value.index) == set(rows):
+        value = value.loc[rows]
+    return kind.encode(pd.Series(value, name=name))
 
 
 def _read_inputs(fit: Fit, fixed: Any, priors: Any) -> tuple[dict[str, Any], dict[str, InputPrior]]:
     """The fixed values, and a prior for each of the other inputs."""
     fixed, priors = ({} if given is None else given for given in (fixed, priors))
-    fixed = as_record(fixed, fit.runs.columns)
+    if (record := as_record(fixed, fit.runs.columns)) is None and has_names(fixed):
+        record = dict(tabulate(fixed, fit.runs.columns)[0].items())
+    fixed = record
     for option, given in (("fixed", fixed), ("priors", priors)):
         if not isinstance(given, Mapping | pd.Series):
             raise InputError(f"{option} must be a dict by input name.")

@@ -1,6 +1,5 @@
 """An emulator as a differentiable term of a PyMC model. Importing this imports PyTensor."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -9,48 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
-from pytensor.graph import Apply, Op, Variable
+from pytensor.graph import Variable
 
-from lightemu.analysis.matching.observations import Observations, read_observations
+from lightemu.analysis.matching.differenced import DifferencedOp, encoded
+from lightemu.analysis.matching.experiments import Experiments, read_experiments
 from lightemu.errors import InputError, listing
 from lightemu.inputs.kinds import Categorical, Input
-from lightemu.inputs.space import Space
 from lightemu.models.fit import Fit, output_positions, require_fit
 from lightemu.predictive.predictive import Predictive
 
-# Of an input's range. A shorter step would magnify the rounding error of a nearly singular kernel.
-STEP = 1e-3
-
-# The emulator is meant to run outside compiled code.
-warnings.filterwarnings("ignore", "Numba will use object mode to run DifferencedOp", UserWarning)
-
-
-class DifferencedOp(Op):
-    """Encoded points ↦ (a function's values, their gradients by central differences).
-
-    The shifted points go to the emulator in one batch, which costs little more than one point does.
-    """
-
-    def __init__(self, function: Callable[[np.ndarray], np.ndarray], space: Space) -> None:
-        self.function, self.counts = function, space.level_counts
-
-    def make_node(self, x: Any) -> Apply:
-        return Apply(self, [pt.as_tensor_variable(x)], [pt.dmatrix(), pt.dtensor3()])
-
-    def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
-        x, is_factor = inputs[0], self.counts > 0
-        # Samplers try levels that do not exist, and expect NaN rather than an error.
-        valid = np.where(is_factor, (x >= 0) & (x < self.counts), np.isfinite(x)).all(axis=1)
-        shifts = STEP * np.eye(len(is_factor))[~is_factor]
-        shifted = np.where(valid[:, None], x, 0)[:, None] + np.vstack([np.zeros(x.shape[1]), shifts, -shifts])
-        values = self.function(shifted.reshape(-1, x.shape[1])).reshape(*shifted.shape[:2], -1)
-        values[~valid] = np.nan
-        gradients = np.zeros((*x.shape, values.shape[2]))
-        gradients[:, ~is_factor] = np.subtract(*np.split(values[:, 1:], 2, axis=1)) / (2 * STEP)
-        outputs[0][0], outputs[1][0] = values[:, 0].copy(), gradients
-
-    def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
-        return [(outputs[1] * cotangents[0][:, None]).sum(axis=2)]
+_ONE_FOR_EACH = "There are {} rows of observations. Give the term one point for each, as vectors of inputs."
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +27,8 @@ class EmulatorTerm:
     fit: Fit
     outputs: tuple[str, ...]
     x: Any  # the encoded inputs, along the last axis
+    constant: tuple[bool, ...]  # for each input
+    shared: tuple[bool, ...]  # whether it is one value for all the points
 
     @property
     def mean(self) -> Any:
@@ -74,18 +43,35 @@ class EmulatorTerm:
     def sd(self) -> Any:
         return pt.sqrt(pt.diagonal(self.covariance, axis1=-2, axis2=-1))
 
+    @cached_property
+    def joint_covariance(self) -> Any:
+        """The covariance between all the points and outputs, in the order of `mean.ravel()`."""
+        positions = output_positions(self.fit.outputs, self.outputs)
+        size = pt.atleast_2d(self.x).shape[0] * len(positions)
+        flat = self._apply_jointly(partial(_joint_covariance, self.fit, positions))
+        return flat.reshape((size, size))
+
     def log_likelihood(
         self, observed: Any, sd: Any, *, discrepancy: Any = 0.0, emulator_variance: bool = True
     ) -> Any:
-        """The log density that `calibrate` uses, for a `pm.Potential`. Its arguments are numbers."""
-        return self.log_density(read_observations(self.fit, observed, sd, discrepancy), emulator_variance)
+        """The log density that `calibrate` uses, for a `pm.Potential`. Its arguments are numbers.
 
-    def log_density(self, observations: Observations, emulator_variance: bool) -> Any:
-        observations.require_some_variance(emulator_variance)
-        function = partial(
-            observations.log_likelihood, self.fit.predictive, emulator_variance=emulator_variance
-        )
-        return self._apply(function)[..., 0]
+        A table with a row for each point has one joint density. One row has a density at each point.
+        """
+        experiments = read_experiments(self.fit, observed, sd, discrepancy, emulator_variance, {})
+        if experiments.errors.learnt:
+            raise InputError("log_likelihood takes known errors. To learn them, use joint_covariance.")
+        function = partial(_log_likelihood, experiments)
+        if len(experiments.table) == 1:
+            return self._apply(function)[..., 0]
+        if experiments.errors.known.discrepancy.any():
+            raise InputError(
+                "A discrepancy over several experiments needs a correlation between them. "
+                "Use calibrate, or add your own to joint_covariance."
+            )
+        if self.x.ndim == 1 or self.x.type.shape[0] not in (None, len(experiments.table)):
+            raise InputError(_ONE_FOR_EACH.format(len(experiments.table)))
+        return self._apply_jointly(function)[0]
 
     @cached_property
     def _moments(self) -> Any:
@@ -96,8 +82,26 @@ class EmulatorTerm:
         return flat.reshape((k + 1, k) if flat.ndim == 1 else (-1, k + 1, k))
 
     def _apply(self, function: Callable[[np.ndarray], np.ndarray]) -> Any:
-        values = DifferencedOp(function, self.fit.space)(pt.atleast_2d(self.x))[0]
+        values = self._op(function)(pt.atleast_2d(self.x))[0]
         return values[0] if self.x.ndim == 1 else values
+
+    def _apply_jointly(self, function: Callable[[np.ndarray], np.ndarray]) -> Any:
+        """To all the points, end to end."""
+        return self._op(function)(self.x.reshape((1, -1)))[0][0]
+
+    def _op(self, function: Callable[[np.ndarray], np.ndarray]) -> DifferencedOp:
+        return DifferencedOp(function, self.fit.space.level_counts, self.constant, self.shared)
+
+
+def _joint_covariance(fit: Fit, outputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return fit.predictive.joint_covariance(rows.reshape(len(rows), -1, len(fit.space)), outputs)
+
+
+def _log_likelihood(experiments: Experiments, rows: np.ndarray) -> np.ndarray:
+    x = rows.reshape(len(rows), -1, len(experiments.fit.space))
+    if x.shape[1] != len(experiments.table):
+        raise InputError(_ONE_FOR_EACH.format(len(experiments.table)))
+    return np.concatenate([part.log_density for part in experiments.misfits(x, np.empty((len(x), 0)))])
 
 
 def _stacked_moments(predictive: Predictive, outputs: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -130,7 +134,9 @@ def emulator_term(fit: Fit, inputs: Mapping[str, Any], outputs: Sequence[str] | 
     names = fit.outputs if outputs is None else (outputs,) if isinstance(outputs, str) else tuple(outputs)
     output_positions(fit.outputs, names)
     columns = [_encoded(name, kind, inputs[name]) for name, kind in fit.space.items()]
-    return EmulatorTerm(fit, names, pt.stack(pt.broadcast_arrays(*columns), axis=-1))
+    constant = tuple(not isinstance(inputs[name], Variable) for name in fit.space)
+    x = pt.stack(pt.broadcast_arrays(*columns), axis=-1)
+    return EmulatorTerm(fit, names, x, constant, tuple(column.ndim == 0 for column in columns))
 
 
 def _encoded(name: str, kind: Input, value: Any) -> Any:
@@ -138,11 +144,8 @@ def _encoded(name: str, kind: Input, value: Any) -> Any:
     if (value.ndim if symbolic else np.ndim(value)) > 1:
         raise InputError(f"Input {name!r} has more than one axis. Give a single value or a vector.")
     if not symbolic:
-        encoded = kind.encode(pd.Series(value, name=name)).astype(float)
-        return pt.as_tensor_variable(encoded.reshape(np.shape(value)))
-    if isinstance(kind, Categorical):
-        if value.dtype.startswith("float"):
-            raise InputError(f"Input {name!r} is categorical. Give a level, or an integer variable.")
-        return value.astype("float64")
-    start, width = kind.span
-    return ((pt.log(value) if kind.log else value) - np.float64(start)) / np.float64(width)
+        numbers = kind.encode(pd.Series(value, name=name)).astype(float)
+        return pt.as_tensor_variable(numbers.reshape(np.shape(value)))
+    if isinstance(kind, Categorical) and value.dtype.startswith("float"):
+        raise InputError(f"Input {name!r} is categorical. Give a level, or an integer variable.")
+    return encoded(kind, value)

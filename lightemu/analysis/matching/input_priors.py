@@ -15,10 +15,14 @@ from lightemu.inputs.user_priors import require_fixed_parameters
 
 FARTHEST_SCORE = 8  # beyond it, a normal's upper tail rounds to a chance of 1
 SCORES = np.linspace(-FARTHEST_SCORE, FARTHEST_SCORE, 4001)
+FARTHEST_LOG = 300  # of a scale, whose square must not overflow
+POSITIVE = Continuous(1, np.e, log=True)  # encodes a value as its logarithm
 
 
 class InputPrior(ABC):
     """Unless a subclass says otherwise, the coordinate is a standard normal."""
+
+    kind: Input
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         return rng.standard_normal(count)
@@ -28,6 +32,10 @@ class InputPrior(ABC):
 
     @abstractmethod
     def encoded(self, coordinate: np.ndarray) -> np.ndarray: ...
+
+    def value(self, coordinate: np.ndarray) -> np.ndarray:
+        """That of the one free variable that `declare` adds."""
+        return coordinate
 
     @abstractmethod
     def declare(self, name: str) -> Any:
@@ -43,13 +51,21 @@ class OverRange(InputPrior):
     def encoded(self, coordinate: np.ndarray) -> np.ndarray:
         return special.ndtr(coordinate)
 
+    def value(self, coordinate: np.ndarray) -> np.ndarray:
+        return np.clip(self.kind.from_unit(self.encoded(coordinate)), self.kind.lower, self.kind.upper)
+
     def declare(self, name: str) -> Any:
         import pymc as pm
 
-        variable = pm.Uniform(name, self.kind.lower, self.kind.upper)
-        if self.kind.log:
-            pm.Potential(f"{name} is log-uniform", -pm.math.log(variable))
-        return variable
+        ends = np.array([self.kind.lower, self.kind.upper])
+        if not self.kind.log:
+            return pm.Uniform(name, *ends)
+
+        def log_uniform(lower: Any, upper: Any, size: Any) -> Any:
+            return pm.math.exp(pm.Uniform.dist(pm.math.log(lower), pm.math.log(upper), size=size))
+
+        interval = pm.distributions.transforms.Interval(*ends)
+        return pm.CustomDist(name, *ends, dist=log_uniform, default_transform=interval)
 
 
 @dataclass(frozen=True)
@@ -61,20 +77,27 @@ class OverEnds(InputPrior):
     def encoded(self, coordinate: np.ndarray) -> np.ndarray:
         return (coordinate > 0).astype(float)
 
+    def value(self, coordinate: np.ndarray) -> np.ndarray:
+        return self.encoded(coordinate)
+
     def declare(self, name: str) -> Any:
         import pymc as pm
 
         is_upper = pm.Bernoulli(f"{name} is at its upper value", 0.5)
-        return pm.Deterministic(name, self.kind.lower + (self.kind.upper - self.kind.lower) * is_upper)
+        return pm.Deterministic(name, pm.math.switch(is_upper, *np.array([self.kind.upper, self.kind.lower])))
 
 
 @dataclass(frozen=True, eq=False)
 class OverLevels(InputPrior):
+    kind: Categorical
     chances: np.ndarray
 
     def encoded(self, coordinate: np.ndarray) -> np.ndarray:
         possible = np.flatnonzero(self.chances)
         return possible[np.searchsorted(np.cumsum(self.chances[possible])[:-1], special.ndtr(coordinate))]
+
+    def value(self, coordinate: np.ndarray) -> np.ndarray:
+        return self.encoded(coordinate)
 
     def declare(self, name: str) -> Any:
         import pymc as pm
@@ -124,6 +147,23 @@ class FromDistribution(InputPrior):
         return change_dist_size(self.distribution, size)
 
 
+class OverLogarithm(FromDistribution):
+    """A positive PyMC distribution. A scale may span decades, so the coordinate is its logarithm."""
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return np.log(np.maximum(super().draw(count, rng), np.exp(-FARTHEST_LOG)))
+
+    def log_density(self, coordinate: np.ndarray) -> np.ndarray:
+        density = super().log_density(self.value(coordinate)) + coordinate
+        return np.where(np.abs(coordinate) <= FARTHEST_LOG, density, -np.inf)
+
+    def encoded(self, coordinate: np.ndarray) -> np.ndarray:
+        return coordinate
+
+    def value(self, coordinate: np.ndarray) -> np.ndarray:
+        return np.exp(np.minimum(coordinate, FARTHEST_LOG))
+
+
 @dataclass(frozen=True, eq=False)
 class FromQuantiles(InputPrior):
     """A scipy distribution in the user's units. The coordinate is its normal score."""
@@ -150,10 +190,12 @@ class FromQuantiles(InputPrior):
         return pm.Deterministic(name, pt.interp(score, SCORES, self.values(SCORES)))
 
 
-def read_prior(name: str, kind: Input, given: Any) -> InputPrior:
+def read_prior(
+    name: str, kind: Input, given: Any, otherwise: str = "To hold an input at a value, use fixed=."
+) -> InputPrior:
     if isinstance(kind, Categorical):
         weights = level_weights(name, kind, given)
-        return OverLevels(weights / weights.sum())
+        return OverLevels(kind, weights / weights.sum())
     if given is None:
         return OverEnds(kind) if kind.two_valued else OverRange(kind)
     if quantile := quantile_function(name, given):
@@ -167,7 +209,28 @@ def read_prior(name: str, kind: Input, given: Any) -> InputPrior:
     if not usable:
         raise InputError(
             f"The prior of {name!r} must be one proper continuous distribution, such as "
-            "pm.Normal.dist(5, 1) or scipy.stats.norm(5, 1). To hold an input at a value, use fixed=."
+            f"pm.LogNormal.dist(0, 1) or scipy.stats.lognorm(1). {otherwise}"
         )
     require_fixed_parameters(f"The prior of {name!r}", given)
     return prior
+
+
+def is_distribution(given: Any) -> bool:
+    """PyMC's or scipy's, told without importing either."""
+    return any(hasattr(type(given), method) for method in ("eval", "ppf", "icdf")) and not hasattr(
+        given, "iloc"
+    )
+
+
+def read_positive_prior(name: str, given: Any) -> InputPrior:
+    """Of a standard deviation or a length."""
+    prior = read_prior(name, POSITIVE, given, "Or give a number.")
+    if isinstance(prior, FromQuantiles):
+        lowest = prior.values(SCORES[:1])
+    else:
+        lowest = prior.draw(10_000, np.random.default_rng(0))
+    if lowest.min() < 0:
+        raise InputError(
+            f"The prior of {name!r} allows negative values. Give one such as pm.HalfNormal.dist(1)."
+        )
+    return prior if isinstance(prior, FromQuantiles) else OverLogarithm(POSITIVE, given)

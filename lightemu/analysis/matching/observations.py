@@ -36,20 +36,12 @@ class Observations:
         """The covariance of the observations and of the discrepancy, without the emulator's."""
         return self.error + self.discrepancy + np.diag(self.resolution**2)
 
-    def misfits(
-        self, predictive: Predictive, x: np.ndarray, emulator_variance: bool = True, jointly: bool = True
-    ) -> Iterator["Misfit"]:
+    def misfits(self, predictive: Predictive, x: np.ndarray, jointly: bool = True) -> Iterator["Misfit"]:
         """At encoded points, block by block. Blocks may be larger if not all are judged `jointly`."""
         k = len(self.values)
         width = max(4 * k * k if jointly else 20 * k, min(predictive.width, 1000), 250)
         for rows in blocks(len(x), width):
-            moments = predictive.moments(x[rows], self.positions)
-            if not emulator_variance:
-                moments = Moments(moments.mean, np.zeros_like(moments.variance), np.inf)
-            yield Misfit(self, moments)
-
-    def log_likelihood(self, predictive: Predictive, x: np.ndarray, emulator_variance: bool) -> np.ndarray:
-        return np.concatenate([part.log_density for part in self.misfits(predictive, x, emulator_variance)])
+            yield Misfit(self, predictive.moments(x[rows], self.positions))
 
     def require_some_variance(self, emulator_variance: bool) -> None:
         exact = (self.error + self.discrepancy).diagonal() == 0
@@ -61,13 +53,16 @@ class Observations:
 
 
 class Misfit:
-    """Observed less predicted at some points, against the sum of the three covariances."""
+    """Observed less predicted at some points, against the sum of the three covariances.
+
+    The observations' covariances may have a leading axis, with one for each point.
+    """
 
     def __init__(self, observations: Observations, emulator: Moments) -> None:
         self.observations, self.emulator = observations, emulator
         # Far outside the runs a log-scale emulator's moments overflow, and it then knows nothing.
         self._known = np.isfinite(emulator.variance).all(axis=1)
-        variance = emulator.variance + observations.covariance.diagonal()
+        variance = emulator.variance + observations.covariance.diagonal(axis1=-2, axis2=-1)
         self.sd = np.sqrt(np.where(self._known[:, None], variance, 1))
         self._gaps = np.where(self._known[:, None], observations.values - emulator.mean, 0)
         self.scores = self._gaps / self.sd
@@ -80,7 +75,13 @@ class Misfit:
         total += self.observations.covariance
         total[~self._known] = 0
         total[:, diagonal, diagonal] = self.sd**2 * (1 + ROUNDING)
-        return np.linalg.cholesky(total)
+        try:
+            return np.linalg.cholesky(total)
+        except np.linalg.LinAlgError:
+            # Between close points, an emulator's rounding error can outweigh the little variance left.
+            least = np.linalg.eigvalsh(total / self.sd[:, :, None] / self.sd[:, None])[:, :1]
+            total[:, diagonal, diagonal] += self.sd**2 * 2 * np.maximum(ROUNDING - least, 0)
+            return np.linalg.cholesky(total)
 
     @property
     def joint(self) -> np.ndarray:

@@ -15,8 +15,8 @@ import pytensor
 import xarray as xr
 
 from lightemu.errors import InputError
-from lightemu.inference.mcmc.convergence import assess
-from lightemu.inference.mcmc.driver import run_until_converged
+from lightemu.inference.mcmc.convergence import Convergence, assess
+from lightemu.inference.mcmc.driver import LONGEST, run_until_converged
 from lightemu.inference.mcmc.traces import in_order_of_axes
 from lightemu.numerics.linalg import threads_for
 from lightemu.progress import progress_bar
@@ -65,12 +65,16 @@ def run_chains(
     starts: Sequence[Point] | None = None,
     matrix_size: int = 0,
     pool: Callable[[Sequence[Any], np.random.Generator], None] | None = None,
+    diagnose: Callable[[Any], Convergence] = assess,
+    discard: bool = False,
 ) -> Any:
     """A trace of exactly `draws` for each chain, whose attribute `thinning` says how much longer they ran.
 
     `matrix_size` is the order of the step's largest matrix, which decides on BLAS threads.
-    `pool` is shown every chain's step before the chains are run longer.
+    `pool` is shown every chain's step before the chains are run longer. `step` may be a list, with one for
+    each chain. With `discard`, a longer run replaces the draws before it, and may be twice as long.
     """
+    steps = step if isinstance(step, list) else [step] * chains
 
     def pool_steps(states: Sequence[_Chain]) -> Sequence[_Chain]:
         if pool:
@@ -79,15 +83,16 @@ def run_chains(
         return states
 
     states = [
-        _Chain(model, step, starts[at] if starts else None, tune, seed, f"Chain {at + 1} of {chains}")
+        _Chain(model, steps[at], starts[at] if starts else None, tune, seed, f"Chain {at + 1} of {chains}")
         for at, seed in enumerate(rng.integers(2**63, size=chains).tolist())
     ]
     traces, _, thinning = run_until_converged(
         states,
         advance=partial(_advance, draws, matrix_size),
-        merge=lambda *stretches: _join([_thinned(_join(stretches, "draw"), 2)], "draw"),
-        diagnose=lambda traces: assess(_join(traces, "chain")),
+        merge=None if discard else lambda *both: _join([_thinned(_join(both, "draw"), 2)], "draw"),
+        diagnose=lambda traces: diagnose(_join(traces, "chain")),
         pool=pool_steps,
+        longest=2 * LONGEST if discard else LONGEST,
     )
     trace = _join(traces, "chain")
     trace["posterior"].attrs["thinning"] = thinning

@@ -1,9 +1,20 @@
 """From the prior to the posterior, by raising the likelihood to ever higher powers."""
 
+import math
+
 import numpy as np
 from scipy import optimize, special
 
-from lightemu.inference.smc.particles import MOST_STAGES, Measure, Particles, Target, resample_move
+from lightemu.inference.mcmc.proposal import MixtureProposal
+from lightemu.inference.smc.particles import (
+    MOST_STAGES,
+    WALKERS,
+    Measure,
+    Particles,
+    Target,
+    resample_move,
+    walk,
+)
 
 EFFECTIVE_SHARE = 0.4  # of the particles, after each stage's reweighting
 
@@ -23,6 +34,20 @@ def temper(particles: Particles, target: Target, rng: np.random.Generator) -> Pa
         if power > 1 - 1e-12:
             break
     return particles
+
+
+def explore(
+    particles: Particles,
+    target: Target,
+    proposal: MixtureProposal,
+    draws: int,
+    thinning: int,
+    rng: np.random.Generator,
+) -> Particles:
+    """More posterior draws. Each walker's are consecutive, so diagnostics see their autocorrelation."""
+    each = len(particles.positions) // WALKERS
+    start = particles.take(np.arange(each - 1, each * WALKERS, each))
+    return walk(start, target, tempered(1), proposal, math.ceil(draws / WALKERS), rng, thinning)
 
 
 def _next_increment(log_likelihood: np.ndarray, most: float) -> float:

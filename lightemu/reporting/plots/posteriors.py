@@ -76,6 +76,7 @@ def _posterior(result: Any, outputs: Names, inputs: Names) -> Any:
     if trace is None or "posterior" not in trace:
         raise InputError("There are no chains to draw. Call fit.sample(), or search with method='mc3'.")
     posterior = trace["posterior"].to_dataset()
+    posterior = posterior.drop_vars([name for name, each in posterior.items() if "auxiliary" in each.attrs])
     if outputs is not None:
         if "output" not in posterior.coords:
             raise InputError("These draws are not labelled by output. Leave outputs out.")
