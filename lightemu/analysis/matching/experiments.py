@@ -87,8 +87,6 @@ class Experiments:
 def as_experiments(fit: Fit, observed: Any) -> pd.DataFrame | None:
     """The observations as a table, if they are of several experiments."""
     require_fit(fit)
-    if isinstance(observed, pd.Series) and observed.name not in fit.outputs:
-        return None
     try:
         table = tabulate(observed, fit.outputs)[0]
     except (InputError, TypeError, ValueError):
@@ -97,7 +95,10 @@ def as_experiments(fit: Fit, observed: Any) -> pd.DataFrame | None:
                 "The observed outputs differ in length. Give each a value for every experiment, or NaN."
             ) from None
         return None
-    if len(table) < 2:
+    is_unnamed_vector = (
+        has_names(observed) and table.shape[1] == 1 and str(table.columns[0]) not in fit.outputs
+    )
+    if len(table) < 2 or is_unnamed_vector:
         return None
     if not has_names(observed) and table.columns.tolist() == list(range(table.shape[1])):
         if table.shape[1] != len(fit.outputs):

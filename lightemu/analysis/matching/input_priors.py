@@ -1,5 +1,6 @@
 """Priors on a simulator's inputs, each over one unbounded coordinate for the walkers to move on."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +17,7 @@ from lightemu.inputs.user_priors import require_fixed_parameters
 FARTHEST_SCORE = 8  # beyond it, a normal's upper tail rounds to a chance of 1
 SCORES = np.linspace(-FARTHEST_SCORE, FARTHEST_SCORE, 4001)
 FARTHEST_LOG = 300  # of a scale, whose square must not overflow
-POSITIVE = Continuous(1, np.e, log=True)  # encodes a value as its logarithm
+POSITIVE = Continuous(1, math.e, log=True)  # encodes a value as its logarithm
 
 
 class InputPrior(ABC):
@@ -217,9 +218,8 @@ def read_prior(
 
 def is_distribution(given: Any) -> bool:
     """PyMC's or scipy's, told without importing either."""
-    return any(hasattr(type(given), method) for method in ("eval", "ppf", "icdf")) and not hasattr(
-        given, "iloc"
-    )
+    kind = type(given)
+    return kind.__module__.startswith("pytensor.") or hasattr(kind, "ppf") or hasattr(kind, "icdf")
 
 
 def read_positive_prior(name: str, given: Any) -> InputPrior:
