@@ -27,3 +27,15 @@ def test_the_covariance_between_points_is_that_of_joint_draws(name):
         moves = (drawn != drawn.max(axis=0)).mean(axis=0) > 0.5  # At a limit, latent correlations stand in.
         matrix, sds = matrix[moves][:, moves], np.sqrt(matrix.diagonal()[moves])
         assert_allclose(matrix / np.outer(sds, sds), np.corrcoef(drawn[:, moves].T), atol=0.05)
+
+
+@pytest.mark.filterwarnings("ignore::lightemu.DataWarning")
+def test_an_output_with_no_runs_at_a_level_has_one_error_there():
+    inputs = X[["x1"]].assign(c=np.resize(["p", "q", "r"], len(X)))
+    fit = le.Lightweight("linear").fit(inputs, Y[["y1", "y2"]].assign(y2=Y.y2.where(inputs.c != "r")))
+    x = fit.space.encode({"x1": [0.2, 0.3, 0.4, 0.9], "c": ["q", "q", "r", "r"]})
+    found = fit.predictive.joint_covariance(x[None], np.array([1])).reshape(4, 4)
+    assert_allclose(found.diagonal(), fit.predictive.marginals(x).sd[:, 1] ** 2)
+    drawn = fit.predictive.sample(x, 20_000, np.random.default_rng(0))[..., 1]
+    sds = np.sqrt(found.diagonal())
+    assert_allclose(found / np.outer(sds, sds), np.corrcoef(drawn.T), atol=0.05)
