@@ -161,7 +161,7 @@ def test_the_term_has_the_covariance_between_points_and_its_slopes(rough):
 
 
 def test_estimate_pools_the_outputs_of_one_experiment(exact):
-    observed = simulator(np.array([0.5]), 0.3)
+    observed = simulator(np.array([0.5]), 0.3) + np.array([0.1, -0.1, 0.05])
     result = le.calibrate(
         exact, observed, sd="estimate", fixed={"x": 0.5}, priors={"t": stats.norm(0, 0.1)}, **SHORT
     )
