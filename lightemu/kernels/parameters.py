@@ -115,7 +115,9 @@ class Normal(Prior):
     def distribution(self, shape: tuple[int, ...]) -> Any:
         import pymc as pm
 
-        return (pm.LogNormal if self.positive else pm.Normal).dist(self.mean, self.sd, shape=shape)
+        from lightemu.kernels.log_normal import WideLogNormal
+
+        return (WideLogNormal if self.positive else pm.Normal).dist(self.mean, self.sd, shape=shape)
 
     def off_plateau(self, theta: np.ndarray) -> np.ndarray:
         return theta

@@ -105,9 +105,6 @@ class Fit(Stored, ABC):
         """
         return self._declare_at(self.runs.encode(X)[0])
 
-    def _declare_at(self, x: np.ndarray) -> "pm.Model":
-        raise NotImplementedError
-
     def __getstate__(self) -> dict[str, Any]:
         """What is derived may not pickle, as a PyMC model does not, and is quickly made again."""
         return self.stored()
@@ -310,6 +307,10 @@ class Fit(Stored, ABC):
 
     @abstractmethod
     def _declare(self) -> "pm.Model": ...
+
+    @abstractmethod
+    def _declare_at(self, x: np.ndarray) -> "pm.Model":
+        """With `Y` at these encoded points."""
 
     @abstractmethod
     def _sample(self, draws: int, chains: int, rng: np.random.Generator) -> Self: ...

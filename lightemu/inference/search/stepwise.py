@@ -92,7 +92,7 @@ def _costs(orders: np.ndarray, chosen: np.ndarray, counts: np.ndarray) -> np.nda
     present, used = orders > 0, chosen.any(axis=0)
     degrees = np.log(np.where(present & (counts == 0), orders, 1)).sum(axis=1)
     inputs = present @ np.where(used, 1.0, 1 + np.log(len(used)))
-    return (degrees + inputs + (present.sum(axis=1) - 1) * np.log(max(used.sum(), 2))) / 2
+    return (degrees + inputs + (present.sum(axis=1) - 1) * np.log(max(int(used.sum()), 2))) / 2
 
 
 def _log_bayes_factor(residuals: np.ndarray, terms: int, runs: int) -> np.ndarray:

@@ -118,8 +118,8 @@ class DefaultEmulator(Emulator[DefaultFit], tag="default-emulator"):
     def reweighed(self, fit: DefaultFit, rng: np.random.Generator) -> DefaultFit:
         """With the weights and width that suit its members in use once they are sampled."""
         lead = fit.members[fit.lead]
-        limits = {end: getattr(lead.emulator, end, None) for end in ("lower", "upper")}
-        members = Members(lead.runs, rng, is_sampled=True, **limits)
+        lower, upper = (getattr(lead.emulator, end, None) for end in ("lower", "upper"))
+        members = Members(lead.runs, rng, lower=lower, upper=upper, is_sampled=True)
         # A file may hold members that are no longer made. Their place goes to those that now are.
         names = [name for name in fit.in_use if name in ALL] or [FIRST]
         members.fits.update({name: fit.members[name] for name in names if name in fit.members})

@@ -57,7 +57,7 @@ class FieldSearch(TermSearch):
     def average(self, components: int = MOST_COMPONENTS) -> FieldFit:
         """The mixture of the models by their probabilities, on the cells that were searched."""
         cells: Any = super().average(components)
-        options = _options(self.settled, FieldEmulator) | {"cells": self.settled.cells or SEARCHED_CELLS}
+        options: Any = _options(self.settled, FieldEmulator) | {"cells": self.settled.cells or SEARCHED_CELLS}
         emulator = AveragedField(**options, **asdict(self.settings), components=components)
         envelope = find_envelope(self.layout, self.maps)
         return FieldFit(
@@ -78,7 +78,7 @@ def search_field(
     table = layout.table(maps, emulator.cells or SEARCHED_CELLS, np.random.default_rng(cell_seed))
     table = replace(table, labels=tuple(table.labels))  # An average keeps it, and a range cannot be saved.
     tobit = replace(tobit, terms=term_names(table.resolve(tobit.terms), table.space))
-    chosen = {
+    chosen: Any = {
         "terms": tobit.terms,
         "transform": tobit.transform,
         "lower": tobit.lower,

@@ -49,7 +49,9 @@ class KernelEmulator[F: Fit](Emulator[F]):
         if hasattr(self.nugget, "owner"):
             object.__setattr__(self, "nugget", check_user_prior("nugget", self.nugget))
         elif not isinstance(self.nugget, NamedDistribution) and not (
-            0 <= self.nugget < np.inf if isinstance(self.nugget, Real) else str(self.nugget) == "estimate"
+            0 <= float(self.nugget) < np.inf
+            if isinstance(self.nugget, Real)
+            else str(self.nugget) == "estimate"
         ):
             raise InputError(
                 f"The nugget is {self.nugget!r}; give 'estimate', a number of at least 0, or a prior such as "
