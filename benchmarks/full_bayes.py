@@ -1,6 +1,8 @@
 """Fully Bayesian Gaussian processes: their speed beside stock PyMC, and what they add to plug-in fits."""
 
 import time
+from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -9,10 +11,11 @@ from harness import ensemble, run, show, smallest_ess, timed
 
 import lightemu as le
 from lightemu.inference.mcmc.convergence import assess
-from lightemu.simulators import Simulator, borehole, friedman, ishigami, otl_circuit, relief
+from lightemu.simulators import relief
 
 PEER_WARM_UP, PEER_DRAWS = 250, 500
-REPEATS = 25
+NAMES = "borehole piston otl_circuit wing_weight ishigami sobol_g friedman robot_arm branin hartmann6"
+FUNCTIONS = [getattr(le.simulators, name) for name in NAMES.split()]
 
 
 def _stock_model(x: np.ndarray, y: np.ndarray) -> Any:
@@ -20,7 +23,8 @@ def _stock_model(x: np.ndarray, y: np.ndarray) -> Any:
     import pymc as pm
 
     with pm.Model() as model:
-        r, nugget = pm.HalfCauchy("r", 1, shape=x.shape[1]), pm.HalfCauchy("nugget", 1)
+        r = pm.HalfCauchy("r", 10 / x.shape[1] ** 3, shape=x.shape[1], initval=np.full(x.shape[1], 0.1))
+        nugget = pm.LogNormal("nugget", -16, 10, initval=1e-3)
         sd = pm.HalfCauchy("sd", 1)
         process = pm.gp.Marginal(cov_func=sd**2 * pm.gp.cov.Matern52(x.shape[1], ls_inv=r**0.5))
         process.marginal_likelihood("y", x, ((y - y.mean(axis=0)) / y.std(axis=0)).T, sigma=sd * nugget**0.5)
@@ -106,39 +110,45 @@ def table_1() -> None:
     _table_1("DIAMOND, 120 + 120 runs", *diamond, le.Space.from_data(diamond[0], categorical=["aid", "loc"]))
 
 
-def _one_repeat(simulator: Simulator, runs: int, seed: int) -> pd.Series:
-    X, X_test = (
-        le.latin_hypercube(simulator.space, runs, seed=seed),
-        simulator.random_inputs(100, 1000 + seed),
+def _studies(each: int, seed: int) -> Iterator[tuple[str, Any, Any, Any, Any, le.Space]]:
+    """Runs and test runs of each function, and a part of DIAMOND, with so many runs an input."""
+    for simulator in FUNCTIONS:
+        space = simulator.space
+        X = le.latin_hypercube(space, max(each * len(space), len(space) + 4), seed=seed)
+        X_test = simulator.random_inputs(150, 1000 + seed)
+        yield simulator.name, X, simulator(X), X_test, simulator(X_test), space
+    X, Y, X_test, Y_test = ensemble("diamond")
+    rows = np.random.default_rng(seed).permutation(len(X))[: each * X.shape[1]]
+    yield "DIAMOND", X.iloc[rows], Y.iloc[rows], X_test, Y_test, le.Space.from_data(pd.concat([X, X_test]))
+
+
+def _sampling_gain(emulator: Any, designs: int, draws: int) -> None:
+    rows = []
+    for each, seed in product((3, 5, 10), range(designs)):
+        for name, X, Y, X_test, Y_test, space in _studies(each, seed):
+            fit = emulator.fit(X, Y, space=space, seed=seed)
+            plain, full = (
+                le.validate(own, X_test, Y_test).overall for own in (fit, fit.sample(draws, 1, seed))
+            )
+            rows.append(
+                (each, name, np.log(full["crps"] / plain["crps"]), plain["coverage"], full["coverage"])
+            )
+    table = pd.DataFrame(
+        rows, columns=["runs an input", "study", "ratio", "plug-in covers", "sampled covers"]
     )
-    fit, truth = le.GaussianProcess().fit(X, simulator(X), space=simulator.space), simulator(X_test)
-    fits = {"plug-in": fit, "full": fit.sample(draws=100, chains=1, seed=seed)}
-    table = le.compare(fits, X_test, truth).table[["coverage", "width", "crps"]]
-    table[["width", "crps"]] /= truth.to_numpy().std()
-    table.loc["gain"] = table.loc["full"] - table.loc["plug-in"]
-    return table.unstack()
-
-
-def _with_errors(repeats: list[pd.Series]) -> dict[str, str]:
-    table = pd.DataFrame(repeats)
-    return {" ".join(name): f"{values.mean():.3f} ± {values.sem():.3f}" for name, values in table.items()}
+    for by in "runs an input", "study":
+        grouped = table.drop(columns={"runs an input", "study"} - {by}).groupby(by)
+        means = grouped.mean().assign(ratio=np.exp(grouped["ratio"].mean()), error=grouped["ratio"].sem())
+        show(f"CRPS sampled over plug-in, {designs} designs each", means.reset_index().to_dict("records"))
 
 
 def few_runs() -> None:
-    pooled, by_function = [], []
-    for each in (2, 3, 5, 10):
-        repeats = []
-        for simulator in (borehole, otl_circuit, friedman, ishigami):
-            # A Gaussian process needs four more runs than inputs.
-            runs = max(each * len(simulator.space), len(simulator.space) + 4)
-            own = [_one_repeat(simulator, runs, seed) for seed in range(REPEATS)]
-            coverage = {name: text for name, text in _with_errors(own).items() if "coverage" in name}
-            by_function.append({"function": simulator.name, "runs": runs} | coverage)
-            repeats += own
-        pooled.append({"runs per input": each} | _with_errors(repeats))
-    show(f"Few runs: mean ± standard error over {len(repeats)} designs; width and CRPS over the sd", pooled)
-    show(f"By function, {REPEATS} designs each", sorted(by_function, key=lambda row: row["function"]))
+    _sampling_gain(le.GaussianProcess(), designs=5, draws=250)
+
+
+def few_runs_default() -> None:
+    _sampling_gain(le.DefaultEmulator(), designs=2, draws=60)
 
 
 if __name__ == "__main__":
-    run(sampler, table_1, few_runs)
+    run(sampler, table_1, few_runs, few_runs_default)

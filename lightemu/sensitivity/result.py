@@ -214,7 +214,8 @@ class SobolIndices(Shown):
             found = pd.concat([whole.diagnostics(order) for order in ORDERS[:2]])
             notes.append(
                 f"{self.fit.sampled_title}. For these indices R-hat <= {found['r_hat'].max():.3f}, "
-                f"bulk ESS >= {found['ess_bulk'].min():.0f} and Monte Carlo error <= {found['mcse'].max():.1g}."
+                f"bulk ESS >= {found['ess_bulk'].min():.0f} and "
+                f"Monte Carlo error <= {found['mcse'].max():.1g}."
             )
         title = f"Sobol indices of {subject}: the emulator's mean, and {100 * level:g}% intervals"
         return title, table.rename_axis(None), [*notes, self.distribution]

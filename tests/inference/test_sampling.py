@@ -127,10 +127,10 @@ def test_a_path_starts_with_the_force_that_it_follows(monkeypatch):
 def hold_back(monkeypatch, share):
     """Reject this share of the moves, which leaves the posterior as it is but slows the chain."""
 
-    def transition(state, log_density, root, step_size, rng):
+    def transition(state, log_density, tuner, rng):
         if rng.random() < share:
             return hmc.Transition(state, hmc.TARGET_ACCEPTANCE, False, 0)
-        return hmc.transition(state, log_density, root, step_size, rng)
+        return hmc.transition(state, log_density, tuner, rng)
 
     monkeypatch.setattr("lightemu.inference.process.step.transition", transition)
     monkeypatch.setattr(le.KernelStep, "pool", None)

@@ -83,8 +83,15 @@ def test_a_pile_is_named_and_gets_its_chance():
     assert np.abs(prediction.cdf(0)["y"] - is_zero).mean() < 0.08
     truth_error = (prediction.mean["y"] - SIMULATORS["floor"](NEW)).std() / SIMULATORS["floor"](X).std()
     assert le.cross_validate(fit).overall["error"] > truth_error / 3
-    with pytest.warns(le.DataWarning, match="cannot be sampled"):
-        assert fit.sample(20, chains=1, seed=0).limits is None
+
+
+def test_a_sampled_fit_keeps_its_limit():
+    prediction, is_zero = (
+        fitted("floor").sample(20, chains=1, seed=0).predict(NEW),
+        SIMULATORS["floor"](NEW) == 0,
+    )
+    assert prediction.quantile(0.001)["y"].min() == 0
+    assert np.abs(prediction.cdf(0)["y"] - is_zero).mean() < 0.08
 
 
 def test_a_pile_in_one_output_leaves_the_others_alone():

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lightemu.inference.mcmc.skew import Skew
+
 type LogDensity = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 TARGET_ACCEPTANCE = 0.82
@@ -30,24 +32,24 @@ class Transition:
     leapfrog_steps: int
 
 
-def transition(
-    state: State, log_density: LogDensity, root: np.ndarray, step_size: float, rng: np.random.Generator
-) -> Transition:
-    """One move, where root·root′ approximates the posterior covariance."""
+def transition(state: State, log_density: LogDensity, tuner: "Tuner", rng: np.random.Generator) -> Transition:
+    """One move. Its path runs in the coordinates of the tuner's skew, and the states keep their own."""
+    root, skew = tuner.root, tuner.skew
     # A quarter turn makes a normal draw independent of the last. Varying it avoids resonance.
-    leapfrog_steps = min(MOST_LEAPFROG_STEPS, int(np.ceil(rng.uniform(1.2, 2.4) / step_size)))
-    step = step_size * rng.uniform(0.7, 1.1)
-    momentum = rng.standard_normal(len(root))
-    start_energy = momentum @ momentum / 2 - state.log_density
-    end = state
+    leapfrog_steps = min(MOST_LEAPFROG_STEPS, int(np.ceil(rng.uniform(1.2, 2.4) / tuner.step_size)))
+    step = tuner.step_size * rng.uniform(0.7, 1.1)
+    momentum, u, end = rng.standard_normal(len(root)), skew.straightened(state.position), state
+    value, gradient = skew.density(u, state.log_density, state.gradient)
+    start_energy = momentum @ momentum / 2 - value
     for taken in range(1, leapfrog_steps + 1):
-        momentum = momentum + step / 2 * (end.gradient @ root)
-        position = end.position + step * (root @ momentum)
-        end = State(position, *log_density(position))
+        momentum = momentum + step / 2 * (gradient @ root)
+        u = u + step * (root @ momentum)
+        end = State(position := skew.position(u), *log_density(position))
         if not np.isfinite(end.log_density):
             return Transition(state, 0.0, True, taken)
-        momentum = momentum + step / 2 * (end.gradient @ root)
-        error = momentum @ momentum / 2 - end.log_density - start_energy
+        value, gradient = skew.density(u, end.log_density, end.gradient)
+        momentum = momentum + step / 2 * (gradient @ root)
+        error = momentum @ momentum / 2 - value - start_energy
         if not error < DIVERGENCE:
             return Transition(state, 0.0, True, taken)
     acceptance = float(np.exp(min(0.0, -error)))
@@ -55,10 +57,14 @@ def transition(
 
 
 class Tuner:
-    """Learns the step size throughout the warm-up, and the metric once, part of the way through."""
+    """Learns the step size throughout the warm-up, and the skew and metric once, part of the way through.
+
+    root·root′ approximates the posterior covariance.
+    """
 
     def __init__(self, root: np.ndarray, step_size: float, length: int) -> None:
         self.root, self.step_size = root, step_size
+        self.skew = Skew(np.zeros(len(root)), np.ones(len(root)), np.zeros(len(root)))
         self._length = length
         self._seen: list[State] = []
         self._log_sizes: list[float] = []
@@ -79,8 +85,13 @@ class Tuner:
 
         For a normal posterior that is exact however few the draws, as the draws' covariance alone is not.
         """
-        draws = np.linalg.solve(self.root, np.array([state.position for state in states]).T)
-        gradients = self.root.T @ np.array([state.gradient for state in states]).T
+        positions, gradients = np.array([(state.position, state.gradient) for state in states]).swapaxes(0, 1)
+        self.skew = Skew.learnt(positions, gradients, self.root)
+        u = self.skew.straightened(positions)
+        draws, gradients = (
+            np.linalg.solve(self.root, u.T),
+            (self.skew.density(u, 0.0, gradients)[1] @ self.root).T,
+        )
         ridge = 0.1 * np.eye(len(self.root))
         half = _power(np.cov(gradients) + ridge, 0.5)
         middle = _power(half @ (np.cov(draws) + ridge) @ half, 0.25)

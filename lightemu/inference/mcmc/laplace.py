@@ -219,9 +219,7 @@ class LaplaceSampler:
                         theta, weight, accepted = offers[offer], weights[offer], accepted + 1
                 if self.hamiltonian:
                     density = proposal.target.log_density
-                    move = transition(
-                        State(theta, *density(theta)), density, tuner.root, tuner.step_size, rng
-                    )
+                    move = transition(State(theta, *density(theta)), density, tuner, rng)
                     theta = move.state.position
                     weight = move.state.log_density - proposal.log_density(theta[None])[0]
                     if (tune := tune - 1) >= 0:

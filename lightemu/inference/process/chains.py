@@ -16,7 +16,11 @@ from lightemu.numerics.linalg import threads_for
 
 WARM_UP = 200
 SHORT_WARM_UP, SHORT_DRAWS = 16, 24
-LARGEST_LOG = 60.0  # far outside any posterior, and short of overflow
+LOG_RANGE = (-600.0, 60.0)  # far outside any posterior, and short of underflow and overflow
+
+
+def _is_in_range(free: np.ndarray) -> bool:
+    return bool(LOG_RANGE[0] < free.min() and free.max() < LOG_RANGE[1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,15 +30,22 @@ class LogPosterior:
     evidence: Evidence
 
     def __call__(self, free: np.ndarray) -> tuple[float, np.ndarray]:
-        if not np.abs(free).max() < LARGEST_LOG:
+        if not _is_in_range(free):
             return -np.inf, np.zeros_like(free)
         theta, derivative, log_jacobian, jacobian_gradient = self.evidence.parameters.constrain(free)
         prior, prior_gradient = self.evidence.parameters.log_prior(theta)
         value, gradient = self.evidence.value_and_gradient(theta)
         return value + prior + log_jacobian, (gradient + prior_gradient) * derivative + jacobian_gradient
 
+    def value(self, free: np.ndarray) -> float:
+        """At under half the cost of the gradient."""
+        if not _is_in_range(free):
+            return -np.inf
+        theta, _, log_jacobian, _ = self.evidence.parameters.constrain(free)
+        return self.evidence.value(theta) + self.evidence.parameters.log_prior(theta)[0] + log_jacobian
+
     def mode(self, start: np.ndarray) -> np.ndarray:
-        bounds = np.outer([-LARGEST_LOG, LARGEST_LOG], np.ones(len(start)))
+        bounds = np.outer(LOG_RANGE, np.ones(len(start)))
         return maximize(self, start, first_curvature(self.evidence), bounds, tolerance=0.01).position
 
     def laplace(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -49,12 +60,10 @@ def short_chain(evidence: Evidence, mode: np.ndarray, rng: np.random.Generator) 
     density, drawn = LogPosterior(evidence), []
     with threads_for(len(evidence.points)):
         centre, covariance = density.laplace(mode)
-        state, tuner = (
-            State(centre, *density(centre)),
-            Tuner(np.linalg.cholesky(covariance), 0.4, SHORT_WARM_UP),
-        )
+        state = State(centre, *density(centre))
+        tuner = Tuner(np.linalg.cholesky(covariance), 0.4, SHORT_WARM_UP)
         for number in range(SHORT_WARM_UP + SHORT_DRAWS):
-            move = transition(state, density, tuner.root, tuner.step_size, rng)
+            move = transition(state, density, tuner, rng)
             state = move.state
             if number < SHORT_WARM_UP:
                 tuner.learn(move)
@@ -82,5 +91,5 @@ def sample_kernel(
     """A trace of the kernel's parameters and any nugget."""
     density, model = LogPosterior(evidence), declare_collapsed(evidence)
     covariance, starts = starting_points(density, mode, chains, rng)
-    step = KernelStep(model.free_RVs, density, covariance, model=model)
+    step = KernelStep(model.free_RVs, density, covariance, model=model, log_value=density.value)
     return run_chains(model, step, draws, chains, rng, WARM_UP, starts, len(evidence.points), KernelStep.pool)

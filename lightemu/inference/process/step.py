@@ -11,7 +11,8 @@ from lightemu.inference.mcmc.hmc import LogDensity, State, Transition, Tuner, tr
 from lightemu.inference.mcmc.proposal import MixtureProposal
 from lightemu.inference.mcmc.sampling import Point
 
-JUMPS = 8  # before each move, where the density alone is cheap
+JUMPS = 8  # before each move, where the density alone is cheap and they do the work of Hamiltonian moves
+MOST_HAMILTONIAN_SHARE = 0.4  # if more is needed, they do not
 FEWEST_JUMPING_WARM_UP = 100  # a shorter one has too few draws to fit a proposal to
 TRIAL_DRAWS = 30
 UNKNOWN = np.empty(0)  # the gradient after a jump, until a Hamiltonian move needs it
@@ -64,7 +65,7 @@ class KernelStep(BlockedStep):
         self._state: State | None = None
         self._visited: list[np.ndarray] = []
         self._proposal: MixtureProposal | None = None
-        self._hamiltonian_share = 1.0
+        self._hamiltonian_share, self._jumps = 1.0, 1
         self.setup_chain(np.random.default_rng(rng), 0, 0)
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
@@ -74,7 +75,7 @@ class KernelStep(BlockedStep):
         self._warm_up = tune
         if tune:
             self.tuner = Tuner(self._untuned.root, self._untuned.step_size, tune)
-            self._proposal, self._hamiltonian_share = None, 1.0
+            self._proposal, self._hamiltonian_share, self._jumps = None, 1.0, 1
         # Always a new list, since the copies of a step that serve other chains would share the old one.
         self._visited = [] if tune else self._visited.copy()
 
@@ -85,6 +86,7 @@ class KernelStep(BlockedStep):
         proposal = MixtureProposal.fitted_to(visited, steps[0].tuner.root, rng)
         for step in steps:
             step._proposal, step._hamiltonian_share = proposal, 1.0
+            step._jumps = JUMPS if step.log_value else 1
 
     def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
         values = [point[variable.name] for variable in self.vars]
@@ -116,7 +118,7 @@ class KernelStep(BlockedStep):
         if self.rng.random() < self._hamiltonian_share:
             if not state.gradient.size:
                 state = State(state.position, *self.log_density(state.position))
-            move = transition(state, self.log_density, self.tuner.root, self.tuner.step_size, self.rng)
+            move = transition(state, self.log_density, self.tuner, self.rng)
         else:
             move = Transition(state, float(state is not self._state), False, 0)
         self._state = move.state
@@ -126,7 +128,7 @@ class KernelStep(BlockedStep):
         """Independence Metropolis moves, which also cross between modes."""
         if self._proposal is None:
             return state
-        offers = self._proposal.draw(JUMPS if self.log_value else 1, self.rng)
+        offers = self._proposal.draw(self._jumps, self.rng)
         here, *densities = self._proposal.log_density(np.vstack([state.position, offers]))
         for offer, there in zip(offers, densities, strict=True):
             value, gradient = (self.log_value(offer), UNKNOWN) if self.log_value else self.log_density(offer)
@@ -138,9 +140,11 @@ class KernelStep(BlockedStep):
         visited, self._visited = np.array(self._visited[self._warm_up // 4 :]), []
         if self.log_value and self._warm_up >= FEWEST_JUMPING_WARM_UP:
             self._proposal = MixtureProposal.fitted_to(visited, self.tuner.root, self.rng, components=1)
-            repeats = 0
+            self._jumps, repeats = JUMPS, 0
             for _ in range(TRIAL_DRAWS):
                 last, state = state, self._jump(state)
                 repeats += state is last
             # Hamiltonian moves make up for the draws that jumps alone would repeat.
             self._hamiltonian_share = max(LEAST_HAMILTONIAN_SHARE, 2 * repeats / TRIAL_DRAWS)
+            if self._hamiltonian_share > MOST_HAMILTONIAN_SHARE:
+                self._hamiltonian_share, self._jumps = 1.0, 1
