@@ -1,6 +1,6 @@
 """A change of variables that takes the skew out of a posterior, one coordinate at a time.
 
-A nugget or a weak input's r has a long plateau on one side and a wall on the other, and no one step size suits
+A nugget or a weak input's r has a long plateau on one side and a wall on the other, and no step size suits
 both. In u, where θ = centre + u + skew·(√(u² + width²) − width), the plateau is shorter and the wall gentler.
 """
 
