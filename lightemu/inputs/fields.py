@@ -17,6 +17,7 @@ from lightemu.inputs.kinds import finite_numbers, is_constant
 from lightemu.inputs.preparation import prepare_runs
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.space import Space
+from lightemu.inputs.spacing import Spacing
 
 
 def read_numbers(frame: pd.DataFrame, names: Sequence[str]) -> dict[str, np.ndarray]:
@@ -51,6 +52,16 @@ class FieldRuns(Runs, tag="field-runs"):
         """The inputs that shape the field, and a column for each that moves it."""
         shaping, *moving = np.hsplit(points, self.shaping.sum() + np.arange(len(self.placement)))
         return shaping, dict(zip(self.placement, moving, strict=True))
+
+    def _is_far(self, x: np.ndarray) -> np.ndarray:
+        """In the inputs that shape the field."""
+        return (
+            self._shaping_spacing.is_far(x[:, self.shaping]) if self.shaping.any() else np.zeros(len(x), bool)
+        )
+
+    @cached_property
+    def _shaping_spacing(self) -> Spacing:
+        return Spacing(np.unique(self.x[:, self.shaping], axis=0), self.space.level_counts[self.shaping])
 
     def encode(self, table: Table) -> tuple[np.ndarray, pd.Series]:
         frame = as_frame(table, "x", self.columns)

@@ -16,6 +16,7 @@ from lightemu.inputs.columns import (
 from lightemu.inputs.grids import Grid
 from lightemu.inputs.kinds import Categorical, Level, extremes, is_constant
 from lightemu.inputs.space import Space
+from lightemu.inputs.spacing import Spacing
 from lightemu.inputs.terms import Term, Terms, resolve_terms
 from lightemu.storage.stored import Stored
 
@@ -102,6 +103,21 @@ class Runs(Stored, tag="runs"):
         """For each run, the first run at the same point."""
         return first_at_same_point(self.x)
 
+    @cached_property
+    def spacing(self) -> Spacing:
+        return Spacing(self.x[np.unique(self.groups)], self.space.level_counts)
+
+    def spread_over_runs(self, by_point: np.ndarray) -> np.ndarray:
+        """From a label for each distinct point, as `spacing` gives, the first run with each run's label."""
+        labels = by_point[np.unique(self.groups, return_inverse=True)[1]]
+        _, firsts, places = np.unique(labels, return_index=True, return_inverse=True)
+        return firsts[places]
+
+    @cached_property
+    def near_copies(self) -> np.ndarray:
+        """For each run, the first of those that are so near it that they must be held out with it."""
+        return self.spread_over_runs(self.spacing.near_copies)
+
     @property
     def point_count(self) -> int:
         """How many distinct points were run."""
@@ -143,12 +159,15 @@ class Runs(Stored, tag="runs"):
         columns = self.constants | dict(table.items())
         return pd.DataFrame({name: columns[name] for name in (*self.columns, *columns) if name in columns})
 
+    def _is_far(self, x: np.ndarray) -> np.ndarray:
+        return self.spacing.is_far(x)
+
     def encode(self, table: Table) -> tuple[np.ndarray, pd.Series]:
-        """New points, encoded, and for each whether it lies outside the range of the runs."""
+        """New points, encoded, and for each whether it is outside the range of the runs or far from all."""
         frame = as_frame(table, "x", self.columns)
         x = self.space.encode(frame)
         lower, upper = extremes(self.x)
-        outside = ((x < lower - ON_THE_EDGE) | (x > upper + ON_THE_EDGE)).any(axis=1)
+        outside = ((x < lower - ON_THE_EDGE) | (x > upper + ON_THE_EDGE)).any(axis=1) | self._is_far(x)
         for name, value in self.constants.items():
             column = find_column(frame, name)
             if column is not None and not isinstance(value, float):

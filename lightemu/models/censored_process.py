@@ -161,7 +161,7 @@ class CensoredProcessFit(ProcessFit, tag="censored-process-fit"):
     def leave_one_out(self) -> Marginals | None:
         """By expectation propagation even once sampled: a draw of its neighbours would give a run away."""
         fit = self if self.mixed_latent is None else replace(self, mixed_latent=None)
-        return predictive_of(fit, self.runs).leave_out(self.runs.x, self.runs.y, self.runs.groups)
+        return predictive_of(fit, self.runs).leave_out(self.runs.x, self.runs.y, self.runs.near_copies)
 
     def plug_in(self, estimate: str = "mode") -> Self:
         if estimate == "mode" != self.estimate:

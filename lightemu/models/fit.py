@@ -266,7 +266,7 @@ class Fit(Stored, ABC):
 
     def leave_one_out(self) -> Marginals | None:
         """Each run predicted from the others with the kernel held fixed, if there is a closed form."""
-        return self.predictive.leave_out(self.runs.x, self.runs.y, self.runs.groups)
+        return self.predictive.leave_out(self.runs.x, self.runs.y, self.runs.near_copies)
 
     def held_out(self) -> tuple[np.ndarray, Marginals] | None:
         """Runs that fitting itself predicted from the others, and those predictions."""

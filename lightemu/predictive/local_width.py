@@ -6,6 +6,7 @@ from itertools import product
 
 import numpy as np
 
+from lightemu.inputs.spacing import placed
 from lightemu.numerics.blocks import blocks
 from lightemu.numerics.linalg import squared_norms
 from lightemu.storage.stored import Stored
@@ -60,22 +61,18 @@ class LocalWidth(Stored, tag="local-width"):
         return float(np.sqrt((self.at(self.points) ** 2).mean()))
 
     def _placed(self, x: np.ndarray) -> np.ndarray:
-        columns = [
-            (column[:, None] == np.arange(count)) / np.sqrt(2) if count else column[:, None]
-            for column, count in zip(x.T, self.level_counts, strict=True)
-        ]
-        return np.hstack(columns) * np.repeat(self.scales, np.maximum(self.level_counts, 1))
+        return placed(x, self.level_counts) * np.repeat(self.scales, np.maximum(self.level_counts, 1))
 
     def _nearest(self, x: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Squared distances to the nearest points in order, and the sizes there."""
         points, (distances, near) = self._placed(self.points), np.empty((2, len(x), count))
         lengths = squared_norms(points.T)
         for rows in blocks(len(x), len(points)):
-            placed = self._placed(x[rows])
-            among = lengths - 2 * placed @ points.T
+            new = self._placed(x[rows])
+            among = lengths - 2 * new @ points.T
             chosen = np.argpartition(among, count - 1)[:, :count]
             chosen = np.take_along_axis(chosen, np.take_along_axis(among, chosen, 1).argsort(), 1)
-            distances[rows] = np.take_along_axis(among, chosen, 1) + squared_norms(placed.T)[:, None]
+            distances[rows] = np.take_along_axis(among, chosen, 1) + squared_norms(new.T)[:, None]
             near[rows] = self.sizes[chosen]
         return np.maximum(distances, 0), near
 

@@ -73,7 +73,8 @@ def score_cases(
     for positions, cases in parts:
         unreached, total = unreached + cases.unreached, total + cases.unreached + cases.y.sum()
         if len(owners := positions[cases.owners]):
-            scored.append((owners, score(training, labels[owners], cases.y, cases.blocks())))
+            scores = score(training, labels[owners], cases.y, cases.blocks())
+            scored.append((owners, scores if fit.runs.grid else replace(scores, inputs=cases.x.copy())))
     if not scored:
         raise InputError(
             "None of these runs can be scored: the emulator predicts no value of them. Give other runs."

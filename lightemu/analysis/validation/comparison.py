@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lightemu.analysis.validation.cross_validation import cross_validate_on
+from lightemu.analysis.validation.cross_validation import cross_validate_on, matched_blocks
 from lightemu.analysis.validation.new_runs import validate
 from lightemu.analysis.validation.result import MEASURES_KEY, Validation
 from lightemu.display import Figures, Heading, Part, Shown, format_number
@@ -151,7 +151,7 @@ def _on_folds(fits: dict[str, Fit], folds: int, rng: np.random.Generator) -> dic
                 "Fit both to one table, or give X_test and Y_test."
             )
     require_folds(folds, distinct[first])
-    shared_folds = assign_folds(distinct[first].groups, folds, rng)
+    shared_folds = assign_folds(matched_blocks(distinct[first]), folds, rng)
     # One seed for all, so that a fit's row does not depend on which fits come before it.
     refit_seed = rng.integers(2**63)
     validations = {}

@@ -1,29 +1,42 @@
 """Validation without test runs: each run is predicted from the others."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from lightemu.analysis.validation.blind_spots import blind_spot
 from lightemu.analysis.validation.cases import Cases, score_cases
 from lightemu.analysis.validation.result import Validation
 from lightemu.analysis.validation.scores import Scores
 from lightemu.analysis.validation.scoring import score
-from lightemu.analysis.validation.verdict import judge
+from lightemu.analysis.validation.verdict import Verdict, judge
+from lightemu.distributions.marginals import Marginals
 from lightemu.errors import InputError
 from lightemu.inputs.columns import name_runs
-from lightemu.inputs.folds import assign_folds, held_out_sets, require_folds
+from lightemu.inputs.folds import assign_folds, can_hold_out, held_out_sets, inner_slices, require_folds
+from lightemu.inputs.runs import Runs
 from lightemu.inputs.seeds import Seed, as_generator
 from lightemu.models.fit import Fit, require_fit
 from lightemu.progress import progress_bar
 
 DEFAULT_FOLDS, FIELD_FOLDS = 10, 4
+REPEAT_WORTH = 0.1  # of a further run in a block, which tests the noise but not the mean
+TUNED_COST = 0.25  # with p parameters tuned to them, n runs test the intervals as n/(1 + p/4) new ones would
 UNPREDICTABLE = "No run can be predicted from the others. Add runs, use fewer terms, or give test runs."
 FLATTERY = "these figures flatter a little. Test runs, or folds=10 (--folds 10), give a fairer check."
+SLICED = (
+    "The runs share a few values of each input, so all those at one value were held out together. "
+    "That doubles a gap, so the errors are overstated."
+)
 
 
 def cross_validate(fit: Fit, folds: int | None = None, seed: Seed = 0) -> Validation:
-    """Predict each of a fit's runs from the others. Runs at the same inputs are left out together.
+    """Predict each of a fit's runs from the others. That tells how wrong it will be at new points.
+
+    Runs are held out in blocks that lie as far from the rest as new points of the space do, so repeats, near
+    copies and clusters go together. If no such blocks exist, the verdict says that the runs cannot tell.
 
     Parameters
     ----------
@@ -40,35 +53,68 @@ def cross_validate(fit: Fit, folds: int | None = None, seed: Seed = 0) -> Valida
     """
     require_fit(fit, whole_field=True)
     runs, rng = fit.runs, as_generator(seed)
-    if folds is None and (found := fit.held_out()) is not None:
+    blocks, slices = matched_blocks(runs), [] if folds or blind_spot(runs) else inner_slices(runs, rng)
+    is_plain = folds is None and not slices
+    if is_plain and (blocks == runs.near_copies).all() and (found := fit.held_out()) is not None:
         held = runs.take(found[0])
-        scores = score(runs, pd.Index(held.labels), held.y, [(slice(None), found[1])])
+        scores = _scored(runs, held, found[1])
         caution = f"The weights and the width were chosen on these same runs, so {FLATTERY}"
         return _result(fit, scores.take(np.argsort(found[0])), "The fit's own", [caution])
-    if folds is None and (left_out := fit.leave_one_out()) is not None:
-        scores = score(runs, pd.Index(runs.labels), runs.y, [(slice(None), left_out)])
+    if is_plain and (blocks == runs.groups).all() and (left_out := fit.leave_one_out()) is not None:
         learnt = fit.emulator.learnt_once
         cautions = [f"{learnt} on all the runs, so {FLATTERY}"] if learnt else []
-        return _result(fit, scores, "Leave-one-out", cautions)
-    if folds is None:
-        folds = min(FIELD_FOLDS if runs.grid else DEFAULT_FOLDS, runs.point_count)
-    require_folds(folds, runs)
-    return cross_validate_on(fit, assign_folds(runs.groups, folds, rng), rng)
+        return _result(fit, _scored(runs, runs, left_out), "Leave-one-out", cautions, tuned=fit.tuned_count)
+    if folds is not None:
+        require_folds(folds, runs)
+    fold_of_run = assign_folds(blocks, folds or (FIELD_FOLDS if runs.grid else DEFAULT_FOLDS), rng)
+    if slices:  # The runs in no slice, such as the corners of a grid, are held out in two more folds.
+        rest = ~np.any(slices, axis=0)
+        return _refitted(
+            fit,
+            [*slices, *(can_hold_out(runs, rest & (fold_of_run % 2 == half)) for half in (0, 1))],
+            rng,
+            notes=[SLICED],
+        )
+    return cross_validate_on(fit, fold_of_run, rng)
+
+
+def _scored(runs: Runs, held: Runs, marginals: Marginals) -> Scores:
+    return replace(score(runs, pd.Index(held.labels), held.y, [(slice(None), marginals)]), inputs=held.x)
+
+
+def matched_blocks(runs: Runs) -> np.ndarray:
+    """For each run, the first of those that are held out with it."""
+    found = None if blind_spot(runs) else runs.spacing.matched_blocks
+    return runs.near_copies if found is None else runs.spread_over_runs(found)
 
 
 def cross_validate_on(
     fit: Fit, fold_of_run: np.ndarray, rng: np.random.Generator, scored: np.ndarray | None = None
 ) -> Validation:
     """Refit without each of the given folds, and score the runs in it, or those marked `scored`."""
+    return _refitted(fit, list(held_out_sets(fit.runs, fold_of_run)), rng, scored)
+
+
+def _refitted(
+    fit: Fit,
+    sets: list[np.ndarray],
+    rng: np.random.Generator,
+    scored: np.ndarray | None = None,
+    notes: Sequence[str] = (),
+) -> Validation:
+    """A run that is in several sets is scored in the first."""
     fit.require_refittable()
     runs, labels = fit.runs, pd.Index(fit.runs.labels)
     wanted = np.ones(len(runs), dtype=bool) if scored is None else scored
-    sets = list(held_out_sets(runs, fold_of_run))
-    if not sets:
+    earlier = np.cumsum([np.zeros_like(wanted), *sets], axis=0) > 0
+    folds = [
+        (held, own) for held, seen in zip(sets, earlier, strict=False) if (own := held & wanted & ~seen).any()
+    ]
+    if not folds:
         raise InputError(UNPREDICTABLE)
 
     def parts() -> Iterator[tuple[np.ndarray, Cases]]:
-        for held in progress_bar("Cross-validating", sets):
+        for held, own in progress_bar("Cross-validating", folds):
             try:
                 refit = fit.refit(runs.take(~held), rng)
             except InputError as error:
@@ -76,17 +122,19 @@ def cross_validate_on(
                     f"The emulator cannot be refitted without {name_runs(labels[held], 5)}. "
                     f"More folds leave more runs to fit. {error}"
                 ) from error
-            rows = np.flatnonzero(held & wanted)
+            rows = np.flatnonzero(own)
             yield rows, Cases.of_runs(refit, runs.take(rows), len(runs))
 
-    scores, notes = score_cases(fit, labels, parts())
-    kept_in = tuple(labels[wanted & ~np.any(sets, axis=0)])
-    return _result(fit, scores, f"{len(np.unique(fold_of_run))}-fold", notes, kept_in)
+    scores, remarks = score_cases(fit, labels, parts())
+    return _result(
+        fit, scores, f"{len(folds)}-fold", [*notes, *remarks], tuple(labels[wanted & ~earlier[-1]])
+    )
 
 
 def _result(
-    fit: Fit, scores: Scores, method: str, notes: list[str], kept_in: tuple[object, ...] = ()
+    fit: Fit, scores: Scores, method: str, notes: list[str], kept_in: tuple[object, ...] = (), tuned: int = 0
 ) -> Validation:
+    """`tuned` is how many of the emulator's parameters were chosen to suit the runs that are scored."""
     lost = ~scores.present.any(axis=1)
     if lost.all():
         raise InputError(UNPREDICTABLE)
@@ -96,14 +144,32 @@ def _result(
             f"Left out, since the other runs cannot predict them: {name_runs(unpredictable, 5)}.",
         ]
         scores = scores.take(~lost)
-    of_field = fit.runs.grid is not None
+    of_field, blocks = fit.runs.grid is not None, len(np.unique(matched_blocks(fit.runs)))
+    if blocks < fit.runs.point_count:
+        notes = [*notes, f"Runs that lie close together were held out together, in {blocks:,} blocks."]
+    # A block is one test of the intervals, however many runs it has.
+    worth = (blocks + (len(fit.runs) - blocks) * REPEAT_WORTH) / len(fit.runs) / (1 + tuned * TUNED_COST)
     return Validation(
         f"{method} cross-validation on {scores.labels.nunique() if of_field else len(scores):,} run(s)",
         scores,
-        judge(fit, scores),
+        _for_the_space(judge(fit, replace(scores, worth=worth)), fit.runs),
         joint_reason="it needs separate test runs",
         run_notes=tuple(notes),
         failed_runs=fit.failed_runs,
         unpredictable_runs=unpredictable,
         of_field=of_field,
+    )
+
+
+def _for_the_space(verdict: Verdict, runs: Runs) -> Verdict:
+    """Good scores among the runs are no grade for the space if the runs cannot tell. Bad ones are."""
+    if (reason := blind_spot(runs)) is None or verdict.accuracy == "untested":
+        return verdict
+    return replace(
+        verdict,
+        accuracy="poor" if verdict.accuracy == "poor" else "untested",
+        calibration="too narrow" if verdict.calibration == "too narrow" else "untested",
+        text=f"These runs cannot tell how wrong the emulator is over the space, since {reason}. "
+        f"Among the runs only: {verdict.text}",
+        advice=("Add runs that fill the space, with le.extend_design, or validate on such runs.",),
     )

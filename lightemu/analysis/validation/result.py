@@ -71,7 +71,7 @@ class Validation(Shown):
 
     @property
     def calibration(self) -> str:
-        """One of good, slightly narrow, too narrow, too wide, outliers, unclear and untested."""
+        """One of good, slightly narrow, too narrow, too wide, uneven, outliers, unclear and untested."""
         return self.judgement.calibration
 
     @property

@@ -42,10 +42,13 @@ class Scores:
     chance: np.ndarray | None = None  # of being censored at either limit, if the emulator has limits
     censored: np.ndarray | None = None
     discrete: bool = False  # whether the values are counts
+    worth: float = 1.0  # of a run as evidence about the intervals, beside an independent test run
+    inputs: np.ndarray | None = None  # encoded, where each row is a run
 
     @property
     def _arrays(self) -> tuple[str, ...]:
-        return ("observed", *TABLES, "df", *(() if self.chance is None else _CENSORING_TABLES))
+        names = "observed", *TABLES, "df", *_CENSORING_TABLES, "inputs"
+        return tuple(name for name in names if getattr(self, name) is not None)
 
     def __post_init__(self) -> None:
         for name in self._arrays:

@@ -37,7 +37,7 @@ class HeldOut:
 
 
 def is_plenty(runs: Runs, fewest: int) -> bool:
-    return runs.point_count >= max(fewest, RUNS_PER_INPUT * len(runs.space))
+    return len(np.unique(runs.near_copies)) >= max(fewest, RUNS_PER_INPUT * len(runs.space))
 
 
 def left_out(fits: Mapping[str, Fit], runs: Runs, flattered: bool = True) -> HeldOut:
@@ -47,7 +47,7 @@ def left_out(fits: Mapping[str, Fit], runs: Runs, flattered: bool = True) -> Hel
     """
     errors, sds = np.empty((2, len(fits), *runs.y.shape))
     for fit, error, sd in zip(fits.values(), errors, sds, strict=True):
-        alone = fit.latent.leave_out(runs.x, runs.y, runs.groups)
+        alone = fit.latent.leave_out(runs.x, runs.y, runs.near_copies)
         assert alone is not None
         parameters = fit.tuned_count if flattered else 0
         error[:], sd[:] = (alone.mean - runs.y) * np.exp(parameters / runs.point_count), alone.sd
