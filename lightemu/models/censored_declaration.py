@@ -11,6 +11,7 @@ from pymc.logprob.transforms import Transform
 from lightemu.inference.censored.latent_values import CensoredValues
 from lightemu.inference.conjugate.declaration import starting_value
 from lightemu.inference.conjugate.update import Posterior, PriorRows
+from lightemu.inference.object_mode import declare_custom
 from lightemu.models.process.declared import Declaration
 
 type Array = np.ndarray
@@ -65,7 +66,7 @@ class CensoredDeclaration(Declaration):
         def draw(_: Array, theta: Array, coefficients: Array, sds: Array, rng: Any, size: Any) -> Array:
             return Declaration._draw(self, None, theta, coefficients, sds, rng)[self._places]
 
-        latent = pm.CustomDist(
+        latent = declare_custom(
             "latent",
             self.start,
             *given,

@@ -1,6 +1,5 @@
 """A function of encoded inputs as a differentiable operation. Importing this imports PyTensor."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -8,15 +7,13 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Apply, Op
 
+from lightemu.inference.object_mode import expect_object_mode
 from lightemu.inputs.kinds import Categorical, Input
 
 # Of an input's range. A shorter step would magnify the rounding error of a nearly singular kernel.
 STEP = 1e-3
 
-# The emulator is meant to run outside compiled code.
-warnings.filterwarnings(
-    "ignore", "Numba will use object mode to run (DifferencedOp|LightemuObserved)", UserWarning
-)
+expect_object_mode()
 
 
 class DifferencedOp(Op):

@@ -16,6 +16,7 @@ from pymc.step_methods.compound import BlockedStep
 from lightemu.errors import InputError
 from lightemu.inference.conjugate.whitening import Whitening, by_output
 from lightemu.inference.mcmc.sampling import Point
+from lightemu.inference.object_mode import declare_custom
 
 
 class WhiteningByPolynomial(Transform):
@@ -103,7 +104,7 @@ def declare_polynomials(
     # PyMC has no step for a variable with one category.
     polynomial = pm.Categorical("polynomial", weights if len(weights) > 1 else [1.0, 0.0])
     pm.Potential("evidence", -pick(polynomial, log_evidences)[0])
-    sigma = pm.CustomDist(
+    sigma = declare_custom(
         "sigma",
         whitening.sds[0],
         polynomial,
@@ -119,7 +120,7 @@ def declare_polynomials(
         stray = (pick(polynomial, ~held)[0][:, None] & pt.neq(value, 0)).any()
         return pt.switch(stray, -np.inf, log_prior(value, sigma, polynomial))
 
-    coefficients = pm.CustomDist(
+    coefficients = declare_custom(
         "B",
         whitening.centres[0],
         sigma,

@@ -12,6 +12,7 @@ from pymc.distributions.transforms import CholeskyCovTransform
 from lightemu.errors import InputError
 from lightemu.inference.conjugate.update import Posterior, PriorRows
 from lightemu.inference.conjugate.whitening import Whitening
+from lightemu.inference.object_mode import declare_custom
 from lightemu.numerics.linalg import squared_norms
 
 
@@ -84,7 +85,7 @@ def declare_coefficients(
     whitening: Whitening | None = None,
 ) -> Any:
     """`B` given the spread, from `logp(value, spread)` and `draw(rng, spread)`."""
-    return pm.CustomDist(
+    return declare_custom(
         "B",
         start,
         spread,
@@ -109,7 +110,7 @@ def declare_covariance(start: np.ndarray, prior: PriorRows) -> Any:
         (root,) = alone.for_outputs(np.arange(k)).draw(1, rng)[1]
         return root.T @ root
 
-    return pm.CustomDist(
+    return declare_custom(
         "Sigma",
         start,
         logp=lambda value, _: log_kernel(value, prior.scale_root, prior.df + 2 * k),
@@ -131,7 +132,7 @@ def declare_sds(
             refuse_improper()
         return np.sqrt(scales / rng.chisquare(df, size or np.shape(start)))
 
-    return pm.CustomDist(
+    return declare_custom(
         "sigma",
         start,
         logp=lambda value, _: -(df + 1) * pt.log(value) - scales / (2 * value**2),

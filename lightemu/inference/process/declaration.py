@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 from pytensor.graph import Apply, Op
 
 from lightemu.inference.conjugate.declaration import starting_value
+from lightemu.inference.object_mode import declare_custom
 from lightemu.inference.process.correlation import Correlation
 from lightemu.inference.process.evidence import Evidence
 from lightemu.numerics.linalg import threads_for
@@ -68,7 +69,7 @@ def declare_outputs(
 ) -> Any:
     """`Y`, from `draw(*given, rng)` and `log_density(value, *given)`. Its runs are not independent."""
     cores = [",".join(f"d{number}{axis}" for axis in range(each.ndim)) for number, each in enumerate(given)]
-    return pm.CustomDist(
+    return declare_custom(
         "Y",
         observed,  # for its shape
         *given,
