@@ -11,6 +11,19 @@ from lightemu.numerics.linalg import invert_triangles
 if TYPE_CHECKING:
     import xarray as xr
 
+NEGLIGIBLE = 1e-300  # as a log probability; PSIS tells values apart only if they differ by 2e-308
+
+
+def break_ties(trace: "xr.DataTree") -> None:
+    """Far beyond a limit, a run's log probability is zero under every draw, which ArviZ refuses."""
+    if "log_likelihood" not in trace.children:
+        return
+    group = trace["log_likelihood"].to_dataset()
+    values = group["Y"].values
+    if (certain := (np.abs(values) < NEGLIGIBLE).all(axis=(0, 1))).any():
+        steps = 1.0 + np.arange(values[..., 0].size).reshape(*values.shape[:2], 1)
+        trace["log_likelihood"] = group.copy(data={"Y": np.where(certain, -NEGLIGIBLE * steps, values)})
+
 
 def log_likelihood_by_run(
     trace: "xr.DataTree", design: np.ndarray, likelihood: Likelihood, owners: np.ndarray | None = None

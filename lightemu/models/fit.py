@@ -14,7 +14,7 @@ import pandas as pd
 from lightemu.distributions.marginals import Marginals
 from lightemu.errors import InputError, listing, require_choice, require_count, warn
 from lightemu.inference.mcmc.convergence import Convergence, assess
-from lightemu.inference.pointwise import log_likelihood_by_run
+from lightemu.inference.pointwise import break_ties, log_likelihood_by_run
 from lightemu.inputs.columns import Table, name_runs
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.seeds import Seed, as_generator
@@ -165,6 +165,7 @@ class Fit(Stored, ABC):
         fit = self._sample(draws, chains, as_generator(seed)).timed(start)
         fit.record_log_likelihood()
         fit.record_log_prior(self)
+        break_ties(fit.trace)
         # Only chains that were run longer can have fallen short.
         thinning = fit.trace["posterior"].attrs.get("thinning", 1)
         if thinning > 1 and fit.convergence.should_run_longer:
@@ -192,6 +193,7 @@ class Fit(Stored, ABC):
         fit = self._with_trace(checked_trace(trace, self.model))
         fit.record_log_likelihood()
         fit.record_log_prior(self)
+        break_ties(fit.trace)
         if not fit.convergence.ok:
             warn(f"These chains have not converged: {'; '.join(fit.convergence.problems)}. Run them longer.")
         return fit

@@ -129,3 +129,14 @@ def test_several_outputs_with_a_transform_and_a_constant():
     assert np.where(u == 1, latent < 0, latent > np.log(2.5)).all()
     assert_allclose(sampled.predict(X).quantile(0.5)[["w", "v"]], Y[["w", "v"]], rtol=0.4)
     assert np.isfinite(sampled.leave_one_out().mean).all()
+
+
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter")
+def test_loo_takes_runs_that_are_censored_for_certain():
+    x = np.linspace(0, 1, 16)
+    y = np.maximum(np.sin(4 * x) - 0.2, 0)
+    emulator = le.GaussianProcess("gaussian", lower=0, nugget=1e-8)
+    trace = emulator.fit(x[:, None], y, seed=0).sample(60, chains=2, seed=0).trace
+    certain = (np.exp(trace["log_likelihood"]["Y"]) == 1).all(["chain", "draw"]).values
+    assert certain.any() and not y[certain].any()
+    np.testing.assert_allclose(az.loo(trace, pointwise=True).elpd_i[certain], 0, atol=1e-12)
