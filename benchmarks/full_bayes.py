@@ -56,6 +56,7 @@ def sampler() -> None:
     import nutpie
 
     X, Y, _, _ = ensemble("diamond")
+    le.GaussianProcess().fit(X[:30], Y[:30]).sample(8, 1)  # Neither side's imports are timed.
     fit, *ours = _clocked(lambda: le.GaussianProcess().fit(X, Y).sample(seed=0))
     compiled, *compiling = _clocked(lambda: nutpie.compile_pymc_model(_stock_model(fit.runs.x, fit.runs.y)))
     options = {"tune": PEER_WARM_UP, "draws": PEER_DRAWS, "chains": 4, "cores": 1, "seed": 0}

@@ -109,33 +109,24 @@ class Spacing:
         return centres[np.concatenate(list(nearest))]
 
     @cached_property
-    def _block_count(self) -> int | None:
-        """The most blocks that lie as far apart as new points do. None if no few enough do."""
-        count = len(self.x)
-        if count < 2 * FEWEST_BLOCKS or self.ratio(np.arange(count)) <= ALIKE:
-            return count
-        count = min(count - 1, len(self._centres[0]))
-        while count >= FEWEST_BLOCKS:
-            cells = self._cells(count)
-            if self.ratio(cells) <= ALIKE and np.bincount(cells).max() <= len(cells) * 3 / 4:
-                return count
-            count = min(count - 1, count * 19 // 20)
-        return None
+    def near_copies(self) -> np.ndarray:
+        """Each point's block of all but coinciding ones. An even design has a block for each point."""
+        alone = np.arange(len(self.x))
+        if len(alone) < 2 * FEWEST_BLOCKS or self.ratio(alone) <= ALIKE:
+            return alone
+        tight = np.flatnonzero(self._centres[1] <= NEAR_COPY * self.new_distance)
+        return self._cells(max(tight[0] + 1, FEWEST_BLOCKS)) if len(tight) else alone
 
     @cached_property
     def matched_blocks(self) -> np.ndarray | None:
         """Each point's block, or None if however runs are held out, new points are farther."""
-        count = self._block_count
-        return None if count is None else np.arange(count) if count == len(self.x) else self._cells(count)
-
-    @cached_property
-    def near_copies(self) -> np.ndarray:
-        """The same, but with no block so wide that it would matter where in the space it lies."""
-        if self._block_count != len(self.x):
-            tight = np.flatnonzero(self._centres[1] <= NEAR_COPY * self.new_distance)
-            if len(tight) and (count := max(tight[0] + 1, self._block_count or FEWEST_BLOCKS)) < len(self.x):
-                return self._cells(count)
-        return np.arange(len(self.x))
+        cells = self.near_copies
+        while len(cells) >= 2 * FEWEST_BLOCKS and self.ratio(cells) > ALIKE:
+            count = len(np.unique(cells)) * 19 // 20
+            cells = self._cells(count)
+            if count < FEWEST_BLOCKS or np.bincount(cells).max() > len(cells) * 3 / 4:
+                return None
+        return cells
 
     @cached_property
     def _reach(self) -> float:

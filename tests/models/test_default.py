@@ -219,3 +219,20 @@ def test_heavy_tails_are_not_taken_for_too_few_runs(fit):
 def test_a_warp_goes_on_straight_beyond_the_range():
     a, x = np.array(2.0), np.array([-1.0, 0.0, 1.0, 2.0])
     assert_allclose(np.diff(warp(x[None], np.atleast_1d(a))[0][0]), [np.exp(-1), np.sinh(1), np.exp(1)])
+
+
+def test_sampling_samples_every_member_in_use_and_can_be_undone(tmp_path):
+    inputs = X[:14]
+    plain = le.fit(inputs, np.exp(smooth(inputs) / 2), transform="log")
+    full = plain.sample(7, chains=1, seed=0)
+    assert all(full.members[name].trace is not None for name in full.in_use)
+    assert "Fully Bayesian" not in str(full) and not np.allclose(full.held_sd, plain.held_sd)
+    # The density of an output is that of its log, over the output.
+    gap = full.members[full.lead].trace["log_likelihood"]["Y"] - full.trace["log_likelihood"]["Y"]
+    assert np.allclose(gap, smooth(inputs).to_numpy() / 2)
+    full.save(tmp_path / "fit.nc")
+    loaded = le.load(tmp_path / "fit.nc")
+    assert loaded.predict(NEW).sd.equals(full.predict(NEW).sd)
+    assert loaded.plug_in().predict(NEW).sd.equals(plain.predict(NEW).sd)
+    with pytest.warns(le.DataWarning, match="not converged"):
+        assert plain.with_trace(full.trace).lead == full.lead

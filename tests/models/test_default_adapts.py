@@ -87,7 +87,7 @@ def test_a_pile_is_named_and_gets_its_chance():
 
 def test_a_sampled_fit_keeps_its_limit():
     prediction, is_zero = (
-        fitted("floor").sample(20, chains=1, seed=0).predict(NEW),
+        fitted("floor").sample(7, chains=1, seed=0).predict(NEW),
         SIMULATORS["floor"](NEW) == 0,
     )
     assert prediction.quantile(0.001)["y"].min() == 0

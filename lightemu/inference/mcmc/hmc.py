@@ -44,7 +44,8 @@ def transition(state: State, log_density: LogDensity, tuner: "Tuner", rng: np.ra
     for taken in range(1, leapfrog_steps + 1):
         momentum = momentum + step / 2 * (gradient @ root)
         u = u + step * (root @ momentum)
-        end = State(position := skew.position(u), *log_density(position))
+        position = skew.position(u)
+        end = State(position, *log_density(position))
         if not np.isfinite(end.log_density):
             return Transition(state, 0.0, True, taken)
         value, gradient = skew.density(u, end.log_density, end.gradient)

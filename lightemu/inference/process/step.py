@@ -12,7 +12,7 @@ from lightemu.inference.mcmc.proposal import MixtureProposal
 from lightemu.inference.mcmc.sampling import Point
 
 JUMPS = 8  # before each move, where the density alone is cheap and they do the work of Hamiltonian moves
-MOST_HAMILTONIAN_SHARE = 0.4  # if more is needed, they do not
+MOST_HAMILTONIAN_SHARE = 0.15  # if more is needed, they do not
 FEWEST_JUMPING_WARM_UP = 100  # a shorter one has too few draws to fit a proposal to
 TRIAL_DRAWS = 30
 UNKNOWN = np.empty(0)  # the gradient after a jump, until a Hamiltonian move needs it

@@ -119,7 +119,7 @@ class DefaultEmulator(Emulator[DefaultFit], tag="default-emulator"):
         """With the weights and width that suit its members in use once they are sampled."""
         lead = fit.members[fit.lead]
         lower, upper = (getattr(lead.emulator, end, None) for end in ("lower", "upper"))
-        members = Members(lead.runs, rng, lower=lower, upper=upper, is_sampled=True)
+        members = Members(lead.runs, rng, lower=lower, upper=upper, fold_seed=fit.fold_seed, is_sampled=True)
         # A file may hold members that are no longer made. Their place goes to those that now are.
         names = [name for name in fit.in_use if name in ALL] or [FIRST]
         members.fits.update({name: fit.members[name] for name in names if name in fit.members})

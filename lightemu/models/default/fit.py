@@ -49,6 +49,7 @@ class DefaultFit(Fit, tag="default-fit"):
     inflation: float = 0.0  # the variance of the mean counts this many more times
     scale: ShiftedLog | None = None  # the one that was learnt, and that the members are fitted on
     limits: np.ndarray | None = None  # the lower, then the upper, where outputs were seen to pile up
+    fold_seed: int = 0
     unsampled: "DefaultFit | None" = None  # the fit that was sampled, whose weights suit the modes
 
     @cached_property
@@ -175,6 +176,14 @@ class DefaultFit(Fit, tag="default-fit"):
             raise refusals[0]
         return replace(fit, unsampled=unsampled)._with(sampled)
 
+    def with_trace(self, trace: Any) -> "DefaultFit":
+        # Sampling can change which member leads, so its trace says whose it is.
+        fit, owner = self.plug_in(), getattr(trace, "attrs", {}).get("member")
+        fit = fit if owner in fit.in_use else self
+        if owner in fit.in_use:
+            fit = fit._with({owner: replace(fit.members[owner], trace=trace)})
+        return Fit.with_trace(fit, trace)
+
     def _with_trace(self, trace: Any) -> "DefaultFit":
         return self._with({self.lead: self.members[self.lead]._with_trace(trace)})
 
@@ -188,6 +197,7 @@ class DefaultFit(Fit, tag="default-fit"):
             lead = lead._with_trace(lead.trace.copy())
             lead.record_log_likelihood()
         trace = lead.trace.copy()
+        trace.attrs["member"] = self.lead
         if self.scale:
             jacobian = self._adapted.log_jacobian(lead.runs.y).sum(axis=1)
             trace["log_likelihood"] = trace["log_likelihood"].to_dataset() + jacobian

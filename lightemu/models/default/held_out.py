@@ -80,10 +80,12 @@ def refitted(members: Members, names: list[str], held_sets: list[np.ndarray]) ->
     return HeldOut(kept, scored, errors / runs.spread, sds / runs.spread, mean_sds)
 
 
-def held_out(members: Members, fits: Mapping[str, Fit], slices: list[np.ndarray]) -> HeldOut:
+def held_out(
+    members: Members, fits: Mapping[str, Fit], slices: list[np.ndarray], rng: np.random.Generator
+) -> HeldOut:
     """In closed form where the runs far outnumber a kernel's parameters, unless they form a grid."""
     if is_plenty(members.runs, FEWEST_LEFT_OUT_ALONE) and not slices:
         found = left_out(fits, members.runs)
         if len(found.rows):
             return found
-    return refitted(members, list(fits), slices or random_sets(members.runs, members.rng))
+    return refitted(members, list(fits), slices or random_sets(members.runs, rng))

@@ -79,6 +79,7 @@ class Members:
     fixed: bool = False  # whether the earlier modes are taken as they are
     lower: float | None = None  # the limits of a lone output that is censored
     upper: float | None = None
+    fold_seed: int | None = None  # to hold out the same runs as an earlier weighing
     is_sampled: bool = False  # whether `fit` gives each process as a mixture over draws of its kernel
     evidences: dict[str, Evidence] = field(default_factory=dict, init=False)
     fits: dict[str, Any] = field(default_factory=dict, init=False)

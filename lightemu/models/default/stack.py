@@ -36,10 +36,12 @@ NOISE_SHARES, INFLATIONS = (0.0, 0.5, 1.0), (0.0, 1.0, 3.0, 7.0)
 def stack(emulator: Any, members: Members, names: Collection[str]) -> DefaultFit:
     """The fit to the outputs as the members have them."""
     runs, fits = members.runs, members.fit(names)
-    slices, scored = list(grid_slices(runs, members.rng)), runs.fitted_outputs
+    seed = int(members.rng.integers(2**63)) if members.fold_seed is None else members.fold_seed
+    fold_rng, scored = np.random.default_rng(seed), runs.fitted_outputs
+    slices = list(grid_slices(runs, fold_rng))
     if not (slices or members.is_sampled or is_plenty(runs, FEWEST_LEFT_OUT_ALONE)):
         fits = {name: fits[name] for name in _hopeful(members, left_out(fits, runs))}
-    held = held_out(members, fits, slices)
+    held = held_out(members, fits, slices, fold_rng)
     weights = weigh(members, held)
     errors = np.tensordot(weights, held.errors, 1)
     shares, inflation = _for_noise(held, _shares(held.names, weights), errors, scored)
@@ -78,6 +80,7 @@ def stack(emulator: Any, members: Members, names: Collection[str]) -> DefaultFit
         widening=0.0 if sides.any() else WIDENING,
         local=local,
         inflation=inflation,
+        fold_seed=seed,
     )
     return _within_held_out_errors(whole, members.rng) if slices and not sides.any() else whole
 
