@@ -54,7 +54,8 @@ examples:
 
 PREDICT_EXAMPLES = """There is one row for each row of TABLE. An output y has the columns y_mean, y_sd,
 y_lower and y_upper. The last column, extrapolated, marks rows outside the
-range of the training runs. A field emulator writes maps to --output, as netCDF.
+range of the training runs, or far from them all. A field emulator writes maps
+to --output, as netCDF.
 
 examples:
   lightemu predict emulator.nc new.csv

@@ -54,13 +54,14 @@ class Prediction(Shown, Generic[Result]):
     mean, sd : DataFrame or DataArray
         The predictive mean and standard deviation.
     extrapolated : Series of bool
-        For each point, whether an input lies outside the range of the runs.
+        For each point, whether it lies outside the range of the runs, or twice as far from them as they
+        lie from each other.
     """
 
     predictive: Predictive
     x: np.ndarray
     outputs: tuple[str, ...]
-    extrapolated: pd.Series  # for each point, whether an input lies outside the range of the runs
+    extrapolated: pd.Series
     units: Mapping[str, str] = field(default_factory=dict)
     grid: Grid | None = None
 
@@ -334,7 +335,7 @@ class Prediction(Shown, Generic[Result]):
     def _parts(self) -> list[Part]:
         outside = int(self.extrapolated.sum())
         title = f"Prediction of {len(self.outputs)} output(s) at {len(self):,} point(s)"
-        title += f", {outside:,} outside the range of the runs" if outside else ""
+        title += f", {outside:,} outside the range of the runs or far from them" if outside else ""
         head: Any = replace(self, x=self.x[:5], extrapolated=self.extrapolated.iloc[:5])
         both = pd.concat({"mean": head.mean, "sd": head.sd}, axis=1).swaplevel(axis=1)
         return [title, Figures(both[list(self.outputs[:5])], "{:.5g}".format)]

@@ -55,7 +55,7 @@ def _chance_of_low_coverage(coverage: float, trials: float) -> float:
 
 def _bands(scores: Scores) -> Iterator[tuple[str, np.ndarray]]:
     """Parts of the values, by size of prediction and by region, each with the words that say where."""
-    quantities = {"the prediction": scores.mean, "the predicted sd": scores.sd}
+    quantities = {"the prediction": scores.mean}
     if scores.inputs is not None:
         for (name, kind), values in zip(scores.training.space.items(), scores.inputs.T, strict=True):
             if isinstance(kind, Categorical):

@@ -26,7 +26,7 @@ def remark_on_runs(failed: pd.Index, extrapolated: pd.Series, seen: np.ndarray) 
         notes.append(f"Left out as failed: {name_runs(failed, 5)}.")
     if outside.any():
         notes.append(
-            f"{outside.sum():,} of {len(labels):,} test runs are extrapolated, with an input outside the "
-            f"range of the training runs: {name_runs(labels[outside], 5)}."
+            f"{outside.sum():,} of {len(labels):,} test runs are extrapolated, being outside the range "
+            f"of the training runs or far from them: {name_runs(labels[outside], 5)}."
         )
     return notes

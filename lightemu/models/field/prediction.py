@@ -63,6 +63,6 @@ class FieldPrediction(Prediction["xr.DataArray"]):
         outside = int(self.extrapolated.sum())
         return [
             f"Prediction of {self.grid.name!r} on {self.grid} for {len(self):,} run(s)"
-            + (f", {outside:,} outside the range of the runs" if outside else ""),
+            + (f", {outside:,} outside the range of the runs or far from them" if outside else ""),
             "Maps: mean, sd, probability_zero, quantile(p), interval(level), exceedance(threshold)",
         ]
