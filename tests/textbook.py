@@ -106,3 +106,10 @@ def process_prediction(X, Y, new, r, nugget, prior="weak", kernel="matern52"):
 def slopes(function, point, step=1e-5):
     moves = step * np.eye(len(point))
     return np.array([function(point + move) - function(point - move) for move in moves]) / (2 * step)
+
+
+def log_prior(values, rates, inputs):
+    """The default density of so many r, followed by any nugget, in a kernel over so many inputs."""
+    r, nugget = np.split(values, [rates])
+    of_r = stats.halfcauchy.logpdf(r, scale=min(1, 10 / inputs**3))
+    return of_r.sum() + stats.lognorm.logpdf(nugget, 10, scale=np.exp(-16)).sum()

@@ -128,7 +128,7 @@ class Normal(Prior):
 
 # By how many inputs act together. The more do, the slower each must vary for a design to be able to follow.
 R_PRIORS: dict[str, Callable[[int], Prior]] = {
-    "half-cauchy": lambda order: ScaledHalfCauchy(10 / order**3),
+    "half-cauchy": lambda order: ScaledHalfCauchy(min(1, 10 / order**3)),
     "log-normal": lambda order: Normal(1 - 3 * np.log(order), 3.0, positive=True),
     "paper": lambda order: HalfCauchy(),
 }

@@ -55,7 +55,7 @@ def test_a_batch_spreads_out_and_leaves_less_variance_than_random_ones():
         predictive = type(fit)(fit.emulator, prepare_runs(both, simulate(both), SPACE), fit.theta).predictive
         return predictive.joint(grid).row_covariance.diagonal().mean()
 
-    fit = le.GaussianProcess().fit(X, simulate(X), space=SPACE, seed=0)
+    fit = le.GaussianProcess(r_prior="paper").fit(X, simulate(X), space=SPACE, seed=0)
     grid = SPACE.encode(le.latin_hypercube(SPACE, 200, seed=1))
     more = le.next_runs(fit, 8, seed=0)
     pd.testing.assert_frame_equal(more, le.next_runs(fit, 8, seed=0))
@@ -66,7 +66,9 @@ def test_a_batch_spreads_out_and_leaves_less_variance_than_random_ones():
 def test_new_runs_keep_away_from_failed_ones_and_keep_constant_inputs():
     Y = simulate(X).mask(X["a"] > 0.6)
     with pytest.warns(le.DataWarning):
-        fit = le.GaussianProcess().fit(X.assign(d=7.5), Y, space={**SPACE, "d": le.Continuous(0, 9)}, seed=0)
+        fit = le.GaussianProcess(r_prior="paper").fit(
+            X.assign(d=7.5), Y, space={**SPACE, "d": le.Continuous(0, 9)}, seed=0
+        )
     more = le.next_runs(fit, 10, seed=0)
     assert more["a"].max() < 0.75 and (more["d"] == 7.5).all()
 

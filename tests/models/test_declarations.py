@@ -65,7 +65,7 @@ def test_the_gaussian_process_declaration_and_its_gradient(covariance, nugget):
     def dense(theta, off=0):
         r = np.exp(theta)
         A = textbook.correlation(X, X, r[:4]) + (r[4] if estimated else nugget) * np.eye(24)
-        return stats.halfcauchy.logpdf(r).sum() + textbook.weak_evidence(H, Y, A, covariance == "full", off)
+        return textbook.log_prior(r, 4, 4) + textbook.weak_evidence(H, Y, A, covariance == "full", off)
 
     def point(theta):
         return {"r_log__": theta[:4]} | ({"nugget_log__": np.array(theta[4])} if estimated else {})

@@ -67,7 +67,9 @@ Y = pd.DataFrame({"y": np.sin(7 * X.x), "z": np.exp(X.x) * np.cos(4 * X.x)})
 
 @pytest.mark.parametrize("bounded", [False, True])
 def test_one_input_matches_quadrature(bounded):
-    prior, density = (pm.Uniform.dist(3, 9), stats.uniform(3, 6)) if bounded else (None, stats.halfcauchy())
+    prior, density = (
+        (pm.Uniform.dist(3, 9), stats.uniform(3, 6)) if bounded else ("paper", stats.halfcauchy())
+    )
     fit = le.GaussianProcess(nugget=1e-3, r_prior=prior).fit(X, Y, space=LINE)
     full = fit.sample(1200, chains=1, seed=0)
     edges = np.linspace(*(np.log([3, 9]) if bounded else (-12, 12)), 801)

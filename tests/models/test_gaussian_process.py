@@ -40,9 +40,8 @@ def test_the_evidence_and_its_gradient_follow_the_dense_formula(kernel, covarian
 
 def test_no_independent_search_finds_a_higher_mode():
     def depth(theta):
-        return np.log1p(np.exp(2 * theta)).sum() - textbook.weak_evidence(
-            H[:, :1], Y, dense_correlation(theta)
-        )
+        prior = textbook.log_prior(np.exp(theta), 4, 4) + theta.sum()  # The mode is that of the logarithms.
+        return -prior - textbook.weak_evidence(H[:, :1], Y, dense_correlation(theta))
 
     fit = le.GaussianProcess().fit(X, Y, space=SPACE)
     best = min(optimize.minimize(depth, start, bounds=[(-12, 6)] * 5).fun for start in (THETA, THETA - 3))

@@ -9,7 +9,6 @@ import pandas as pd
 import pytest
 import textbook
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import stats
 from textbook import SPACE
 
 import lightemu as le
@@ -156,7 +155,7 @@ def test_the_declaration_is_the_dense_posterior(nugget):
 
     def dense(theta, off=0):
         whole = theta if estimated else np.r_[theta, np.log(nugget)]
-        return stats.halfcauchy.logpdf(np.exp(theta)).sum() + dense_evidence(whole, extra_df=off)
+        return textbook.log_prior(np.exp(theta), 6, len(SPACE)) + dense_evidence(whole, extra_df=off)
 
     def point(theta):
         return {"r_log__": theta[:6]} | ({"nugget_log__": np.array(theta[6])} if estimated else {})

@@ -111,9 +111,10 @@ def _evaluate(
         pt.broadcast_to(new, (batched[0].shape[0], *new.shape)) if new.ndim == old.ndim else new
         for new, old in zip(graphs, outputs, strict=True)
     ]
-    function = pytensor.function(
-        batched, graphs, mode="FAST_COMPILE", on_unused_input="ignore", allow_input_downcast=True
-    )
+    with pytensor.config.change_flags(cxx=""):  # Folding a constant would otherwise start the C compiler.
+        function = pytensor.function(
+            batched, graphs, mode="FAST_COMPILE", on_unused_input="ignore", allow_input_downcast=True
+        )
     size = sum(each[0].size for each in drawn)
     found = [function(*(each[batch] for each in drawn)) for batch in blocks(len(drawn[0]), size)]
     return [np.concatenate(own).reshape(*shape, *own[0].shape[1:]) for own in zip(*found, strict=True)]

@@ -139,7 +139,7 @@ def _within_held_out_errors(whole: "DefaultFit", rng: np.random.Generator) -> "D
     x = np.where(runs.space.level_counts, runs.x[rng.integers(len(runs), size=len(between))], between)
     blend, each = whole.blend, whole.blend.marginals(x)
     variance = (each.sd**2).mean(axis=0)
-    least = blend.weights @ [((member.mean(x) - each.mean) ** 2).mean(axis=0) for member in blend.members]
+    least = np.mean([(member.mean(x) - each.mean) ** 2 for member in blend.members], axis=(0, 1))
     most = ((whole.held_mean - runs.y[whole.held_rows]) ** 2).mean(axis=0)
     wanted = np.maximum(np.where(most > 0, np.minimum(variance, most), variance), least)
     ratio = np.divide(wanted, variance, out=np.ones_like(most), where=variance > 0)
