@@ -11,7 +11,15 @@ from lightemu.cli.columns import input_columns, inputs_and_outputs, select
 from lightemu.cli.destinations import check_destination, write_report
 from lightemu.cli.fields import field_emulator, open_field, refuse_field_options
 from lightemu.cli.models import chosen_model
-from lightemu.cli.runs import check_test_runs, check_units, read_runs, read_space, successful, with_results
+from lightemu.cli.runs import (
+    check_test_runs,
+    check_units,
+    named_runs,
+    read_runs,
+    read_space,
+    successful,
+    with_results,
+)
 from lightemu.errors import InputError, naming
 
 
@@ -23,8 +31,6 @@ def run_fit(args: argparse.Namespace) -> None:
         raise InputError(f"--save and --report both name {args.save}. Give each a file of its own.")
     if [args.table, args.results, args.test].count("-") > 1:
         raise InputError("Only one table can come from standard input. Give the others as files.")
-    if args.id and not args.results:
-        raise InputError("--id joins two tables. Give the table of outputs too, or leave it out.")
     if args.space and (args.inputs or args.categorical or args.log):
         raise InputError("--space declares the inputs. Leave out --inputs, --categorical and --log.")
     if args.field and args.results:
@@ -48,11 +54,13 @@ def _fit_table(args: argparse.Namespace) -> None:
         # Columns of the second table are outputs or nothing.
         args.outputs = select(args.outputs, results, "--outputs") or results
         args.ignore = [*args.ignore, *(name for name in results if name not in args.outputs)]
+    else:
+        runs = named_runs(runs, args.table, args)
     inputs, outputs = inputs_and_outputs(list(runs.columns), args)
     with naming(args.results or args.table):
         succeeded = successful(runs, outputs, args, inputs)
     space = read_space(succeeded[inputs], args)
-    test = read_runs(args.test, args) if args.test else None
+    test = _test_runs(args)
     if test is not None:
         check_units(test, args.test, runs.attrs.get("units", {}), args.table)
         with naming(args.test):
@@ -72,14 +80,19 @@ def _fit_table(args: argparse.Namespace) -> None:
 
 def _fit_field(args: argparse.Namespace) -> None:
     emulator = field_emulator(args)
-    runs, field = read_runs(args.table, args), open_field(args.field, args.variable)
+    runs = named_runs(read_runs(args.table, args), args.table, args)
+    field = open_field(args.field, args.variable)
     space = read_space(runs[input_columns(list(runs.columns), args)], args)
-    test = (read_runs(args.test, args), open_field(args.test_field, args.variable)) if args.test else ()
+    test = (_test_runs(args), open_field(args.test_field, args.variable)) if args.test else ()
     with naming(f"{args.table} and {args.field}"):
         fit = emulator.fit(runs, field, space=space, seed=args.seed)
     fit = _finish(fit, args)
     with naming(args.test_field or args.field):
         print(le.validate(fit, *test) if test else le.cross_validate(fit, args.folds, args.seed))
+
+
+def _test_runs(args: argparse.Namespace) -> Any:
+    return named_runs(read_runs(args.test, args), args.test, args) if args.test else None
 
 
 def _finish(fit: Any, args: argparse.Namespace) -> Any:

@@ -199,7 +199,7 @@ def build_parser() -> argparse.ArgumentParser:
     fit = command("fit", run_fit, "fit an emulator to a table of runs and validate it", FIT_EXAMPLES)
     fit.add_argument("table", metavar="TABLE", help="text, xlsx or Parquet; - for standard input")
     fit.add_argument("results", nargs="?", metavar="RESULTS", help="the outputs, by run id or row for row")
-    fit.add_argument("--id", metavar="COLUMN", help="the run id that joins them (default: the shared column)")
+    fit.add_argument("--id", metavar="COLUMN", help="the run id, which names runs and joins two tables")
     fit.add_argument("--space", metavar="FILE", help="the inputs in TOML (default: read off the runs)")
     for option, text in {
         "--outputs": "the simulator's outputs",

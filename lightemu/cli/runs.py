@@ -20,6 +20,20 @@ def read_runs(path: str, args: argparse.Namespace) -> pd.DataFrame:
     return runs
 
 
+def named_runs(runs: pd.DataFrame, path: str, args: argparse.Namespace) -> pd.DataFrame:
+    """Labelled by their ids, if the table has any, even where the options leave that column out."""
+    from lightemu.inputs.columns import find_column
+    from lightemu.inputs.run_ids import by_run_id, own_run_ids
+
+    # Test runs need not have the id.
+    if args.id and (path == args.table or find_column(runs, args.id) is not None):
+        with naming(path):
+            labelled = by_run_id(runs, args.id)
+        return runs.set_axis(labelled.index) if args.id in listed(args.inputs, [args.id]) else labelled
+    ids = own_run_ids(runs, list(listed([*args.inputs, *args.outputs], list(runs.columns))))
+    return runs if ids is None else runs.set_axis(ids)
+
+
 def with_results(inputs: pd.DataFrame, args: argparse.Namespace) -> tuple[pd.DataFrame, list[str]]:
     """The runs of both tables, and the columns that came from the second."""
     from lightemu.inputs.columns import find_column

@@ -14,10 +14,11 @@ from lightemu.inputs.coordinates import Coordinates, Named
 from lightemu.inputs.failure_codes import coded_values
 from lightemu.inputs.grids import Field, Grid, read_field
 from lightemu.inputs.kinds import finite_numbers, is_constant
-from lightemu.inputs.preparation import prepare_runs
+from lightemu.inputs.preparation import prepare_runs, warn_of_wild
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.space import Space
 from lightemu.inputs.spacing import Spacing
+from lightemu.inputs.wild_values import find_wild
 
 
 def read_numbers(frame: pd.DataFrame, names: Sequence[str]) -> dict[str, np.ndarray]:
@@ -42,6 +43,16 @@ class FieldRuns(Runs, tag="field-runs"):
     @cached_property
     def points(self) -> np.ndarray:
         return np.column_stack([self.x[:, self.shaping], *self.placement.values()])
+
+    @cached_property
+    def wild(self) -> np.ndarray:
+        """A field that moves is judged by its total, since a cell means something else in each run."""
+        if not self.placement:
+            return super().wild
+        totals = self.y.sum(axis=1, keepdims=True)
+        # A total can be tiny for good reason: the field may leave the grid, or slip between its cells.
+        wild = find_wild(self.x, self.space.level_counts > 0, totals) & (totals > np.median(totals))
+        return np.broadcast_to(wild, self.y.shape)
 
     def points_at(self, x: np.ndarray) -> np.ndarray:
         """From ordinary points, where every input that varies is encoded."""
@@ -131,4 +142,6 @@ def prepare_field(inputs: Table, maps: Field, coordinates: Coordinates, space: S
             "values to zero or NaN. For a field of either sign, use PrincipalComponentGP."
         )
     parts: dict[str, Any] = runs.stored() | {"grid": grid}
-    return FieldRuns(**parts, coordinates=coordinates, placement=placement)
+    runs = FieldRuns(**parts, coordinates=coordinates, placement=placement)
+    warn_of_wild(runs)
+    return runs

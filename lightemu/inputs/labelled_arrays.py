@@ -1,5 +1,6 @@
 """xarray's objects as pandas's: which dimension counts the runs, and which coordinate names the columns."""
 
+import re
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,11 @@ if TYPE_CHECKING:
 
 RUN = "run"
 RUN_DIMENSIONS = (RUN, "member", "sample", "case", "simulation", "realization", "point", "row", "index")
+ONE_QUANTITY = "lightemu_one_quantity"  # marks a frame whose columns are the cells of a map or a series
+# Along these, or xarray's own dim_1, an array may hold different quantities side by side.
+QUANTITY_DIMENSION = re.compile(
+    r"(output|out|var|variable|quantit(y|ie)|qoi|feature|target|response|col|column)s?|dim_\d+"
+)
 
 
 def row_labels(labelled: "xr.DataArray | xr.Dataset", dimension: Hashable) -> pd.Index | None:
@@ -48,6 +54,8 @@ def from_xarray(labelled: Any, names: Sequence[str], runs: int | None) -> tuple[
     index = row_labels(labelled, rows)
     frame = pd.DataFrame(_values(labelled.transpose(rows, columns)), index, found[columns]).infer_objects()
     frame.attrs = dict(labelled.attrs)
+    if found[columns] is None and not QUANTITY_DIMENSION.fullmatch(str(columns).lower()):
+        frame.attrs[ONE_QUANTITY] = True
     return frame, index is not None
 
 

@@ -28,7 +28,9 @@ from lightemu.inputs.failure_codes import (
     limit_values,
 )
 from lightemu.inputs.kinds import Categorical, Continuous, Input, Level, extremes, is_constant
+from lightemu.inputs.labelled_arrays import ONE_QUANTITY
 from lightemu.inputs.recognition import refuse_summary_rows
+from lightemu.inputs.run_ids import labelled_by_id
 from lightemu.inputs.runs import OUTPUT_RANGES, Runs, is_vanishing
 from lightemu.inputs.space import Space
 from lightemu.inputs.units import read_units
@@ -57,6 +59,7 @@ def prepare_runs(
     if not is_field:
         _require_room(*results.shape)
     refuse_summary_rows(frame)
+    frame, results = labelled_by_id(frame, results, space or ())
     keepable = partial(has_inputs, frame, space) if keep_partial else None
     y, failed = read_outcomes(frame, results, limits=limits, keepable=keepable)
     columns, names = tuple(space or frame.columns.tolist()), tuple(results.columns.tolist())
@@ -72,7 +75,7 @@ def prepare_runs(
     ends = np.array([np.nanmin(y, axis=0), np.nanmax(y, axis=0)]) if np.isnan(y).any() else extremes(y)
     _require_workable_scale(ends, results.columns)
     labels = [label if isinstance(label, int | str) else str(label) for label in frame.index.tolist()]
-    return Runs(
+    runs = Runs(
         space=space,
         x=x,
         y=y,
@@ -83,7 +86,33 @@ def prepare_runs(
         failed_x=_encode_failed(space, frame[failed]) if failed.any() else x[:0],
         failed_labels=tuple(labels[row] for row in np.flatnonzero(failed)),
         units=read_units(frame, columns) | read_units(results, names),
+        one_quantity=ONE_QUANTITY in results.attrs,
     )
+    if not is_field:  # A field's runs are checked once they have their grid.
+        warn_of_wild(runs)
+    return runs
+
+
+def describe_wild(runs: Runs) -> str | None:
+    wild = runs.wild
+    if not (rows := np.flatnonzero(wild.any(axis=1))).size:
+        return None
+    outputs = np.flatnonzero(wild.any(axis=0))
+    where = f"output {listing([runs.outputs[at] for at in outputs], 3)}"
+    if runs.grid:
+        where = "the field"
+    elif wild.sum() == 1:
+        where += f", which is {runs.y[wild][0]:.4g}"
+    named, verb = name_runs([runs.labels[row] for row in rows]), "disagree" if len(rows) > 1 else "disagrees"
+    return f"Training {named} {verb} wildly with the other runs in {where}."
+
+
+def warn_of_wild(runs: Runs) -> None:
+    if found := describe_wild(runs):
+        warn(
+            f"{found} The fit takes the values as given. Look for a wrong unit, sign or row, and correct it "
+            "or leave the run out. If it is a real peak or jump, add runs near it."
+        )
 
 
 def _require_room(runs: int, outputs: int) -> None:

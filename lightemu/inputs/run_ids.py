@@ -1,13 +1,17 @@
 """Inputs and outputs in two tables, joined by a run id or else row for row."""
 
+import re
+from collections.abc import Collection
+
 import numpy as np
 import pandas as pd
 
 from lightemu.errors import InputError, listing
-from lightemu.inputs.columns import find_column, fold, name_runs, select_columns
+from lightemu.inputs.columns import UNLABELLED, find_column, fold, name_runs, require_paired, select_columns
 from lightemu.inputs.kinds import spelling
-from lightemu.inputs.recognition import RUN_ID_NAME
+from lightemu.inputs.recognition import COUNTER_NAME, RUN_ID_NAME, bookkeeping_role
 
+LABEL_NAME = re.compile(r"((run|case|sim|job|experiment|scenario)[ _.-]?)?(name|label)|scenario")
 ECHO_TOLERANCE = 0.01  # as a share of an input's range, since a simulator may print it rounded
 
 
@@ -21,6 +25,34 @@ def find_run_id(first: pd.DataFrame, second: pd.DataFrame) -> str | None:
     ((name, echo),) = shared.items()
     is_rounded_echo = has_fractions(first[name]) and not echo.isin(first[name]).all()
     return name if first[name].is_unique and not is_rounded_echo else None
+
+
+def own_run_ids(table: pd.DataFrame, taken: Collection[str] = ()) -> pd.Index | None:
+    """The column that names the runs, if there is one that is not `taken` for an input or an output."""
+    for pattern in (RUN_ID_NAME, COUNTER_NAME, LABEL_NAME):
+        for name in table.columns:
+            if name in taken or not pattern.fullmatch(fold(name)):
+                continue
+            ids = table[name]
+            if (
+                ids.notna().all()
+                and bookkeeping_role(ids, table) in ("a run id", "a run counter")
+                and ids.is_unique
+            ):
+                return pd.Index(ids.to_numpy(int if ids.dtype.kind == "f" else None))
+    return None
+
+
+def labelled_by_id(
+    inputs: pd.DataFrame, outputs: pd.DataFrame, taken: Collection[str]
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Both with the inputs' column of run ids as row labels, where those were only numbers without a name."""
+    is_numbered = inputs.index.dtype.kind in "iu" and inputs.index.name is None
+    if not is_numbered or len(inputs) != len(outputs) or (ids := own_run_ids(inputs, taken)) is None:
+        return inputs, outputs
+    if not (inputs.attrs.get(UNLABELLED) or outputs.index.equals(ids)):
+        require_paired(inputs.index, outputs)
+    return inputs.set_axis(ids), outputs.set_axis(ids)
 
 
 def has_fractions(column: pd.Series) -> bool:

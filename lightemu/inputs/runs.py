@@ -18,6 +18,7 @@ from lightemu.inputs.kinds import Categorical, Level, extremes, is_constant
 from lightemu.inputs.space import Space
 from lightemu.inputs.spacing import Spacing
 from lightemu.inputs.terms import Term, Terms, resolve_terms
+from lightemu.inputs.wild_values import find_wild
 from lightemu.storage.stored import Stored
 
 SAME_POINT = 1e-9  # as a share of each input's range
@@ -44,6 +45,7 @@ class Runs(Stored, tag="runs"):
     failed_labels: tuple[Level, ...]
     units: dict[str, str] = field(default_factory=dict)  # of the inputs and outputs that have one
     grid: Grid | None = None  # if the outputs are its cells
+    one_quantity: bool = False  # whether the outputs came as one array's cells, and so share a unit
 
     def __post_init__(self) -> None:
         for array in (self.x, self.y, self.failed_x):
@@ -97,6 +99,11 @@ class Runs(Stored, tag="runs"):
         """The standard deviation of each output; 1 for a constant one, so that it can divide."""
         sd = np.std if self.is_complete else np.nanstd
         return np.where(self.varying, sd(self.centred, axis=0), 1.0)
+
+    @cached_property
+    def wild(self) -> np.ndarray:
+        """Runs by outputs: the values that disagree wildly with what the other runs imply."""
+        return find_wild(self.x, self.space.level_counts > 0, self.y)
 
     @cached_property
     def groups(self) -> np.ndarray:
