@@ -19,9 +19,9 @@ from matplotlib.font_manager import findfont, get_font
 from matplotlib.text import Text
 
 from lightemu.analysis.validation.cross_validation import cross_validate
+from lightemu.analysis.validation.grades import inaccurate_outputs
 from lightemu.analysis.validation.new_runs import validate
 from lightemu.analysis.validation.result import CENSORING_KEY, MOST_SHOWN_OUTPUTS, Validation
-from lightemu.analysis.validation.verdict import ACCURACY_LIMITS
 from lightemu.display import format_number
 from lightemu.errors import InputError, listing
 from lightemu.inputs.columns import Table, name_runs
@@ -128,7 +128,7 @@ def trust(fit: Fit, validation: Validation) -> Answer:
         return Answer("bad", "Not its intervals: they are too narrow.")
     if accuracy == "low":
         return Answer("fair", "Only as a rough guide.")
-    if (validation.per_output["error"] > ACCURACY_LIMITS["moderate"]).any():
+    if inaccurate_outputs(validation.scores):
         return Answer("fair", "For some outputs, but not for all.")
     if accuracy == "moderate" or validation.advice:
         return Answer("fair", "Yes, with care.")
@@ -171,15 +171,19 @@ def _has_glyphs(text: Text) -> bool:
 def _validation_section(validation: Validation) -> dict[str, Any]:
     table = validation.per_output.drop(columns=["relative_width", "relative_mse"])
     many = len(table) > MOST_SHOWN_OUTPUTS
-    shown = table.nlargest(MOST_SHOWN_OUTPUTS, "error") if many else table
+    shown = table.loc[validation.least_accurate] if many else table
+    grades = validation.judgement.of_outputs(shown.index)
     if len(table) > 1:
         # Measures in the outputs' units would mix those units.
         shown = pd.concat([shown, validation.overall.drop(["rmse", "width", "crps"]).to_frame().T])
+        grades.loc["overall"] = [validation.accuracy, validation.calibration]
     labels = {name: with_unit(name, validation.scores.training.units) for name in table.index}
     has_errors, censored = validation.scores.uncertain.any(), validation.scores.chance is not None
     return {
         "result": validation,
-        "table": shown[table.columns].rename(index=labels),
+        "table": shown[table.columns]
+        .assign(**{name: grades[name].to_numpy() for name in grades})
+        .rename(index=labels),
         "whole_table": table.rename(index=labels) if many else None,
         "most_shown": MOST_SHOWN_OUTPUTS,
         "notes": [note for note in validation.notes if "relative measures" not in note],

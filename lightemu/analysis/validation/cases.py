@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from lightemu.analysis.validation.scores import Scores
-from lightemu.analysis.validation.scoring import Block, score
+from lightemu.analysis.validation.scoring import Block, score, trusted_spread
 from lightemu.errors import InputError
 from lightemu.inputs.run_limits import LimitedRuns
 from lightemu.inputs.runs import Runs
@@ -62,18 +62,27 @@ def _cells_per_run(fit: Fit, run_count: int) -> int:
     return min(len(fit.outputs), math.ceil(MOST_SCORED_CELLS / max(run_count, 1)))
 
 
+def _field_spread(fit: FieldFit) -> np.ndarray:
+    """From run to run, so that a pattern which all runs share earns nothing. It is per scored cell."""
+    runs = fit.runs
+    variance = ((trusted_spread(runs, runs.wild) * runs.varying) ** 2).sum()
+    return np.sqrt([variance / np.mean([inside.sum() for inside, _ in runs.reached()]) or 1.0])
+
+
 def score_cases(
     fit: Fit, labels: pd.Index, parts: Iterable[tuple[np.ndarray, Cases]]
 ) -> tuple[Scores, list[str]]:
     """Scores in the order of `labels`, and notes. A part is the positions of some runs, and their cases."""
     training: Runs = fit.runs
-    if isinstance(fit, FieldFit):  # The spread that `error` divides by is that of its cells together.
+    spread = None
+    if isinstance(fit, FieldFit):
         training = fit.layout.table(fit.runs, _cells_per_run(fit, len(fit.runs)), np.random.default_rng(0))
+        spread = _field_spread(fit)
     scored, unreached, total = [], 0.0, 0.0
     for positions, cases in parts:
         unreached, total = unreached + cases.unreached, total + cases.unreached + cases.y.sum()
         if len(owners := positions[cases.owners]):
-            scores = score(training, labels[owners], cases.y, cases.blocks())
+            scores = score(training, labels[owners], cases.y, cases.blocks(), spread)
             scored.append((owners, scores if fit.runs.grid else replace(scores, inputs=cases.x.copy())))
     if not scored:
         raise InputError(

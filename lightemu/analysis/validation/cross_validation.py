@@ -172,4 +172,5 @@ def _for_the_space(verdict: Verdict, runs: Runs) -> Verdict:
         text=f"These runs cannot tell how wrong the emulator is over the space, since {reason}. "
         f"Among the runs only: {verdict.text}",
         advice=("Add runs that fill the space, with le.extend_design, or validate on such runs.",),
+        scores=None,
     )

@@ -13,6 +13,8 @@ from lightemu.analysis.validation.verdict import judge
 from lightemu.inputs.columns import Table, as_frame
 from lightemu.inputs.grids import read_outputs
 from lightemu.inputs.preparation import has_inputs, read_outcomes
+from lightemu.inputs.run_ids import labelled_by_id
+from lightemu.models.field.fit import FieldFit
 from lightemu.models.fit import Fit, require_fit
 from lightemu.models.grouped_fit import GroupedFit
 
@@ -35,6 +37,7 @@ def validate(fit: Fit, X_test: Table, Y_test: Table) -> Validation:
     require_fit(fit, whole_field=True)
     runs = fit.runs
     inputs, outputs = as_frame(X_test, "x", runs.columns), read_outputs(Y_test, fit.outputs, runs.grid)
+    inputs, outputs = labelled_by_id(inputs, outputs, [*runs.space, *runs.constants, *fit.outputs])
     keepable = None if runs.grid else partial(has_inputs, inputs, runs.space)
     y, failed = read_outcomes(inputs, outputs, runs.y, fit.emulator.stated_limits, keepable)
     y, labels = y[~failed], inputs.index[~failed]
@@ -47,13 +50,14 @@ def validate(fit: Fit, X_test: Table, Y_test: Table) -> Validation:
     joint, reason = (None, outcome) if isinstance(outcome, str) else (outcome, None)
     mostly_seen = bool(seen.mean() > 0.5)
     # The verdict is about new inputs, so training runs get no say in it.
-    judged = scores.take(~seen) if seen.any() and not (mostly_seen or runs.grid) else scores
-    if judged is not scores:
+    judged = scores
+    if seen.any() and not mostly_seen:
+        judged = scores.take(~scores.labels.isin(labels[seen]) if isinstance(fit, FieldFit) else ~seen)
         notes.append("The verdict and the joint test leave the training runs out.")
     return Validation(
         f"Validation on {len(y):,} test run(s)",
         scores,
-        judge(fit, judged, joint, mostly_seen),
+        judge(fit, judged, joint, mostly_seen, tuple(inputs.index[failed])),
         joint,
         reason,
         tuple(notes),

@@ -75,6 +75,11 @@ class Validation(Shown):
         return self.judgement.calibration
 
     @property
+    def grades(self) -> pd.DataFrame:
+        """Each output's own `accuracy` and `calibration`."""
+        return self.judgement.of_outputs(self.scores.per_output.index)
+
+    @property
     def observed(self) -> pd.DataFrame:
         return self.scores.frame(self.scores.observed)
 
@@ -115,10 +120,16 @@ class Validation(Shown):
         if not scores.present.all():
             gaps = describe_gaps(scores.training.outputs, ~scores.present, 5)
             notes.append(f"Each output is scored on the runs that have it. {gaps}.")
-        if constant := scores.names(~varying):
+        if not scores.of_map and (constant := scores.names(~varying)):
             notes.append(f"Constant in training, so left out of the overall figures: {listing(constant, 5)}.")
         if exact := scores.names(varying & scores.exact):
             notes.append(f"Predicted exactly, so their intervals are not judged: {listing(exact, 5)}.")
+        if scores.of_map and not self.of_field:
+            notes.append(
+                "The outputs are cells of one quantity, so the overall error pools them in its unit."
+            )
+        if quiet := scores.quiet.sum():
+            notes.append(f"The intervals of {quiet:,} cell(s) that hardly vary are not judged.")
         if scores.discrete:
             notes.append(
                 "A count at the end of its interval is covered at random, in proportion to its chance that "
@@ -128,13 +139,21 @@ class Validation(Shown):
             notes.append(f"The relative measures skip {zeros:,} value(s) that are zero.")
         return tuple(notes)
 
+    @property
+    def least_accurate(self) -> pd.Index:
+        """As many outputs as a table shows. Of a map's cells, those with the largest errors in its unit."""
+        measure = self.scores.per_output["rmse" if self.scores.of_map else "error"]
+        return measure.sort_values(ascending=False).index[:MOST_SHOWN_OUTPUTS]
+
     def _table(self) -> pd.DataFrame:
         table = self.scores.per_output
         if len(table) > MOST_SHOWN_OUTPUTS:
-            table = table.sort_values("error", ascending=False).head(MOST_SHOWN_OUTPUTS)
-        if len(table) > 1:
-            table = pd.concat([table, self.scores.overall.to_frame().T])
-        return table.map(format_number).rename_axis(None)
+            table = table.loc[self.least_accurate]
+        if len(table) == 1:
+            return table.map(format_number).rename_axis(None)
+        table = table.map(format_number).join(self.judgement.of_outputs(table.index))
+        overall = [*self.scores.overall.map(format_number), self.accuracy, self.calibration]
+        return pd.concat([table, pd.DataFrame([overall], ["overall"], table.columns)])
 
     def _remarks(self) -> list[str]:
         count = len(self.scores.per_output)
@@ -149,7 +168,9 @@ class Validation(Shown):
 
     def _parts(self) -> list[Part]:
         if self.of_field:
-            return [Heading(self.title), Figures(self.overall.to_frame()), "", FIELD_KEY, *self.run_notes]
+            figures, remarks = self.overall.to_frame(), [FIELD_KEY, *self.run_notes]
+        else:
+            figures, remarks = self._table(), self._remarks()
         steps = ["What to try next:", *(f"- {step}" for step in self.advice)] if self.advice else []
         verdict = Heading(f"Verdict: {self.verdict}")
-        return [Heading(self.title), Figures(self._table()), "", *self._remarks(), "", verdict, *steps]
+        return [Heading(self.title), Figures(figures), "", *remarks, "", verdict, *steps]

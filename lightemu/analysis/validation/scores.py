@@ -15,6 +15,7 @@ from lightemu.inputs.runs import Runs
 LEVEL = 0.95
 ROUNDING_OF_SPREAD = 1e-9
 ROUNDING_OF_CENTRE = 1e-14
+QUIET = 0.01  # as a share of the root mean square of a map's spreads
 TABLES = ("mean", "sd", "lower", "upper", "crps", "share_between", "residuals")
 _CENSORING_TABLES = ("chance", "censored")
 CHANCE_EDGES = np.array([0, 0.025, 0.1, 0.3, 0.5, 0.7, 0.9, 0.975, 1])
@@ -27,9 +28,10 @@ class Scores:
     They are NaN where a run lacks an output, and each measure is over the values that are there.
     """
 
-    training: Runs  # sets the scale of each output
+    training: Runs
     labels: pd.Index
     _: KW_ONLY
+    spread: np.ndarray  # of each output in training, without corrupt runs: what `error` divides by
     observed: np.ndarray
     mean: np.ndarray
     sd: np.ndarray
@@ -68,6 +70,13 @@ class Scores:
     def take(self, rows: np.ndarray) -> "Scores":
         return replace(self, **{name: getattr(self, name)[rows] for name in (*self._arrays, "labels")})
 
+    def of_output(self, output: int) -> "Scores":
+        """On the runs that have it."""
+        own, at = self.take(self.present[:, output]), np.array([output])
+        by_output = set(self._arrays) - {"df", "inputs"}
+        tables: dict[str, Any] = {name: getattr(own, name)[:, at] for name in by_output}
+        return replace(own, training=self.training.select(at), spread=self.spread[at], **tables)
+
     def frame(self, values: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(values, index=self.labels, columns=self.training.outputs, copy=True)
 
@@ -93,7 +102,7 @@ class Scores:
     @cached_property
     def _rounding(self) -> np.ndarray:
         runs = self.training
-        return ROUNDING_OF_SPREAD * runs.spread * runs.varying + ROUNDING_OF_CENTRE * np.abs(runs.centre)
+        return ROUNDING_OF_SPREAD * self.spread * runs.varying + ROUNDING_OF_CENTRE * np.abs(runs.centre)
 
     @cached_property
     def _matched(self) -> np.ndarray:
@@ -104,10 +113,31 @@ class Scores:
         """The outputs whose errors are all rounding error."""
         return (self._matched | ~self.present).all(axis=0) & (self.counts > 0)
 
+    @property
+    def of_map(self) -> bool:
+        """Whether the outputs are cells in one unit. Only then is a small error known to matter little."""
+        return self.training.one_quantity or self.training.grid is not None
+
+    @cached_property
+    def _rmse(self) -> np.ndarray:
+        return np.sqrt(self._mean(self.errors**2))
+
+    @cached_property
+    def _map_spread(self) -> float:
+        scored = self.counts > 0
+        return float(np.sqrt(np.mean((self.spread * self.training.varying)[scored] ** 2)))
+
+    @cached_property
+    def quiet(self) -> np.ndarray:
+        """The cells of a map that vary, but whose spread and errors are both negligible beside the map's."""
+        if not self.of_map:
+            return np.zeros(len(self.spread), dtype=bool)
+        return self.training.varying & (np.maximum(self.spread, self._rmse) < QUIET * self._map_spread)
+
     @cached_property
     def uncertain(self) -> np.ndarray:
         """The outputs whose errors can say something about their intervals."""
-        return self.training.varying & ~self.exact & (self.counts > 0)
+        return self.training.varying & ~self.exact & ~self.quiet & (self.counts > 0)
 
     @cached_property
     def covered(self) -> np.ndarray:
@@ -187,12 +217,11 @@ class Scores:
 
     @cached_property
     def per_output(self) -> pd.DataFrame:
-        runs, width = self.training, self.upper - self.lower
-        rmse = np.sqrt(self._mean(self.errors**2))
+        runs, width, rmse = self.training, self.upper - self.lower, self._rmse
         rmspe = np.sqrt(_mean_where(self.standardised**2, self.contested, 0))
         measures = {
             "rmse": rmse,
-            "error": np.where(runs.varying, rmse / runs.spread, np.nan),
+            "error": np.where(runs.varying, rmse / self.spread, np.nan),
             "rmspe": np.where(self.uncertain, rmspe, np.nan),
             "coverage": self._mean(self.covered),
             "width": self._mean(width),
@@ -211,6 +240,8 @@ class Scores:
         overall = table.mean()
         squared = ["rmse", "error", "rmspe"]
         overall[squared] = np.sqrt((table[squared] ** 2).mean())
+        if self.of_map and self._map_spread:  # A cell that was constant in training can be wrong too.
+            overall["error"] = np.sqrt(np.nanmean(self._rmse**2)) / self._map_spread
         if self.uncertain.any():
             overall["coverage"] = _mean_where(self.covered, self.present & self.uncertain, None)
         counts = self._nonzero.sum(axis=0)[varying]

@@ -10,15 +10,23 @@ import pandas as pd
 from lightemu.analysis.validation.scores import LEVEL, TABLES, Scores
 from lightemu.distributions.marginals import Marginals
 from lightemu.inputs.runs import Runs
+from lightemu.inputs.wild_values import robust_spread
 
 type Block = tuple[slice | np.ndarray, Marginals]  # some rows, and the distribution of their values
 
 
-def score(training: Runs, labels: pd.Index, observed: np.ndarray, blocks: Iterable[Block]) -> Scores:
+def score(
+    training: Runs,
+    labels: pd.Index,
+    observed: np.ndarray,
+    blocks: Iterable[Block],
+    spread: np.ndarray | None = None,
+) -> Scores:
     """Score each block's distribution at its rows of `observed`. Rows in no block are NaN.
 
-    So are the scores of a value that is missing.
+    So are the scores of a value that is missing. By default `spread` is that of the training runs.
     """
+    given = training
     missing = np.isnan(observed)
     observed, df, discrete = (
         np.where(missing, training.stand_ins, observed),
@@ -47,4 +55,15 @@ def score(training: Runs, labels: pd.Index, observed: np.ndarray, blocks: Iterab
     if (missing := missing | np.isnan(tables["mean"])).any():
         for table in (observed, *tables.values()):
             table[missing] = False if table.dtype == bool else np.nan
-    return Scores(training, labels, observed=observed, df=df, discrete=discrete, **tables)
+    spread = trusted_spread(training, given.wild) if spread is None else spread
+    return Scores(training, labels, spread=spread, observed=observed, df=df, discrete=discrete, **tables)
+
+
+def trusted_spread(runs: Runs, wild: np.ndarray) -> np.ndarray:
+    """A corrupt run would inflate the plain sd, and so make every error look small."""
+    # Whole runs are left out, since of many outputs only some are checked.
+    kept = runs.take(~wild.any(axis=1)) if wild.any() else runs
+    spread = np.zeros(len(runs.outputs))
+    there = kept.present.any(axis=0)
+    spread[there] = robust_spread(kept.y[:, there]) if len(kept) else 0
+    return np.where(runs.varying & (spread > 0), spread, runs.spread)

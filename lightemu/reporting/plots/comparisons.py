@@ -23,8 +23,8 @@ MEASURES = {
 
 
 def measures(result: Comparison, outputs: Names = None) -> Figure:
-    runs = next(iter(result.validations.values())).scores.training
-    names, spread = named(runs.outputs, outputs), pd.Series(runs.spread, runs.outputs)
+    scores = next(iter(result.validations.values())).scores
+    names, spread = named(scores.training.outputs, outputs), pd.Series(scores.spread, scores.training.outputs)
     figure, axes = canvas.panels(len(MEASURES), result.title, size=(4.2, 2.7))
     count, handles = len(result.validations), {}
     for (fit, validation), style, shift in zip(
