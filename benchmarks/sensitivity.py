@@ -1,4 +1,4 @@
-"""Sobol indices: speed beside SALib, and how often the intervals hold the truth. Times are CPU seconds."""
+"""Sobol indices and small chances: speed, and how often the intervals hold the truth. In CPU seconds."""
 
 import time
 from collections.abc import Callable
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from harness import ensemble, run, show
 from peers import salib_indices, sklearn_gp
+from rare_events import small_chances, small_chances_emulated
 from scipy.special import roots_sh_legendre
 from scipy.stats import qmc
 
@@ -123,4 +124,4 @@ def sampled_coverage() -> None:
 
 
 if __name__ == "__main__":
-    run(diamond, ensembles, coverage, sampled_coverage)
+    run(diamond, ensembles, coverage, sampled_coverage, small_chances, small_chances_emulated)

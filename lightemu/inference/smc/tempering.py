@@ -28,7 +28,7 @@ def temper(particles: Particles, target: Target, rng: np.random.Generator) -> Pa
     power = 0.0
     for stages_left in reversed(range(MOST_STAGES)):
         log_likelihood = particles.values[:, 1] - particles.values[:, 1].max()
-        increment = _next_increment(log_likelihood, 1 - power) if stages_left else 1 - power
+        increment = next_increment(log_likelihood, 1 - power) if stages_left else 1 - power
         power += increment
         particles = resample_move(particles, np.exp(increment * log_likelihood), target, tempered(power), rng)
         if power > 1 - 1e-12:
@@ -50,7 +50,7 @@ def explore(
     return walk(start, target, tempered(1), proposal, math.ceil(draws / WALKERS), rng, thinning)
 
 
-def _next_increment(log_likelihood: np.ndarray, most: float) -> float:
+def next_increment(log_likelihood: np.ndarray, most: float) -> float:
     """The increase in the likelihood's power that leaves an effective share of the states."""
     finite = log_likelihood[np.isfinite(log_likelihood)]
 
