@@ -147,7 +147,8 @@ def test_the_trace_can_be_saved_and_the_summary_keeps_the_names(fit, tmp_path):
 
 def test_doubtful_posteriors_warn(fit):
     with pytest.warns(le.DataWarning, match="No inputs match.*'u'"):
-        le.calibrate(fit, {"u": 50, "v": 2}, sd=0.1, emulator_variance=False, draws=250, chains=1)
+        result = le.calibrate(fit, {"u": 50, "v": 2}, sd=0.1, emulator_variance=False, draws=250, chains=1)
+    assert result.conflict.unreachable and result.conflict.leave_out == (("u",),)
     with pytest.warns(le.DataWarning, match="'a' is beyond its bounds"):
         le.calibrate(fit, {"v": 2}, sd=10, priors={"a": pm.Normal.dist(4, 0.2)}, draws=250, chains=1)
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from lightemu.analysis.matching.conflict import Conflict
 from lightemu.analysis.matching.input_posterior import InputPosterior
 from lightemu.display import Figures, Heading, Part, Shown
 from lightemu.errors import listing
@@ -104,6 +105,11 @@ class Calibration(Shown):
         return pd.Series(chances, name="chance", dtype=float)
 
     @cached_property
+    def conflict(self) -> Conflict | None:
+        """If the observations cannot be matched together: what is at fault, and what would help."""
+        return self.target.conflict(self._parameters)
+
+    @cached_property
     def doubts(self) -> list[str]:
         """Reasons not to trust the posterior."""
         target, found = self.target, []
@@ -124,6 +130,14 @@ class Calibration(Shown):
                 f"Input {listing(names)} is fixed beyond its bounds, where the emulator extrapolates. "
                 "Check the value and its units, or add runs there."
             )
+        if conflict := self.conflict:
+            where = ", except where the emulator is unusually unsure" if conflict.unsure else ""
+            return [
+                *found,
+                f"No inputs match the observations{where}. They conflict: {conflict.cause}. "
+                f"The posterior is a compromise, and too narrow. {conflict.advice}",
+            ]
+        # The priors, of the inputs or of the errors, can still keep the posterior from any match.
         best = self.trace["log_likelihood"]["observed"].values.argmax()
         misfit = next(target.misfits(self._parameters[[best]]))
         k, df = len(misfit.observations.outputs), 1 / misfit.heaviness[0]
@@ -131,7 +145,8 @@ class Calibration(Shown):
             worst = np.abs(misfit.scores[0]).argmax()
             found.append(
                 f"No inputs match the observations: at best, {misfit.observations.outputs[worst]!r} is "
-                f"{abs(misfit.scores[0, worst]):.3g} sds off. Check the values, or allow for discrepancy."
+                f"{abs(misfit.scores[0, worst]):.3g} sds off. "
+                "Check the values and the priors, or allow for discrepancy."
             )
         return found
 

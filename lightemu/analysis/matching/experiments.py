@@ -15,7 +15,7 @@ from lightemu.analysis.matching.error_model import (
     read_along,
     split_sds,
 )
-from lightemu.analysis.matching.observations import Misfit, Observations, read_observations
+from lightemu.analysis.matching.observations import DenseMoments, Misfit, Observations, read_observations
 from lightemu.errors import InputError
 from lightemu.inputs.columns import as_array
 from lightemu.inputs.containers import as_record, has_names, tabulate
@@ -24,14 +24,6 @@ from lightemu.models.fit import Fit, require_fit
 from lightemu.numerics.blocks import blocks
 from lightemu.predictive.moments import Moments
 from lightemu.predictive.point_sets import all_points
-
-
-@dataclass(frozen=True, eq=False)
-class _DenseMoments(Moments):
-    matrix: Any = None
-
-    def covariance(self) -> np.ndarray:
-        return self.matrix.copy()
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +73,7 @@ class Experiments:
             return each
         with np.errstate(invalid="ignore", over="ignore"):  # `Misfit` sets aside moments that overflow.
             matrix = predictive.joint_covariance(x, outputs).reshape(len(x), size, size)
-        return _DenseMoments(mean, variance, each.df, matrix=self._among_seen(matrix))
+        return DenseMoments(mean, variance, each.df, matrix=self._among_seen(matrix))
 
 
 def as_experiments(fit: Fit, observed: Any) -> pd.DataFrame | None:

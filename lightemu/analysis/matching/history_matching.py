@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lightemu.analysis.matching.conflict import Conflict
 from lightemu.analysis.matching.observations import read_observations
 from lightemu.analysis.matching.region import FEWEST_HITS, MOST_KEPT, Region, Search, spread_apart
 from lightemu.analysis.matching.waves import Wave
 from lightemu.display import Figures, Heading, Part, Shown
-from lightemu.errors import InputError, listing, require_count, require_probability, warn
+from lightemu.errors import InputError, require_count, require_probability, warn
 from lightemu.inputs.columns import Table, as_frame
 from lightemu.inputs.designs.hypercubes import numbered_on
 from lightemu.inputs.seeds import Seed, as_generator
@@ -64,7 +65,8 @@ def history_match(
     Returns
     -------
     HistoryMatch
-        The region that is not ruled out. Its `propose(n)` gives the next wave's runs.
+        The region that is not ruled out. Its `propose(n)` gives the next wave's runs. Its `conflict` says
+        if the observations cannot be matched together.
     """
     observations, rng = read_observations(fit, observed, sd, discrepancy), as_generator(seed)
     require_probability("The level", level)
@@ -125,8 +127,21 @@ class HistoryMatch(Shown):
 
     @property
     def blame(self) -> tuple[str, ...]:
-        """The outputs that leave the region empty, if it is."""
-        return self._fault[0] if self.empty else ()
+        """The outputs that are in conflict, if any are."""
+        return self.conflict.outputs if self.conflict else ()
+
+    @cached_property
+    def conflict(self) -> Conflict | None:
+        """None if some inputs match with room to spare. If not, what is at fault and what would help."""
+        previous, own = self.previous, set(self._wave.observations.outputs)
+        if previous is not None and previous.empty:
+            return previous.conflict
+        if found := self._region.conflict(self._found, previous._found if previous else None):
+            return found
+        # A wave that judges the same outputs again has settled the earlier doubt.
+        if previous is not None and not own >= set(previous._wave.observations.outputs):
+            return previous.conflict
+        return None
 
     @property
     def inside(self) -> pd.DataFrame:
@@ -184,6 +199,8 @@ class HistoryMatch(Shown):
         if self.empty:
             warn(f"There is nowhere to propose runs. {self._verdict}")
             return self.inside
+        if self.conflict:
+            warn(f"These runs are not expected to match, and can only test the emulator. {self._verdict}")
         wanted = max(2 * n, min(CANDIDATES_PER_RUN * n, MOST_KEPT))
         cube = rng.permutation(self._region.fill(self._found.inside, wanted, rng))[: 2 * wanted]
         chosen = spread_apart(self.space, self.space.from_cube(cube), n)
@@ -204,35 +221,37 @@ class HistoryMatch(Shown):
     def _table(self, x: np.ndarray) -> pd.DataFrame:
         return self._region.waves[0].fit.runs.with_constants(self.space.decode(x))
 
-    @cached_property
-    def _fault(self) -> tuple[tuple[str, ...], bool]:
-        if self.previous is not None and self.previous.empty:
-            return self.previous._fault
-        # This wave emptied the region. Its emulator is trusted only where the earlier ones left room.
-        cube = np.random.default_rng(0).random((MOST_KEPT, len(self.space)))
-        anywhere = self.space.from_cube(self.previous._found.inside if self.previous else cube)
-        nearest = self.space.from_cube(np.asarray(self._found.nearest))
-        if self._wave.excess(nearest)[0] <= 1:
-            nearest = anywhere[[self._wave.excess(anywhere).argmin()]]
-        return self._wave.blame(anywhere, nearest)
+    @property
+    def _headline(self) -> str:
+        share = f"{100 * self.retained:.3g}% of the space is retained (± {100 * self.error:.2g}%)"
+        if self.conflict is None:
+            return "The search found no inputs to retain." if self.empty else f"{share}."
+        return "The observations conflict" + (", and the region is empty." if self.empty else ".")
+
+    @property
+    def _explanation(self) -> str:
+        if (conflict := self.conflict) is None:
+            return (
+                "The region seems empty, but a second search found a match. Try more points or another seed."
+            )
+        cause = conflict.cause + (", given what the earlier waves rule out" if self.previous else "")
+        if self.empty:
+            return f"As far as the emulator can tell, {cause}. {conflict.advice}"
+        why = "the emulator is unusually unsure there" if conflict.unsure else "it scrapes past the cut-offs"
+        return (
+            f"It seems that {cause}. A remnant of {100 * self.retained:.3g}% of the space "
+            f"is left only because {why}. {conflict.advice}"
+        )
 
     @property
     def _verdict(self) -> str:
-        if not self.empty:
-            return f"{100 * self.retained:.3g}% of the space is retained (± {100 * self.error:.2g}%)."
-        names, alone = self._fault
-        cause = (
-            "the simulator cannot reach" if alone else "no inputs match all the outputs together, above all"
-        )
-        return (
-            f"The region is empty: {cause} the observed {listing(names)}. "
-            "Check the values and their units, allow for more discrepancy, or widen the inputs' ranges."
-        )
+        return f"{self._headline} {self._explanation}"
 
     def _parts(self) -> list[Part]:
         shares = ", ".join(f"{100 * share:.3g}%" for share in self.history["retained"])
         return [
-            Heading(f"History match, wave {len(self._region.waves)}: {self._verdict}"),
+            Heading(f"History match, wave {len(self._region.waves)}: {self._headline}"),
+            *([self._explanation] if self.conflict or self.empty else []),
             f"Cut-offs: {self.cutoff:.3g} for each output, {self.joint_cutoff:.3g} jointly.",
             *([f"By wave: {shares}"] if self.previous else []),
             Figures(self.outputs.rename_axis(None)),

@@ -23,6 +23,14 @@ NORMAL_DF = 1e6
 
 
 @dataclass(frozen=True, eq=False)
+class DenseMoments(Moments):
+    matrix: Any = None
+
+    def covariance(self) -> np.ndarray:
+        return self.matrix.copy()
+
+
+@dataclass(frozen=True, eq=False)
 class Observations:
     outputs: tuple[str, ...]
     positions: np.ndarray  # among the fit's outputs

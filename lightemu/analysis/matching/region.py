@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from lightemu.analysis.matching.conflict import Conflict, Inquiry
 from lightemu.analysis.matching.waves import Wave
 from lightemu.inference.smc.particles import WALKERS, Particles, resample_move
 from lightemu.inference.smc.subset_simulation import FAMILIES, below, subset_simulation
@@ -19,6 +20,7 @@ from lightemu.numerics.parallel import run_tasks
 
 TASK_POINTS = 50_000
 MOST_KEPT = 20_000
+STARTS = 1000  # of a search for a conflict
 FEWEST_HITS = 100  # below this a sweep's error is over a tenth, and the region is searched for instead
 
 
@@ -89,15 +91,29 @@ class Region:
         error = np.hypot(earlier.error * part, earlier.share * np.sqrt(part * (1 - part) / effective))
         return Search(float(earlier.share * part), float(error), earlier.inside[kept])
 
+    def conflict(self, found: Search, earlier: Search | None) -> Conflict | None:
+        """Among the last wave's observations. Its emulator is trusted only where the others left room."""
+        wave, rng = self.waves[-1], np.random.default_rng(0)
+        anywhere = rng.choice(earlier.inside, STARTS) if earlier else rng.random((STARTS, len(self.space)))
+        before = Region(self.waves[:-1]).excess if earlier else None
+        inquiry = Inquiry(wave.misfits, self._placed, _scores(anywhere), wave.rule, wave.judges, before)
+        if not len(found.inside):
+            return inquiry.conflict(self.space.from_cube(np.asarray(found.nearest)))
+        inside = rng.choice(found.inside, STARTS)
+        return inquiry.conflict(self.space.from_cube(inside), [_scores(inside)])
+
+    def _placed(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return -(scores**2).sum(axis=1) / 2, self.space.from_cube(special.ndtr(scores))
+
     def _log_prior_and_excess(self, scores: np.ndarray) -> np.ndarray:
-        excess = self.excess(self.space.from_cube(special.ndtr(scores)))
-        return np.column_stack([-(scores**2).sum(axis=1) / 2, excess])
+        log_prior, x = self._placed(scores)
+        return np.column_stack([log_prior, self.excess(x)])
 
     def fill(self, inside: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
         """At least `count` points of the region, from some that are known."""
         if len(inside) >= count:
             return inside
-        scores = special.ndtri(np.clip(inside, 1e-300, 1 - 1e-16))
+        scores = _scores(inside)
         particles = Particles(scores, self._log_prior_and_excess(scores))
         with threads_for(0):
             moves = 2 * (count // WALKERS + 1)
@@ -105,6 +121,10 @@ class Region:
                 particles, particles.values[:, 1] <= 1, self._log_prior_and_excess, below(1), rng, moves
             )
         return np.vstack([inside, special.ndtr(more.positions)])
+
+
+def _scores(cube: np.ndarray) -> np.ndarray:
+    return special.ndtri(np.clip(cube, 1e-300, 1 - 1e-16))
 
 
 def spread_apart(space: Space, x: np.ndarray, count: int) -> np.ndarray:

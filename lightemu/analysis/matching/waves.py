@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from numbers import Real
 
 import numpy as np
-from scipy import special
 
+from lightemu.analysis.matching.cutoffs import Cutoffs
 from lightemu.analysis.matching.observations import Misfit, Observations
 from lightemu.errors import InputError, listing, warn
 from lightemu.inputs.kinds import Categorical, Continuous
@@ -15,7 +15,6 @@ from lightemu.inputs.space import Space
 from lightemu.models.fit import Fit
 from lightemu.predictive.predictive import Predictive
 
-THREE_SIGMA = 3.0  # holds 95% of any unimodal distribution (Pukelsheim 1994), so no cut-off is set lower
 REFERENCE_POINTS = 500
 RECOUNTED = 2_500
 
@@ -27,6 +26,7 @@ class Wave:
     fit: Fit
     observations: Observations
     space: Space
+    rule: Cutoffs
     cutoff: float
     joint_cutoff: float
 
@@ -40,7 +40,6 @@ class Wave:
         cutoff: float | None,
         joint_cutoff: float | None,
     ) -> "Wave":
-        """Cut-offs that are not given let the true inputs through with a chance of at least `level`."""
         if unlike := [name for name, kind in fit.space.items() if type(space.get(name)) is not type(kind)]:
             raise InputError(
                 f"Input {listing(unlike)} of the emulator is missing from the space being searched, or is of "
@@ -58,17 +57,8 @@ class Wave:
         reference = fit.space.from_cube(np.random.default_rng(0).random((REFERENCE_POINTS, len(fit.space))))
         misfits = observations.misfits(fit.predictive, reference, jointly=False)
         df = 1 / np.concatenate([part.heaviness for part in misfits]).mean()
-
-        def distance(outputs: int, risk: float) -> float:
-            return max(THREE_SIGMA, np.sqrt(outputs * special.fdtri(outputs, df, 1 - risk) * (1 - 2 / df)))
-
-        # The outputs share half the risk, and the joint test has the other half. Alone, one output has all.
-        k, risk = len(observations.outputs), 1 - level
-        if k == 1:
-            cutoff = cutoff or distance(1, risk)
-            return cls(fit, observations, space, cutoff, joint_cutoff or cutoff)
-        cutoff = cutoff or distance(1, risk / 2 / k)
-        return cls(fit, observations, space, cutoff, joint_cutoff or distance(k, risk / 2))
+        rule = Cutoffs(level, cutoff, joint_cutoff)
+        return cls(fit, observations, space, rule, *rule.among(len(observations.outputs), df))
 
     @property
     def cutoffs(self) -> np.ndarray:
@@ -78,6 +68,9 @@ class Wave:
         """At those of the points that the emulator can judge."""
         known, own = self._placed(x)
         return self.observations.misfits(self.fit.predictive, own) if known.any() else iter(())
+
+    def judges(self, x: np.ndarray) -> np.ndarray:
+        return self._placed(x)[0]
 
     def _placed(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which points the emulator can judge, and those in its own space. It needs runs at their levels.
@@ -141,18 +134,3 @@ class Wave:
     def excess(self, x: np.ndarray) -> np.ndarray:
         """The largest implausibility over its cut-off. A point is ruled out above 1."""
         return (self.implausibility(x) / self.cutoffs).max(axis=1)
-
-    def blame(self, anywhere: np.ndarray, nearest: np.ndarray) -> tuple[tuple[str, ...], bool]:
-        """The outputs that empty the region, and whether each does so alone rather than by a conflict."""
-        names = np.array(self.observations.outputs, dtype=object)
-        scores = np.vstack([part.scores for part in self.misfits(np.vstack([anywhere, nearest]))])
-        beyond = (scores > self.cutoff).all(axis=0) | (scores < -self.cutoff).all(axis=0)
-        if beyond.any() or len(names) == 1:
-            return tuple(names[beyond] if beyond.any() else names), True
-        # How surprising each output is, given the others, at the point that came nearest.
-        misfit = next(self.misfits(nearest))
-        whitener = np.linalg.inv(misfit.root[0] / misfit.sd[0, :, None])
-        precision = whitener.T @ whitener
-        surprise = np.abs(precision @ misfit.scores[0]) / np.sqrt(precision.diagonal())
-        order = np.argsort(-surprise)
-        return tuple(names[order[surprise[order] >= 0.6 * surprise.max()]]), False
