@@ -108,10 +108,11 @@ class Tails:
         for rows in predictive.point_blocks(len(x)):
             one = predictive.marginals(x[rows])
             count, width = one.shape
+            limits = np.floor(self.thresholds) if one.discrete else self.thresholds
             for side in np.unique(self.sides[outputs]):
                 own = self.sides[outputs] == side
                 places = (np.arange(count)[:, None] * width + outputs[own]).ravel()
-                tail = one.tail(np.tile(self.thresholds[outputs[own]], count), int(side), places)
+                tail = one.tail(np.tile(limits[outputs[own]], count), int(side), places)
                 found[rows, own] = tail.probability.reshape(count, -1)
         return np.clip(np.nan_to_num(found), 0, 1)
 
@@ -134,7 +135,7 @@ class Tails:
             lambda scores: self._chances(predictive, self._points(scores), own)[:, 0],
             rng,
         )
-        return proposals, unseen
+        return proposals, max(unseen, sum(special.ndtr(-farthest) for *_, farthest in self._margins))
 
     def _integrated(
         self, proposals: Sequence[MixtureProposal], outputs: np.ndarray, rounds: int, rng: np.random.Generator

@@ -93,3 +93,11 @@ def test_outputs_beyond_those_searched_share_their_points(monkeypatch):
     table, truth = exceedance(le.uncertainty(fit, NORMAL, threshold=5)), stats.norm.sf([5, 5 / 1.1, 5])
     assert table.loc["v", "value"] == pytest.approx(truth[1], rel=0.2)
     assert ((table["lower"] < truth) & (truth < table["upper"])).all()
+
+
+def test_a_count_exceeds_a_fraction_when_it_exceeds_the_whole_number_below():
+    counts = pd.DataFrame({"n": np.random.default_rng(0).poisson(3, len(X))})
+    fit = le.GeneralizedLinear(["a"], family="poisson").fit(X, counts, space=SPACE, draws=0)
+    each = fit.predictive.marginals(SPACE.from_cube(stats.qmc.Sobol(3, seed=0).random(1024)))
+    found = le.uncertainty(fit, threshold=12.9, draws=20).exceedance["n"]
+    assert found == pytest.approx(1 - each.cdf(np.full(each.shape, 12.0)).mean(), rel=0.05)
