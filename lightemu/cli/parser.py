@@ -206,7 +206,9 @@ def build_parser() -> argparse.ArgumentParser:
         "--inputs": "its inputs (default: every other column)",
         "--ignore": "columns to leave out",
         "--categorical": "inputs whose numbers are labels (text is always categorical)",
-        "--log": "inputs to put on a log scale",
+        "--log": "inputs that are log-uniform, and are fitted on a log scale",
+        "--log-scale": "inputs to fit on a log scale, keeping their distribution",
+        "--linear-scale": "inputs to fit on a linear scale, keeping their distribution",
     }.items():
         fit.add_argument(option, nargs="+", action="extend", default=[], metavar="COLUMNS", help=text)
     _add_model_options(fit)

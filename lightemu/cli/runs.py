@@ -95,6 +95,12 @@ def check_units(table: pd.DataFrame, path: str, units: dict[str, str], source: s
 
 
 def read_space(inputs: pd.DataFrame, args: argparse.Namespace) -> le.Space:
+    space = _declared_space(inputs, args)
+    log = select(args.log_scale, list(space), "--log-scale", "input")
+    return space.rescaled(log, select(args.linear_scale, list(space), "--linear-scale", "input"))
+
+
+def _declared_space(inputs: pd.DataFrame, args: argparse.Namespace) -> le.Space:
     from lightemu.inputs.columns import select_columns
 
     if args.space:

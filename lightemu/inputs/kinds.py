@@ -2,20 +2,21 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from lightemu.errors import InputError, listing
+from lightemu.errors import InputError, listing, require_choice
 from lightemu.inputs.columns import as_matrix, fold, name_runs, require_single_values
 from lightemu.inputs.tables.units import split_quantity
 from lightemu.storage.stored import Stored
 
 type Level = str | int | float | bool
 
+DISTRIBUTIONS = ("uniform", "log-uniform")
 FEW_COLUMNS = 16
 LARGEST_SINGLE = float(np.finfo(np.float32).max)
 
@@ -33,12 +34,15 @@ class Continuous(Stored, tag="continuous"):
     two_valued : bool
         Whether it is a switch coded as numbers. It is fitted like any other input, but designs and analyses
         give it only its two bounds, with equal probability.
+    distribution : {"uniform", "log-uniform"}, optional
+        How designs and analyses spread it over its range. By default it is log-uniform if `log` is set.
     """
 
     lower: float
     upper: float
     log: bool = False
     two_valued: bool = field(default=False, kw_only=True)
+    distribution: str | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         bounds = (self.lower, self.upper)
@@ -49,10 +53,33 @@ class Continuous(Stored, tag="continuous"):
         for option in ("log", "two_valued"):
             if not isinstance(value := getattr(self, option), bool | np.bool_):
                 raise InputError(f"{option} is {value!r}; give True or False.")
-        if self.log and self.lower <= 0:
+        if self.distribution is None:
+            object.__setattr__(self, "distribution", "log-uniform" if self.log else "uniform")
+        require_choice("The distribution", self.distribution, DISTRIBUTIONS)
+        if (self.log or self.log_uniform) and self.lower <= 0:
             raise InputError(f"A log-scaled input needs a positive lower bound, not {self.lower}.")
         object.__setattr__(self, "lower", float(self.lower))
         object.__setattr__(self, "upper", float(self.upper))
+
+    @property
+    def log_uniform(self) -> bool:
+        return self.distribution == "log-uniform"
+
+    @property
+    def even(self) -> "Continuous":
+        """The same input on the scale on which it is uniform."""
+        return self if self.log == self.log_uniform else replace(self, log=self.log_uniform)
+
+    def recoded(self, unit: np.ndarray, other: "Continuous") -> np.ndarray:
+        """Encoded values, as the same input on another scale encodes them."""
+        if other.log == self.log:
+            return unit
+        with np.errstate(divide="ignore", invalid="ignore"):  # A failed run may hold anything.
+            return np.where((unit == 0) | (unit == 1), unit, other.to_unit(self.from_unit(unit)))
+
+    def quantile(self, chances: np.ndarray) -> np.ndarray:
+        """Of its distribution, encoded."""
+        return self.even.recoded(chances, self)
 
     @property
     def span(self) -> tuple[float, float]:

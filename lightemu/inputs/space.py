@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from lightemu.errors import InputError, listing, warn
+from lightemu.errors import InputError, listing, naming, warn
 from lightemu.inputs.columns import (
     Table,
     as_frame,
@@ -101,7 +102,48 @@ class Space(Mapping[str, Input], Stored, tag="space"):
     def from_cube(self, cube: np.ndarray) -> np.ndarray:
         """Encoded points from points of the unit cube, where each level or value owns an equal slice."""
         counts = self.level_counts + 2 * self.two_valued
-        return np.where(counts > 0, np.minimum(np.floor(cube * counts), counts - 1), cube)
+        return np.where(
+            counts > 0, np.minimum(np.floor(cube * counts), counts - 1), self.even.recoded(cube, self)
+        )
+
+    @cached_property
+    def even(self) -> "Space":
+        """The same inputs, each on the scale on which it is uniform."""
+        return Space(
+            {name: kind.even if isinstance(kind, Continuous) else kind for name, kind in self.items()}
+        )
+
+    def recoded(self, encoded: np.ndarray, other: "Space") -> np.ndarray:
+        """Encoded points, as the same inputs on other scales encode them."""
+        recoded = np.array(encoded, dtype=float)
+        for at, (kind, new) in enumerate(zip(self.values(), other.values(), strict=True)):
+            if isinstance(kind, Continuous) and isinstance(new, Continuous) and kind.log != new.log:
+                recoded[..., at] = kind.recoded(recoded[..., at], new)
+        return recoded
+
+    def rescaled(self, log: Collection[str] = (), linear: Collection[str] = ()) -> "Space":
+        """The same inputs with the same distributions, fitted on other scales.
+
+        Parameters
+        ----------
+        log, linear : collection of str, optional
+            Continuous inputs for the emulator to take the logarithm of, and to take as they are.
+
+        Returns
+        -------
+        Space
+        """
+        columns = pd.DataFrame(columns=list(self))
+        log, linear = _named_columns(columns, log), _named_columns(columns, linear)
+        if both := [name for name in log if name in linear]:
+            raise InputError(f"Input {listing(both)} cannot be on both a log and a linear scale. Choose one.")
+        inputs = dict(self)
+        for name in (*log, *linear):
+            if not isinstance(kind := self[name], Continuous):
+                raise InputError(f"Input {name!r} is categorical or constant, so it has no scale to change.")
+            with naming(f"Input {name!r}"):
+                inputs[name] = replace(kind, log=name in log)
+        return Space(inputs)
 
     def encode(self, table: Table) -> np.ndarray:
         """Points by inputs: continuous inputs on [0, 1], categorical ones as level codes."""
@@ -145,7 +187,7 @@ class Space(Mapping[str, Input], Stored, tag="space"):
         categorical : collection of str, optional
             Columns whose numbers are labels.
         log : collection of str, optional
-            Columns to put on a log scale.
+            Columns to fit on a log scale and to take as log-uniform. `rescaled` does only the first.
         keep : collection of str, optional
             Columns of numbers that are inputs, even if they look like ids, counters or seeds.
 

@@ -9,7 +9,10 @@ from lightemu.inputs.kinds import Categorical, Continuous, Input
 from lightemu.inputs.space import Space
 from lightemu.storage.destinations import as_path
 
-FORMS = "Write name = { lower = 0, upper = 1 }, with log = true if wanted, or name = { levels = ['a', 'b'] }."
+FORMS = (
+    "Write name = { lower = 0, upper = 1 }, with log = true or distribution = 'uniform' if wanted, "
+    "or name = { levels = ['a', 'b'] }."
+)
 
 
 def read_space(path: str | PathLike[str]) -> Space:
@@ -18,7 +21,8 @@ def read_space(path: str | PathLike[str]) -> Space:
     Parameters
     ----------
     path : str or path
-        A file with a table for each input: `lower`, `upper` and perhaps `log`, or else `levels`.
+        A file with a table for each input: `lower`, `upper` and perhaps `log` and `distribution`,
+        or else `levels`.
 
     Returns
     -------
@@ -41,6 +45,6 @@ def _read_input(name: str, entry: Any) -> Input:
             raise InputError(f"{entry!r} is not a table. {FORMS}")
         if set(entry) == {"levels"} and isinstance(entry["levels"], list):
             return Categorical(entry["levels"])
-        if set(entry) - {"log"} == {"lower", "upper"}:
+        if set(entry) - {"log", "distribution"} == {"lower", "upper"}:
             return Continuous(**entry)
         raise InputError(f"{entry!r} is neither a range nor a list of levels. {FORMS}")

@@ -255,4 +255,7 @@ def _settings_section(fit: Fit, seed: int, command: str | None) -> dict[str, Any
 def _describe_input(kind: Input) -> str:
     if isinstance(kind, Categorical):
         return f"one of {listing(kind.levels, 30)}"
-    return f"{kind.lower:.10g} to {kind.upper:.10g}" + (", on a log scale" if kind.log else "")
+    text = f"{kind.lower:.10g} to {kind.upper:.10g}"
+    if kind.log != kind.log_uniform:
+        return f"{text}, {kind.distribution}, and fitted on a {'log' if kind.log else 'linear'} scale"
+    return text + (", on a log scale" if kind.log else "")

@@ -127,7 +127,7 @@ def _describe(space: Space, given: list[str]) -> str:
     default = {
         name: kind for name, kind in space.items() if isinstance(kind, Continuous) and name not in given
     }
-    logged = [name for name, kind in default.items() if kind.log and not kind.two_valued]
+    logged = [name for name, kind in default.items() if kind.log_uniform and not kind.two_valued]
     text += f" ({listing(logged, 4)} on the log scale)." if logged else "."
     if switches := [name for name, kind in default.items() if kind.two_valued]:
         text += f" The two values of {listing(switches, 4)} are equally likely, with nothing between."
@@ -156,8 +156,7 @@ def _margin(name: str, kind: Input, given: Any) -> Margin:
         order = np.argsort(values)
         return Margin.discrete(values[order], _level_probabilities(name, Categorical(given), given)[order])
     if given is None:
-        nodes, weights = special.roots_legendre(UNIFORM_NODES)
-        return Margin((nodes + 1) / 2, weights / 2, lambda u: u)
+        return _own_margin(kind)
     inverse = quantile_function(name, given)
     if inverse is None:
         values = np.sort(_encoded(name, kind, lambda: np.ravel(given)))
@@ -172,6 +171,17 @@ def _margin(name: str, kind: Input, given: Any) -> Margin:
         values = np.union1d(whole if len(whole) < 1e6 else [], inverse(special.ndtr(SCORES)))
         return Margin.discrete(kind.to_unit(values), given.pmf(values))
     return Margin(nodes, weights / weights.sum(), quantile)
+
+
+def _own_margin(kind: Continuous) -> Margin:
+    """If a logarithm is in the scale or the distribution, the nodes are placed in it, where all is smooth."""
+    nodes, weights = special.roots_legendre(UNIFORM_NODES)
+    nodes = (nodes + 1) / 2
+    if kind.log_uniform:
+        nodes = kind.quantile(nodes)
+    elif kind.log:
+        weights = weights * kind.from_unit(nodes)
+    return Margin(nodes, weights / weights.sum(), kind.quantile)
 
 
 def _encoded(name: str, kind: Continuous, compute: Callable[[], Any]) -> np.ndarray:

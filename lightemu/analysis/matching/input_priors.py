@@ -45,12 +45,12 @@ class InputPrior(ABC):
 
 @dataclass(frozen=True)
 class OverRange(InputPrior):
-    """Uniform, in the logarithm if the input is log-scaled."""
+    """The input's own distribution: uniform or log-uniform."""
 
     kind: Continuous
 
     def encoded(self, coordinate: np.ndarray) -> np.ndarray:
-        return special.ndtr(coordinate)
+        return self.kind.quantile(special.ndtr(coordinate))
 
     def value(self, coordinate: np.ndarray) -> np.ndarray:
         return np.clip(self.kind.from_unit(self.encoded(coordinate)), self.kind.lower, self.kind.upper)
@@ -59,7 +59,7 @@ class OverRange(InputPrior):
         import pymc as pm
 
         ends = np.array([self.kind.lower, self.kind.upper])
-        if not self.kind.log:
+        if not self.kind.log_uniform:
             return pm.Uniform(name, *ends)
 
         def log_uniform(lower: Any, upper: Any, size: Any) -> Any:

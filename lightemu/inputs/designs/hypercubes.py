@@ -115,9 +115,10 @@ def _table(space: Space, points: np.ndarray) -> pd.DataFrame:
 
 
 def _checked(space: Space, n: int, criterion: str) -> Space:
+    """The space on the scales on which its inputs are uniform, whichever they are fitted on."""
     require_count("The number of runs", n)
     require_choice("The criterion", criterion, CRITERIA)
-    space = Space(space)
+    space = Space(space).even
     if n > (most := MOST_VALUES // len(space)):
         raise InputError(
             f"A design of {len(space):,} input(s) takes at most {most:,} runs, not {n:,}. "

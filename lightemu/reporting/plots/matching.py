@@ -32,7 +32,7 @@ def _bin_counts(space: Space) -> np.ndarray:
 
 def _edges(kind: Input, count: int) -> np.ndarray:
     edges = np.arange(count + 1)
-    return edges - 0.5 if isinstance(kind, Categorical) else kind.decode(edges / count)
+    return edges - 0.5 if isinstance(kind, Categorical) else kind.even.decode(edges / count)
 
 
 def _cell_leaders(space: Space, cube: np.ndarray, ratios: np.ndarray, columns: list[int]) -> np.ndarray:
