@@ -132,9 +132,10 @@ class Calibration(Shown):
             )
         if conflict := self.conflict:
             where = ", except where the emulator is unusually unsure" if conflict.unsure else ""
+            cause = conflict.cause if conflict.unreachable else f"above all {listing(conflict.outputs)}"
             return [
                 *found,
-                f"No inputs match the observations{where}. They conflict: {conflict.cause}. "
+                f"No inputs match the observations{where}. They conflict: {cause}. "
                 f"The posterior is a compromise, and too narrow. {conflict.advice}",
             ]
         # The priors, of the inputs or of the errors, can still keep the posterior from any match.
