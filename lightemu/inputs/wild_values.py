@@ -151,7 +151,9 @@ def _scales(y: np.ndarray, zero: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Scales by outputs by runs: the values as given, with tails drawn in and as logs, and log slopes."""
     y, zero = y.T, zero[:, None]
     # Below this size the log turns linear, so that it takes zeros and either sign.
-    small = np.maximum(np.quantile(np.abs(y - zero), 0.05, axis=1, keepdims=True), 1e-9)
+    sizes = np.abs(y - zero)
+    sizes = np.where(sizes > 0, sizes, np.median(sizes, axis=1, keepdims=True))  # Zeros give no size.
+    small = np.maximum(np.quantile(sizes, 0.05, axis=1, keepdims=True), 1e-9)
     centres, widths = np.array([0 * zero, zero]), np.array([np.ones_like(small), small])
     values = np.concatenate([[y], np.arcsinh((y - centres) / widths)])
     log_slopes = np.concatenate([[0 * y], -np.log(np.hypot(y - centres, widths))])

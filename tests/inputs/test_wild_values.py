@@ -81,6 +81,12 @@ def test_honest_simulators_are_seldom_doubted(simulate):
     assert sum(bool(wild_runs(X, simulate(X, rng))) for X in designs) <= 2
 
 
+def test_a_few_zeros_among_noisy_values_are_not_doubted():
+    for seed in range(10):
+        X, noise = design(60, seed), np.random.default_rng(seed).normal(0, 0.1, (60, 32))
+        assert wild_runs(X, np.maximum(X[["a"]].to_numpy() - 0.05 + noise, 0)) == []
+
+
 @pytest.mark.parametrize("name", ["diamond", "sicopolis", "jules"])
 def test_real_ensembles_are_not_doubted(ensemble, name):
     assert wild_runs(*ensemble(name)[:2]) == []
