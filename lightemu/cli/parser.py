@@ -237,6 +237,9 @@ def build_parser() -> argparse.ArgumentParser:
     sensitivity.add_argument(
         "--group", nargs="+", action="append", default=[], metavar=("NAME", "INPUT"), help="count as one"
     )
+    sensitivity.add_argument(
+        "--independent", action="store_true", help="part inputs that move together in the runs"
+    )
 
     for child in (demo, design, fit, sensitivity):
         child.add_argument("--seed", type=_count(0), default=0, help="of the random numbers (default: 0)")

@@ -18,7 +18,7 @@ def run_sensitivity(args: argparse.Namespace) -> None:
     if is_field:
         fit = fit.at(le.read_table(args.at, args.encoding, args.sheet))
     groups = {name: inputs for name, *inputs in args.group}
-    indices = le.sobol(fit, groups, seed=args.seed)
+    indices = le.sobol(fit, groups, independent=args.independent, seed=args.seed)
     if args.output == STANDARD_OUTPUT:
         write_csv(indices.to_frame(args.level))
         return

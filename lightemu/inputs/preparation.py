@@ -33,6 +33,7 @@ from lightemu.inputs.recognition import refuse_summary_rows
 from lightemu.inputs.run_ids import labelled_by_id
 from lightemu.inputs.runs import OUTPUT_RANGES, Runs, is_vanishing
 from lightemu.inputs.space import Space
+from lightemu.inputs.ties import name_ties
 from lightemu.inputs.units import read_units
 
 BEYOND_BOUNDS = 0.01  # as a share of each input's range; less may be a rounded bound
@@ -88,6 +89,12 @@ def prepare_runs(
         units=read_units(frame, columns) | read_units(results, names),
         one_quantity=ONE_QUANTITY in results.attrs,
     )
+    if runs.ties:
+        warn(
+            f"Some inputs move together in the runs: {name_ties(runs.ties)}. Their effects cannot be told "
+            "apart, and predictions hold only where they keep doing so. Drop one that the others determine, "
+            "or add runs that vary them separately."
+        )
     if not is_field:  # A field's runs are checked once they have their grid.
         warn_of_wild(runs)
     return runs

@@ -18,6 +18,7 @@ from lightemu.inputs.kinds import Categorical, Level, extremes, is_constant
 from lightemu.inputs.space import Space
 from lightemu.inputs.spacing import Spacing
 from lightemu.inputs.terms import Term, Terms, resolve_terms
+from lightemu.inputs.ties import Tie, find_ties
 from lightemu.inputs.wild_values import find_wild
 from lightemu.storage.stored import Stored
 
@@ -134,6 +135,11 @@ class Runs(Stored, tag="runs"):
     def value_counts(self) -> tuple[int, ...]:
         """How many distinct values each input takes."""
         return tuple((1 + (np.diff(np.sort(self.x, axis=0), axis=0) > SAME_POINT).sum(axis=0)).tolist())
+
+    @cached_property
+    def ties(self) -> tuple[Tie, ...]:
+        """The groups of inputs that move together."""
+        return find_ties(self.space, self.x)
 
     def resolve(self, terms: Terms) -> tuple[Term, ...]:
         """The terms that a request stands for on these runs."""

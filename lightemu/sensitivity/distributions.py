@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,9 @@ from lightemu.inputs.distributions import Quantile, level_weights, quantile_func
 from lightemu.inputs.kinds import Categorical, Continuous, Input
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.space import Space
+from lightemu.inputs.ties import name_ties
 from lightemu.models.fit import Fit, require_fit
+from lightemu.sensitivity.tied import Tied
 
 UNIFORM_NODES = 64
 # Equal steps in the normal score follow the middle and the tails of any distribution.
@@ -51,12 +54,13 @@ def _condensed(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """Independent `margins`, unless there is a `sample` of whole rows."""
+    """Independent `margins`, unless there is a `sample` of whole rows, or some are `tied`."""
 
     space: Space
     margins: tuple[Margin, ...]
     sample: np.ndarray | None
     description: str
+    tied: tuple[Tied, ...] = ()  # only `points` follows these
 
     def points(self, count: int, rng: np.random.Generator, sets: int = 1) -> list[np.ndarray]:
         """Independent sets of evenly spread points. A sample of at most `count` rows is used whole."""
@@ -68,13 +72,17 @@ class Inputs:
         # Scrambled points are multiples of 2⁻³⁰, and an unbounded input has no quantile at zero.
         unit = qmc.Sobol(sets * len(self.space), seed=rng).random(count) + 2.0**-31
         columns = [margin.quantile(u) for margin, u in zip(self.margins * sets, unit.T, strict=True)]
-        return np.hsplit(np.column_stack(columns), sets)
+        points = np.hsplit(np.column_stack(columns), sets)
+        for (x, u), tie in product(zip(points, np.hsplit(unit, sets), strict=True), self.tied):
+            x[:, tie.positions] = tie.values(u[:, tie.positions], x[:, tie.positions])
+        return points
 
 
-def read_distribution(fit: Fit, distribution: Any) -> Inputs:
+def read_distribution(fit: Fit, distribution: Any, keep_ties: bool = False) -> Inputs:
+    """With `keep_ties`, inputs that are tied in the runs stay so, unless each is given a distribution."""
     require_fit(fit)
     runs, space = fit.runs, fit.space
-    sample, given = None, {}
+    sample, given, tied = None, {}, list[Tied]()
     if isinstance(distribution, np.ndarray) or (has_names(distribution) and not _is_by_input(distribution)):
         sample = runs.encode(distribution)[0]
         if len(sample) < 2:
@@ -85,7 +93,8 @@ def read_distribution(fit: Fit, distribution: Any) -> Inputs:
         given = {name: each for name, each in (distribution or {}).items() if name not in runs.constants}
         positions_of(runs, list(given), "The distribution")
         margins = [_margin(name, kind, given.get(name)) for name, kind in space.items()]
-        description = _describe(space, list(given)) + _switches(runs, list(given))
+        tied = [Tied.of(runs, names, given) for names in runs.ties if keep_ties and set(names) - set(given)]
+        description = _describe(runs, list(given), tied)
     else:
         raise InputError(
             "Give the distribution by input, as in {'speed': scipy.stats.norm(245, 8)}, "
@@ -101,7 +110,7 @@ def read_distribution(fit: Fit, distribution: Any) -> Inputs:
             f"Over {MOST_OUTSIDE:.0%} of the distribution of {listing(beyond)} lies outside the range "
             "of the space, where the emulator extrapolates. Narrow the distribution or add runs there."
         )
-    return Inputs(space, tuple(margins), sample, description)
+    return Inputs(space, tuple(margins), sample, description, tuple(tied))
 
 
 def _is_by_input(distribution: Any) -> bool:
@@ -118,8 +127,28 @@ def positions_of(runs: Runs, names: list[Any], role: str) -> list[int]:
     return [known.index(name) for name in names]
 
 
-def _describe(space: Space, given: list[str]) -> str:
-    text = "The inputs are independent"
+def _describe(runs: Runs, given: list[str], tied: list[Tied]) -> str:
+    kept, sentences = tuple(tuple(tie.space) for tie in tied), []
+    if kept:
+        leaders = [name for names in kept for name in names if name in given]
+        sentences.append(
+            f"Inputs that move together in the runs count as one, and keep moving as they do there: "
+            f"{name_ties(kept)}" + (f", led by {listing(leaders, 4)} as given." if leaders else ".")
+        )
+    if free := {name: kind for name, kind in runs.space.items() if not any(name in names for names in kept)}:
+        own = [name for name in given if name in free]
+        subject = "The other inputs" if kept else "The inputs"
+        sentences.append(_independent(subject, Space(free), own) + _switches(runs, given))
+    if broken := tuple(names for names in runs.ties if names not in kept):
+        sentences.append(
+            f"In the runs some move together ({name_ties(broken)}), so the emulator has none in much of this "
+            "distribution, and what it says of those inputs is a guess."
+        )
+    return " ".join(sentences)
+
+
+def _independent(subject: str, space: Space, given: list[str]) -> str:
+    text = f"{subject} are independent"
     if given:
         text += f"; {listing(given, 4)} as given"
     if len(given) < len(space):

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from lightemu.errors import InputError
+from lightemu.errors import InputError, listing
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.seeds import Seed, as_generator
+from lightemu.inputs.ties import Tie
 from lightemu.models.fit import Fit
 from lightemu.numerics.linalg import threads_for
 from lightemu.sensitivity.distributions import Inputs, positions_of, read_distribution
@@ -29,6 +30,7 @@ def sobol(
     groups: Mapping[str, Any] | None = None,
     distribution: Any = None,
     *,
+    independent: bool = False,
     draws: int | None = None,
     seed: Seed = 0,
 ) -> SobolIndices:
@@ -41,8 +43,11 @@ def sobol(
     groups : mapping, optional
         From names to lists of inputs that count as one.
     distribution : mapping, optional
-        From inputs to scipy distributions, lists of values or level probabilities. Other inputs are uniform,
-        on the log scale if they are log-scaled.
+        From inputs to scipy distributions, lists of values or level probabilities. Other inputs follow
+        their distributions in the space.
+    independent : bool
+        Whether to part inputs that move together in the runs, where the emulator can only guess. By default
+        they keep moving together and count as one, unless each is given a distribution.
     draws : int, optional
         The number of posterior draws. By default it depends on the fit.
     seed : int or Generator, optional
@@ -53,16 +58,16 @@ def sobol(
     SobolIndices
         `first` and `total` are inputs by outputs, and `second` is pairs by outputs.
     """
-    inputs, rng = read_distribution(fit, distribution), as_generator(seed)
+    inputs, rng = read_distribution(fit, distribution, not independent), as_generator(seed)
     if inputs.sample is not None:
         raise InputError(
             "Sobol indices need independent inputs, and the rows of a sample may be dependent. To take its "
             "columns as independent, pass distribution={name: column} (level probabilities for a factor)."
         )
-    named = _read_groups(fit.runs, groups)
+    named = _read_groups(fit.runs, groups, [tuple(tie.space) for tie in inputs.tied])
     fit = converged(fit)
     members = np.array([[name in group for name in fit.space] for group in named.values()])
-    linear, outputs = fit.predictive.as_linear(), len(fit.outputs)
+    linear, outputs = None if inputs.tied else fit.predictive.as_linear(), len(fit.outputs)
     count = draw_count(fit, draws, exact=linear is not None)
     size = count * len(named) * (len(named) + 3) // 2 * outputs
     require_room(f"{count:,} draws of these indices", size, MOST_VALUES, "Take fewer draws, group the inputs")
@@ -80,9 +85,9 @@ def sobol(
             share_draws[number], variance_draws[number] = _shares(one, fit.runs), np.maximum(one[0], 0)
         spread = _predictive_variance(fit, inputs, rng)
         # Held-out errors speak for the whole space. The emulator's variance scales them to a distribution.
-        usual = (
-            spread if distribution is None else _predictive_variance(fit, read_distribution(fit, None), rng)
-        )
+        usual = spread
+        if distribution is not None or (independent and fit.runs.ties):
+            usual = _predictive_variance(fit, read_distribution(fit, None, keep_ties=True), rng)
         misfit = misfit_draws(fit, usual, count, rng) * spread / np.where(usual > 0, usual, 1)
     return SobolIndices(
         fit,
@@ -144,8 +149,8 @@ def _sums(terms: Terms, members: np.ndarray) -> Any:
     return sparse.csr_array((terms.weights[columns], columns, starts), shape=(len(rows), len(order)))
 
 
-def _read_groups(runs: Runs, groups: Mapping[str, Any] | None) -> dict[str, tuple[str, ...]]:
-    """Each input in no group is a group of its own."""
+def _read_groups(runs: Runs, groups: Mapping[str, Any] | None, ties: list[Tie]) -> dict[str, tuple[str, ...]]:
+    """A group takes in whatever is tied to its inputs. Any other tie or input is a group of its own."""
     if groups is not None and not isinstance(groups, Mapping):
         raise InputError("Name each group, as in groups={'weather': ['wind', 'rain']}.")
     named: dict[str, tuple[str, ...]] = {}
@@ -155,6 +160,13 @@ def _read_groups(runs: Runs, groups: Mapping[str, Any] | None) -> dict[str, tupl
         names = [name for name in names if str(name) not in runs.constants]
         if not positions_of(runs, names, f"Group {label!r}"):
             raise InputError(f"Group {label!r} has no input that varies. Fill it or drop it.")
+        for tie in (tie for tie in ties if set(tie) & set(names)):
+            if other := {owners[name] for name in tie if name in owners}:
+                raise InputError(
+                    f"Input {listing(tie)} move together in the runs, but are in both {other.pop()!r} and "
+                    f"{label!r}. Put them in one group, or part them with independent=True (--independent)."
+                )
+            names += [name for name in tie if name not in names]
         for name in names:
             if owners.setdefault(name, label) != label:
                 raise InputError(
@@ -163,6 +175,7 @@ def _read_groups(runs: Runs, groups: Mapping[str, Any] | None) -> dict[str, tupl
                 )
         named[str(label)] = tuple(names)
     for name in runs.space:
-        if name not in owners and named.setdefault(name, (name,)) != (name,):
-            raise InputError(f"Group {name!r} has the name of an input outside it. Rename the group.")
+        own = next((tie for tie in ties if name in tie), (name,))
+        if name not in owners and named.setdefault(label := " + ".join(own), own) != own:
+            raise InputError(f"Group {label!r} has the name of an input outside it. Rename the group.")
     return named
