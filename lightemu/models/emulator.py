@@ -26,6 +26,8 @@ from lightemu.predictive.observed import observe
 from lightemu.predictive.predictive import Predictive
 from lightemu.storage.stored import Stored
 
+MOST_RAISED = {"quadratic": 20, "cubic": 10}  # inputs; with more, there are too many terms for a quick trial
+
 
 class Plan(NamedTuple):
     """A study before any run is made."""
@@ -36,6 +38,25 @@ class Plan(NamedTuple):
 
     def coefficients(self, terms: Terms) -> int:
         return len(Basis(self.space, resolve_terms(terms, self.space, self.constants)))
+
+
+class Remedy(NamedTuple):
+    """Another value for one of an emulator's options."""
+
+    option: str
+    value: Any
+    command: str | None  # how the command line asks for it, if it can
+
+    @classmethod
+    def of(cls, option: str, value: str) -> "Remedy":
+        return cls(option, value, f"--{option} {value}")
+
+    @classmethod
+    def more_terms(cls, runs: Runs, terms: Terms) -> list["Remedy"]:
+        """The lowest named degree that has those terms and more."""
+        richer = (degree for degree in ("quadratic", "cubic") if len(runs.space) <= MOST_RAISED[degree])
+        present = set(runs.resolve(terms))
+        return [cls.of("terms", degree) for degree in richer if present < set(runs.resolve(degree))][:1]
 
 
 @dataclass(frozen=True)
@@ -121,8 +142,8 @@ class Emulator[F: Fit](Stored, ABC):
         """The outputs' distribution, from that on the modelled scale. Only limits need their names."""
         return observe(latent, self.likelihood(outputs))
 
-    def remedies(self, inaccurate: bool) -> list[str]:
-        """Changes to try when validation finds a fit too sure or, if `inaccurate`, too far off."""
+    def remedies(self, runs: Runs) -> list[Remedy]:
+        """Changes of one option that validation should try, if it finds a fit too sure or too far off."""
         return []
 
     def needs(self, plan: Plan) -> tuple[int, int]:

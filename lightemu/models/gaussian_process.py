@@ -15,11 +15,14 @@ from lightemu.kernels.kernel import Kernel
 from lightemu.likelihoods.gaussian import Gaussian
 from lightemu.models.censored_process import CensoredProcessFit
 from lightemu.models.combinations import Combinations
+from lightemu.models.emulator import Remedy
 from lightemu.models.limits import Limits
 from lightemu.models.process.fit import ProcessFit, find_modes
 from lightemu.models.process.model import JITTER_PER_RUN, ProcessModel
 from lightemu.models.process.options import KernelEmulator
 from lightemu.models.process.outputs import OutputBasis
+
+MOST_APART = 12  # outputs; with more, a kernel for each is too slow for a quick trial
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,12 @@ class GaussianProcess(Limits, KernelEmulator[ProcessFit], tag="gaussian-process"
         return (
             "Gaussian process" if self.covariance == "full" else "Gaussian process with independent outputs"
         )
+
+    def remedies(self, runs: Runs) -> list[Remedy]:
+        remedies = super().remedies(runs)
+        if 1 < len(runs.outputs) <= MOST_APART and self.covariance != "separate" and not self.censors:
+            remedies.append(Remedy("covariance", "separate", "--model separate"))
+        return remedies
 
     def model(self, runs: Runs, jitter: float = JITTER_PER_RUN) -> ProcessModel:
         return ProcessModel(self, runs, self.covariance == "full", jitter)

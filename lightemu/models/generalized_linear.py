@@ -15,7 +15,7 @@ from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import Terms, check_terms
 from lightemu.likelihoods.counts import Binomial, NegativeBinomial, Poisson
 from lightemu.likelihoods.family import Family
-from lightemu.models.emulator import Plan, SampledEmulator
+from lightemu.models.emulator import Plan, Remedy, SampledEmulator
 from lightemu.models.polynomial_fit import ModeFit, scattered
 from lightemu.models.trend import require_few_regressors
 from lightemu.predictive.polynomial import Mixing
@@ -79,9 +79,9 @@ class GeneralizedLinear(SampledEmulator["GeneralizedLinearFit"], tag="generalize
             require_count(f"trials for {output!r}" if output else "trials", given.get(output))
         return Binomial(tuple(given[output] for output in outputs))
 
-    def remedies(self, inaccurate: bool) -> list[str]:
-        scatter = "Try family='negative-binomial' (--model negative-binomial), which allows more scatter."
-        return ["Try more terms.", scatter] if self.family == "poisson" else ["Try more terms."]
+    def remedies(self, runs: Runs) -> list[Remedy]:
+        scatter = [Remedy("family", "negative-binomial", "--model negative-binomial")]
+        return Remedy.more_terms(runs, self.terms) + scatter * (self.family == "poisson")
 
     def needs(self, plan: Plan) -> tuple[int, int]:
         return 2, plan.coefficients(self.terms)  # Its prior is proper, so inputs need only vary.

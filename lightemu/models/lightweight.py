@@ -12,7 +12,7 @@ from lightemu.inputs.basis import Basis
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import Terms, check_terms, term_names
 from lightemu.models.conjugate_fit import ConjugateFit
-from lightemu.models.emulator import Emulator, Plan
+from lightemu.models.emulator import Emulator, Plan, Remedy
 from lightemu.models.trend import EXACT, Trend
 from lightemu.predictive.conditional import Conditional
 
@@ -38,8 +38,11 @@ class Lightweight(Emulator["LightweightFit"], tag="lightweight"):
         object.__setattr__(self, "terms", check_terms(self.terms))
         check_prior(self.prior)
 
-    def remedies(self, inaccurate: bool) -> list[str]:
-        return ["Try GaussianProcess() (--model gp), which follows shapes that a polynomial misses."]
+    def remedies(self, runs: Runs) -> list[Remedy]:
+        return [
+            each._replace(command="--model quadratic" if each.value == "quadratic" else None)
+            for each in Remedy.more_terms(runs, self.terms)
+        ]
 
     def needs(self, plan: Plan) -> tuple[int, int]:
         count = plan.coefficients(self.terms)

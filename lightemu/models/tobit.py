@@ -26,7 +26,7 @@ from lightemu.inputs.runs import Runs
 from lightemu.inputs.seeds import Seed
 from lightemu.inputs.space import Space
 from lightemu.inputs.terms import Terms, check_terms
-from lightemu.models.emulator import Plan, SampledEmulator
+from lightemu.models.emulator import Plan, Remedy, SampledEmulator
 from lightemu.models.fit import Fit
 from lightemu.models.limits import Limits
 from lightemu.models.polynomial_fit import ModeFit, PolynomialFit
@@ -111,8 +111,8 @@ class Tobit(Limits, SampledEmulator["TobitFit"], tag="tobit"):
         basis = Basis(runs.space, runs.resolve(self.terms))
         return TobitProblem(self.modelled(runs), basis, self.likelihood_of(runs), self.prior)
 
-    def remedies(self, inaccurate: bool) -> list[str]:
-        return ["Try more terms, or transform='log' with a detection limit as lower."]
+    def remedies(self, runs: Runs) -> list[Remedy]:
+        return Remedy.more_terms(runs, self.terms)
 
     def needs(self, plan: Plan) -> tuple[int, int]:
         count = plan.coefficients(self.terms)

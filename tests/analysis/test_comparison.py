@@ -114,11 +114,6 @@ def test_fits_need_names(unnamed):
         le.compare(unnamed)
 
 
-def test_narrow_plug_in_intervals_are_pointed_to_full_bayes(fits):
-    advice = {name: " ".join(le.validate(fit, X_TEST, 2 * Y_TEST).advice) for name, fit in fits.items()}
-    assert [name for name in fits if "fit.sample() (--full-bayes)" in advice[name]] == ["plug-in"]
-
-
 def test_a_loaded_fit_pairs_with_its_plug_in_whatever_the_priors(tmp_path):
     import pymc as pm
 

@@ -29,6 +29,12 @@ def blind_spot(runs: Runs) -> str | None:
     return None
 
 
+def matched_blocks(runs: Runs) -> np.ndarray:
+    """For each run, the first of those that are held out with it."""
+    found = None if blind_spot(runs) else runs.spacing.matched_blocks
+    return runs.near_copies if found is None else runs.spread_over_runs(found)
+
+
 def _unseen_interactions(runs: Runs) -> list[tuple[str, str]]:
     """The pairs of numeric inputs whose product is, in these runs, all but a sum of the two."""
     numeric = np.flatnonzero(runs.space.level_counts == 0)

@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from lightemu.analysis.validation.blind_spots import blind_spot
+from lightemu.analysis.validation.blind_spots import blind_spot, matched_blocks
 from lightemu.analysis.validation.cases import Cases, score_cases
 from lightemu.analysis.validation.result import Validation
 from lightemu.analysis.validation.scores import Scores
 from lightemu.analysis.validation.scoring import score
+from lightemu.analysis.validation.trial import Trial
 from lightemu.analysis.validation.verdict import Verdict, judge
 from lightemu.distributions.marginals import Marginals
 from lightemu.errors import InputError
@@ -80,12 +81,6 @@ def cross_validate(fit: Fit, folds: int | None = None, seed: Seed = 0) -> Valida
 
 def _scored(runs: Runs, held: Runs, marginals: Marginals) -> Scores:
     return replace(score(runs, pd.Index(held.labels), held.y, [(slice(None), marginals)]), inputs=held.x)
-
-
-def matched_blocks(runs: Runs) -> np.ndarray:
-    """For each run, the first of those that are held out with it."""
-    found = None if blind_spot(runs) else runs.spacing.matched_blocks
-    return runs.near_copies if found is None else runs.spread_over_runs(found)
 
 
 def cross_validate_on(
@@ -158,6 +153,7 @@ def _result(
         failed_runs=fit.failed_runs,
         unpredictable_runs=unpredictable,
         of_field=of_field,
+        trial=Trial(fit),
     )
 
 

@@ -9,6 +9,7 @@ from lightemu.analysis.validation.cases import Cases, score_cases
 from lightemu.analysis.validation.joint import JointTest, joint_test
 from lightemu.analysis.validation.result import Validation
 from lightemu.analysis.validation.run_notes import remark_on_runs, seen_in_training
+from lightemu.analysis.validation.trial import Trial
 from lightemu.analysis.validation.verdict import judge
 from lightemu.inputs.columns import Table, as_frame
 from lightemu.inputs.grids import read_outputs
@@ -65,6 +66,7 @@ def validate(fit: Fit, X_test: Table, Y_test: Table) -> Validation:
         extrapolated_runs=tuple(labels[prediction.extrapolated.to_numpy()]),
         training_runs=tuple(labels[seen]),
         of_field=runs.grid is not None,
+        trial=Trial(fit, (prediction.x[~seen], y[~seen])),
     )
 
 

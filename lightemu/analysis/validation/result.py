@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from lightemu.analysis.validation.advice import with_trial
 from lightemu.analysis.validation.joint import JointTest
 from lightemu.analysis.validation.scores import Scores
-from lightemu.analysis.validation.verdict import Verdict
+from lightemu.analysis.validation.trial import Gain, Outcome, Trial
+from lightemu.analysis.validation.verdict import ACCURACY_LIMITS, Verdict
 from lightemu.display import Figures, Heading, Part, Shown, format_number
 from lightemu.errors import listing
 from lightemu.inputs.preparation import describe_gaps
@@ -39,6 +41,7 @@ class Validation(Shown):
     training_runs: tuple[object, ...] = ()  # test runs at the inputs of a training run
     unpredictable_runs: tuple[object, ...] = ()  # runs that cross-validation could not leave out
     of_field: bool = False  # whether its rows are the cells of the runs
+    trial: Trial | None = None  # of changes to the fit
 
     @property
     def per_output(self) -> pd.DataFrame:
@@ -62,7 +65,22 @@ class Validation(Shown):
 
     @property
     def advice(self) -> tuple[str, ...]:
-        return self.judgement.advice
+        """What to do next. If the verdict finds a fault, the first reading refits, to try changes."""
+        return with_trial(self.judgement.advice, self._tried)
+
+    @property
+    def gains(self) -> tuple[Gain, ...]:
+        """The changes in `advice`. Each has `change.emulator` and `change.space` to fit with."""
+        return self._tried.gains
+
+    @property
+    def _tried(self) -> Outcome:
+        is_far_off = (
+            self.accuracy not in ("exact", "high")
+            or (self.scores.per_output["error"] > ACCURACY_LIMITS["moderate"]).any()
+        )
+        has_fault = self.accuracy != "untested" and (is_far_off or "narrow" in self.calibration)
+        return self.trial.outcome if self.trial and has_fault and not self.of_field else Outcome(0, ())
 
     @property
     def accuracy(self) -> str:

@@ -95,6 +95,3 @@ class FieldEmulator(Emulator[FieldFit], tag="field-emulator"):
         cells = without_table(tobit.fit_prepared(table, rng))
         wider = widening(tobit, layout, runs, rng) if self.terms == "auto" else 1.0
         return FieldFit(self, runs, layout, cells, find_envelope(layout, runs), wider, len(table), seed)
-
-    def remedies(self, inaccurate: bool) -> list[str]:
-        return Tobit().remedies(inaccurate)

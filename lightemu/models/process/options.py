@@ -21,7 +21,7 @@ from lightemu.kernels.parameters import R_PRIORS, Parameter
 from lightemu.kernels.parameters import Prior as ParameterPrior
 from lightemu.kernels.stationary import Product, require_power
 from lightemu.kernels.user_prior import NamedDistribution, UserPrior, check_user_prior
-from lightemu.models.emulator import Emulator, Plan
+from lightemu.models.emulator import Emulator, Plan, Remedy
 from lightemu.models.fit import Fit
 
 
@@ -111,17 +111,13 @@ class KernelEmulator[F: Fit](Emulator[F]):
             return replace(parameter, prior=R_PRIORS[self.r_prior or "half-cauchy"](order))
         return replace(parameter, prior=UserPrior(self.r_prior, len(parameter.labels)))
 
-    def remedies(self, inaccurate: bool) -> list[str]:
-        advice = []
-        if self.fixed_nugget is not None:
-            advice.append(
-                "Try nugget='estimate' (--nugget estimate), in case the outputs are noisy or rough."
-            )
+    def remedies(self, runs: Runs) -> list[Remedy]:
+        remedies = [] if self.fixed_nugget is None else [Remedy.of("nugget", "estimate")]
         if self.kernel not in ("matern32", Product("matern32")):
-            advice.append("Try the rougher kernel='matern32' (--kernel matern32).")
-        if inaccurate and self.trend == "constant":
-            advice.append("Try trend='linear' (--trend linear).")
-        return advice
+            remedies.append(Remedy.of("kernel", "matern32"))
+        if self.trend == "constant":
+            remedies.append(Remedy.of("trend", "linear"))
+        return remedies
 
     def needs(self, plan: Plan) -> tuple[int, int]:
         count = plan.coefficients(self.trend)

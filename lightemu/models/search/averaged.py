@@ -14,8 +14,7 @@ from lightemu.inference.search.projection import condensed
 from lightemu.inputs.runs import Runs
 from lightemu.inputs.terms import Terms, check_terms
 from lightemu.models.conjugate_fit import ConjugateFit
-from lightemu.models.emulator import Emulator
-from lightemu.models.lightweight import Lightweight
+from lightemu.models.emulator import Emulator, Remedy
 from lightemu.models.search.average_fit import AverageFit
 from lightemu.models.search.candidates import SearchSettings
 from lightemu.models.search.regression import search_regression
@@ -61,8 +60,8 @@ class AveragedPolynomial(Emulator["AveragedPolynomialFit"], SearchSettings, tag=
         if self.components is not None:
             require_count("components", self.components)
 
-    def remedies(self, inaccurate: bool) -> list[str]:
-        return Lightweight().remedies(inaccurate)
+    def remedies(self, runs: Runs) -> list[Remedy]:
+        return Remedy.more_terms(runs, self.terms)
 
     def fit_runs(self, runs: Runs, rng: np.random.Generator) -> "AveragedPolynomialFit":
         found = search_regression(runs, self.terms, self, rng, self.quick)
