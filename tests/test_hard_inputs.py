@@ -229,19 +229,24 @@ def test_there_may_be_more_outputs_than_runs(emulator, request):
     assert ((lower <= field(NEW)) & (field(NEW) <= upper)).to_numpy().mean() > 0.8
 
 
+def named_as_tied():
+    return pytest.warns(le.DataWarning, match="move together in the runs: 'x2' with")
+
+
 @pytest.mark.parametrize("polynomial", [le.Lightweight("linear"), le.GaussianProcess(trend="linear")])
 def test_aliased_terms_are_named(polynomial):
-    with pytest.raises(le.InputError, match="'x3' follows from 'x2'"):
+    with named_as_tied(), pytest.raises(le.InputError, match="'x3' follows from 'x2'"):
         polynomial.fit(X.assign(x3=X.x2), Y)
 
 
 def test_a_censored_regression_names_aliased_terms():
-    with pytest.raises(le.InputError, match="'x2', 'x3' are aliased"):
+    with named_as_tied(), pytest.raises(le.InputError, match="'x2', 'x3' are aliased"):
         le.Tobit("linear").fit(X.assign(x3=X.x2), Y)
 
 
 def test_a_process_without_a_trend_accepts_two_equal_inputs():
-    fit = le.GaussianProcess().fit(X.assign(copy=X.x2), Y)
+    with named_as_tied():
+        fit = le.GaussianProcess().fit(X.assign(copy=X.x2), Y)
     errors = fit.predict(NEW.assign(copy=NEW.x2)).mean - TRUTH
     assert np.sqrt((errors**2).to_numpy().mean()) < 1.5 * error(base_fit(le.GaussianProcess()))
 

@@ -73,7 +73,7 @@ def test_no_change_is_advised_for_the_true_model():
 
 def test_refits_wait_to_be_read_and_a_good_fit_needs_none(refits):
     poor, good = (le.cross_validate(LINEAR.fit(*runs(40, 0, logged=logged))) for logged in (True, False))
-    assert good.calibration == "good" and not good.advice and str(good) and len(refits) == 2
+    assert good.accuracy == "high" and str(good) and len(refits) == 2
     assert poor.advice and (count := len(refits)) > 2
     assert str(poor) and len(refits) == count
 

@@ -26,10 +26,11 @@ def advise(fit: Fit, scores: Scores, inaccurate: bool, calibration: str) -> list
 
 
 def with_trial(steps: tuple[str, ...], outcome: Outcome) -> tuple[str, ...]:
-    """The changes that helped come first."""
+    """The changes that helped come first. Each was tried alone, so they are alternatives."""
     if outcome.tried and not outcome.gains:
         return (
             *steps,
             f"Of {outcome.tried} change(s) to the fit that were tried, none helped beyond chance.",
         )
-    return (*map(str, outcome.gains), *steps)
+    changes = (f"{'Or else use' if rank else 'Use'} {gain}" for rank, gain in enumerate(outcome.gains))
+    return (*changes, *steps)

@@ -9,6 +9,7 @@ from scipy import special
 from lightemu.analysis.validation.scores import LEVEL, Scores
 
 LEAST_GAIN = 0.1  # as a share of the error or of the interval score
+LEAST_COVERED = 0.03  # the least rise in coverage, towards its target
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +41,9 @@ class Contest:
         # Roots, since a few large errors would leave a test of the squares with no power.
         if error < 1 - LEAST_GAIN and interval < 1 and _p_value(before[0] ** 0.25 - after[0] ** 0.25) < level:
             return True
-        covers_more = self.before.overall["coverage"] < min(self.after.overall["coverage"], LEVEL)
+        covers_more = self.before.overall["coverage"] + LEAST_COVERED < min(
+            self.after.overall["coverage"], LEVEL
+        )
         is_better = covers_more and interval < 1 - LEAST_GAIN and error < 1 + LEAST_GAIN
         return False if is_better and _p_value(before[1] - after[1]) < level else None
 

@@ -47,7 +47,7 @@ class Gain:
             else f"raised the coverage of the {LEVEL:.0%} intervals from {before} to {after}"
         )
         part = f", with both fitted to {self.fitted:,} runs" if self.fitted else ""
-        return f"Use {self.change}. On {len(self.after):,} held-out runs it {effect}{part}."
+        return f"{self.change}. On {len(self.after):,} held-out runs it {effect}{part}."
 
 
 class Outcome(NamedTuple):
