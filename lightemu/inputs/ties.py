@@ -128,7 +128,7 @@ def _sums(values: np.ndarray, level: float, found: np.ndarray) -> Iterator[np.nd
     for target in np.flatnonzero(_is_tie(1 / np.diag(precision), count - 1, points, 0.01) & z.any(axis=0)):
         if found[target]:
             continue
-        members = _needed(precision, target, points)
+        members = _needed(precision, int(target), points)
         others = z[:, members[1:]]
         fitted = others @ np.linalg.lstsq(others, z[:, target])[0]
         # One run that is extreme in two skewed inputs explains most of their variance, but not their order.

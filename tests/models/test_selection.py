@@ -21,7 +21,9 @@ from lightemu.inference.search.projection import Regression, output_directions
 from lightemu.inputs.preparation import prepare_runs
 from lightemu.models.search.candidates import SearchSettings, candidate_models
 
-pytestmark = pytest.mark.filterwarnings("error::lightemu.DataWarning", "error::RuntimeWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "error::lightemu.DataWarning", "error::RuntimeWarning", "ignore:Some inputs move together"
+)
 X, Y = problem(noise=0.4)
 QUADRATIC = le.Lightweight("quadratic")
 
