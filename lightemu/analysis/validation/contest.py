@@ -53,7 +53,8 @@ def _by_run(scores: Scores) -> np.ndarray:
     y, runs = scores.observed, scores.training
     misses = np.maximum(scores.lower - y, 0) + np.maximum(y - scores.upper, 0)
     interval = scores.upper - scores.lower + 2 / (1 - LEVEL) * misses
-    losses = np.array([(scores.errors / runs.spread) ** 2, interval / runs.spread])
+    spread = scores.spread.mean() if scores.of_map else scores.spread  # as `error` weighs the outputs
+    losses = np.array([(scores.errors / spread) ** 2, interval / spread])
     return np.where(scores.present & runs.varying, losses, 0).sum(axis=2)
 
 

@@ -8,7 +8,7 @@ from lightemu.analysis.validation.advice import with_trial
 from lightemu.analysis.validation.joint import JointTest
 from lightemu.analysis.validation.scores import Scores
 from lightemu.analysis.validation.trial import Gain, Outcome, Trial
-from lightemu.analysis.validation.verdict import ACCURACY_LIMITS, Verdict
+from lightemu.analysis.validation.verdict import Verdict
 from lightemu.display import Figures, Heading, Part, Shown, format_number
 from lightemu.errors import listing
 from lightemu.inputs.preparation import describe_gaps
@@ -75,11 +75,9 @@ class Validation(Shown):
 
     @property
     def _tried(self) -> Outcome:
-        is_far_off = (
-            self.accuracy not in ("exact", "high")
-            or (self.scores.per_output["error"] > ACCURACY_LIMITS["moderate"]).any()
+        has_fault = self.accuracy in ("moderate", "low", "poor") or (
+            self.accuracy == "high" and "narrow" in self.calibration
         )
-        has_fault = self.accuracy != "untested" and (is_far_off or "narrow" in self.calibration)
         return self.trial.outcome if self.trial and has_fault and not self.of_field else Outcome(0, ())
 
     @property

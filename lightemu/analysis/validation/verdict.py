@@ -80,12 +80,12 @@ def judge(
         advice.insert(0, step)
     if overconfident:
         sentences.append(f"The intervals of {listing(overconfident, 5)} are too narrow.")
-        advice.append(f"Fit {listing(overconfident, 5)} apart from the other outputs.")
+        advice.append(f"Do not rely on the intervals of {listing(overconfident, 5)}.")
     if scores.chance is not None and not of_field:
         trusted, chance_text = judge_censoring(scores)
         sentences.append(chance_text)
         if not trusted:
-            advice.append("See where the chances are off in .reliability, and try more terms or a transform.")
+            advice.append("See where the chances are off in .reliability.")
     if unscored := scores.names(scores.counts == 0):
         sentences.append(f"Output {listing(unscored, 5)} is untested, since none of these runs has it.")
         advice.append(f"Validate on runs that have {listing(unscored, 5)}.")
