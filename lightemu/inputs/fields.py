@@ -72,7 +72,8 @@ class FieldRuns(Runs, tag="field-runs"):
 
     @cached_property
     def _shaping_spacing(self) -> Spacing:
-        return Spacing(np.unique(self.x[:, self.shaping], axis=0), self.space.level_counts[self.shaping])
+        x = self.space.evened(self.x)
+        return Spacing(np.unique(x[:, self.shaping], axis=0), self.space.level_counts[self.shaping])
 
     def encode(self, table: Table) -> tuple[np.ndarray, pd.Series]:
         frame = as_frame(table, "x", self.columns)

@@ -113,7 +113,7 @@ class Runs(Stored, tag="runs"):
 
     @cached_property
     def spacing(self) -> Spacing:
-        return Spacing(self.x[np.unique(self.groups)], self.space.level_counts)
+        return Spacing(self.space.evened(self.x[np.unique(self.groups)]), self.space.level_counts)
 
     def spread_over_runs(self, by_point: np.ndarray) -> np.ndarray:
         """From a label for each distinct point, as `spacing` gives, the first run with each run's label."""
@@ -180,7 +180,9 @@ class Runs(Stored, tag="runs"):
         frame = as_frame(table, "x", self.columns)
         x = self.space.encode(frame)
         lower, upper = extremes(self.x)
-        outside = ((x < lower - ON_THE_EDGE) | (x > upper + ON_THE_EDGE)).any(axis=1) | self._is_far(x)
+        outside = ((x < lower - ON_THE_EDGE) | (x > upper + ON_THE_EDGE)).any(axis=1) | self._is_far(
+            self.space.evened(x)
+        )
         for name, value in self.constants.items():
             column = find_column(frame, name)
             if column is not None and not isinstance(value, float):

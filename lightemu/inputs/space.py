@@ -113,6 +113,10 @@ class Space(Mapping[str, Input], Stored, tag="space"):
             {name: kind.even if isinstance(kind, Continuous) else kind for name, kind in self.items()}
         )
 
+    def evened(self, encoded: np.ndarray) -> np.ndarray:
+        """Encoded points as `even` encodes them, so that distances ignore the scales for fitting."""
+        return encoded if self.even == self else self.recoded(encoded, self.even)
+
     def recoded(self, encoded: np.ndarray, other: "Space") -> np.ndarray:
         """Encoded points, as the same inputs on other scales encode them."""
         recoded = np.array(encoded, dtype=float)

@@ -32,7 +32,7 @@ class Tied:
         if not self.given.any():
             return self.rows[(unit[:, 0] * len(self.rows)).astype(int)]
         space, given, numeric = self.space, self.given, self.space.level_counts == 0
-        rows, wanted = space.recoded(self.rows, space.even), space.recoded(independent, space.even)
+        rows, wanted = space.evened(self.rows), space.evened(independent)
         # A run at the same levels is as near as any other there, so one of them is taken at random.
         order = np.arange(len(rows)) / len(rows)
         tree = KDTree(np.column_stack([rows[:, given], 1e-6 * order]))

@@ -27,6 +27,7 @@ def test_a_scale_leaves_the_distribution_alone(space, rescaled, law, shape):
     assert_allclose(OverRange(rescaled["a"]).value(stats.norm.ppf(chances)), law.ppf(chances))
 
     fit = le.Lightweight("linear").fit(X, shape(X.a) + 4 * X.b, space=rescaled)
+    assert_allclose(fit.runs.spacing.x, space.encode(X), atol=1e-12)
     mean = law.expect(shape)
     variance = law.expect(lambda a: (shape(a) - mean) ** 2)
     assert_allclose(le.sobol(fit, draws=2).first.loc["a"], variance / (variance + 16 / 12), rtol=1e-5)
