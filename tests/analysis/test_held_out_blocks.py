@@ -110,3 +110,9 @@ def test_right_intervals_are_good_with_many_runs_and_unclear_with_few():
 
     assert labels(300).count("good") >= 18
     assert "good" not in labels(20)
+
+
+def test_an_emulator_that_needs_every_value_of_a_grid_is_scored_but_not_graded():
+    X = table(np.array(list(product([0, 0.5, 1], repeat=3))))
+    result = le.cross_validate(le.Lightweight(["a", "b", "c", "a^2"]).fit(X, np.exp(X.sum(axis=1) / 4)))
+    assert len(result.observed) == 27 and result.accuracy == "untested"

@@ -95,6 +95,8 @@ def judge_calibration(scores: Scores) -> tuple[str, str]:
             return "untested", "Every value is predicted to be censored, so there are no intervals to judge."
         coverage = scores.covered[scores.contested].mean()
         held = f"Where censoring is in doubt or unlikely, the {LEVEL:.0%} intervals hold {coverage:.1%}"
+    if not scores.worth:
+        return "unclear", f"{held}, but across doubled gaps, which says little about the fit to all the runs."
     if coverage < SLIGHTLY_LOW_COVERAGE and _chance_of_coverage(coverage, trials) < SIGNIFICANCE:
         if coverage < LOW_COVERAGE:
             return "too narrow", f"{held}: they are too narrow."

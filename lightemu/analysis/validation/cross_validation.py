@@ -1,6 +1,6 @@
 """Validation without test runs: each run is predicted from the others."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -25,6 +25,8 @@ from lightemu.progress import progress_bar
 DEFAULT_FOLDS, FIELD_FOLDS = 10, 4
 REPEAT_WORTH = 0.1  # of a further run in a block, which tests the noise but not the mean
 TUNED_COST = 0.25  # with p parameters tuned to them, n runs test the intervals as n/(1 + p/4) new ones would
+OWN_WORTH = 0.5  # of a run that the default emulator set its weights and width on
+UNFITTABLE = "it cannot be fitted once a run's neighbours are held out with it"
 UNPREDICTABLE = "No run can be predicted from the others. Add runs, use fewer terms, or give test runs."
 FLATTERY = "these figures flatter a little. Test runs, or folds=10 (--folds 10), give a fairer check."
 SLICED = (
@@ -54,29 +56,37 @@ def cross_validate(fit: Fit, folds: int | None = None, seed: Seed = 0) -> Valida
     """
     require_fit(fit, whole_field=True)
     runs, rng = fit.runs, as_generator(seed)
-    blocks, slices = matched_blocks(runs), [] if folds or blind_spot(runs) else inner_slices(runs, rng)
-    is_plain = folds is None and not slices
-    if is_plain and (blocks == runs.near_copies).all() and (found := fit.held_out()) is not None:
-        held = runs.take(found[0])
-        scores = _scored(runs, held, found[1])
-        caution = f"The weights and the width were chosen on these same runs, so {FLATTERY}"
-        return _result(fit, scores.take(np.argsort(found[0])), "The fit's own", [caution])
-    if is_plain and (blocks == runs.groups).all() and (left_out := fit.leave_one_out()) is not None:
-        learnt = fit.emulator.learnt_once
-        cautions = [f"{learnt} on all the runs, so {FLATTERY}"] if learnt else []
-        return _result(fit, _scored(runs, runs, left_out), "Leave-one-out", cautions, tuned=fit.tuned_count)
     if folds is not None:
         require_folds(folds, runs)
+    blocks, slices = matched_blocks(runs), [] if folds or blind_spot(runs) else inner_slices(runs, rng)
+    if not (folds or slices) and (found := _without_refitting(fit, blocks)):
+        return found
     fold_of_run = assign_folds(blocks, folds or (FIELD_FOLDS if runs.grid else DEFAULT_FOLDS), rng)
-    if slices:  # The runs in no slice, such as the corners of a grid, are held out in two more folds.
-        rest = ~np.any(slices, axis=0)
-        return _refitted(
-            fit,
-            [*slices, *(can_hold_out(runs, rest & (fold_of_run % 2 == half)) for half in (0, 1))],
-            rng,
-            notes=[SLICED],
-        )
-    return cross_validate_on(fit, fold_of_run, rng)
+    try:
+        if not slices:
+            return cross_validate_on(fit, fold_of_run, rng)
+        # The runs in no slice, such as the corners of a grid, are held out in two more folds.
+        rest = [can_hold_out(runs, ~np.any(slices, axis=0) & (fold_of_run % 2 == half)) for half in (0, 1)]
+        return _refitted(fit, [*slices, *rest], rng, is_sliced=True)
+    except InputError:
+        if folds or not (found := _without_refitting(fit, runs.near_copies, UNFITTABLE)):
+            raise
+        return found
+
+
+def _without_refitting(fit: Fit, blocks: np.ndarray, blind: str | None = None) -> Validation | None:
+    """From the runs that fitting held out, or in closed form, if that keeps these blocks together."""
+    runs = fit.runs
+    if (blocks == runs.near_copies).all() and (found := fit.held_out()) is not None:
+        scores = _scored(runs, runs.take(found[0]), found[1]).take(np.argsort(found[0]))
+        caution = f"The weights and the width were chosen on these same runs, so {FLATTERY}"
+        return _result(fit, replace(scores, worth=OWN_WORTH), "The fit's own", [caution], blind=blind)
+    if (blind or (blocks == runs.groups).all()) and (left_out := fit.leave_one_out()) is not None:
+        scores = replace(_scored(runs, runs, left_out), worth=1 / (1 + fit.tuned_count * TUNED_COST))
+        learnt = fit.emulator.learnt_once
+        cautions = [f"{learnt} on all the runs, so {FLATTERY}"] if learnt else []
+        return _result(fit, scores, "Leave-one-out", cautions, blind=blind)
+    return None
 
 
 def _scored(runs: Runs, held: Runs, marginals: Marginals) -> Scores:
@@ -95,7 +105,7 @@ def _refitted(
     sets: list[np.ndarray],
     rng: np.random.Generator,
     scored: np.ndarray | None = None,
-    notes: Sequence[str] = (),
+    is_sliced: bool = False,
 ) -> Validation:
     """A run that is in several sets is scored in the first."""
     fit.require_refittable()
@@ -120,16 +130,21 @@ def _refitted(
             rows = np.flatnonzero(own)
             yield rows, Cases.of_runs(refit, runs.take(rows), len(runs))
 
-    scores, remarks = score_cases(fit, labels, parts())
-    return _result(
-        fit, scores, f"{len(folds)}-fold", [*notes, *remarks], tuple(labels[wanted & ~earlier[-1]])
-    )
+    scores, notes = score_cases(fit, labels, parts())
+    if is_sliced:
+        scores, notes = replace(scores, worth=0.0), [SLICED, *notes]
+    return _result(fit, scores, f"{len(folds)}-fold", notes, tuple(labels[wanted & ~earlier[-1]]))
 
 
 def _result(
-    fit: Fit, scores: Scores, method: str, notes: list[str], kept_in: tuple[object, ...] = (), tuned: int = 0
+    fit: Fit,
+    scores: Scores,
+    method: str,
+    notes: list[str],
+    kept_in: tuple[object, ...] = (),
+    blind: str | None = None,
 ) -> Validation:
-    """`tuned` is how many of the emulator's parameters were chosen to suit the runs that are scored."""
+    """`blind` is a reason why these scores cannot tell about the space, beyond any that the design has."""
     lost = ~scores.present.any(axis=1)
     if lost.all():
         raise InputError(UNPREDICTABLE)
@@ -143,11 +158,11 @@ def _result(
     if blocks < fit.runs.point_count:
         notes = [*notes, f"Runs that lie close together were held out together, in {blocks:,} blocks."]
     # A block is one test of the intervals, however many runs it has.
-    worth = (blocks + (len(fit.runs) - blocks) * REPEAT_WORTH) / len(fit.runs) / (1 + tuned * TUNED_COST)
+    worth = scores.worth * (blocks + (len(fit.runs) - blocks) * REPEAT_WORTH) / len(fit.runs)
     return Validation(
         f"{method} cross-validation on {scores.labels.nunique() if of_field else len(scores):,} run(s)",
         scores,
-        _for_the_space(judge(fit, replace(scores, worth=worth)), fit.runs),
+        _for_the_space(judge(fit, replace(scores, worth=worth)), blind_spot(fit.runs) or blind),
         joint_reason="it needs separate test runs",
         run_notes=tuple(notes),
         failed_runs=fit.failed_runs,
@@ -157,9 +172,9 @@ def _result(
     )
 
 
-def _for_the_space(verdict: Verdict, runs: Runs) -> Verdict:
+def _for_the_space(verdict: Verdict, reason: str | None) -> Verdict:
     """Good scores among the runs are no grade for the space if the runs cannot tell. Bad ones are."""
-    if (reason := blind_spot(runs)) is None or verdict.accuracy == "untested":
+    if reason is None or verdict.accuracy == "untested":
         return verdict
     return replace(
         verdict,
