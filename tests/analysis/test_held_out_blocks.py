@@ -116,3 +116,8 @@ def test_an_emulator_that_needs_every_value_of_a_grid_is_scored_but_not_graded()
     X = table(np.array(list(product([0, 0.5, 1], repeat=3))))
     result = le.cross_validate(le.Lightweight(["a", "b", "c", "a^2"]).fit(X, np.exp(X.sum(axis=1) / 4)))
     assert len(result.observed) == 27 and result.accuracy == "untested"
+
+
+def test_near_copies_do_not_vouch_for_each_others_widths():
+    X = table(gathered(15, 4, 1e-3))
+    assert le.validate(le.fit(X, rough(X), space=SPACE), NEW, rough(NEW)).overall["coverage"] > 0.85

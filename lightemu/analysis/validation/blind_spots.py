@@ -7,11 +7,27 @@ from lightemu.inputs.runs import Runs
 
 FEWEST_POINTS = 10
 LEAST_SPAN = 2 / 3  # of an input's range; ten random runs span more nine times in ten
+PLACES_PER_INPUT = 3  # with fewer blocks, the error is often half or twice what they show
 UNSEEN = 0.02  # the share of its variance over the space that an interaction has in the runs
 
 
 def blind_spot(runs: Runs) -> str | None:
     """Why the runs cannot tell, as the end of a sentence, or None if they can."""
+    spacing, names = runs.spacing, np.array(list(runs.space))
+    if gap := _gap_in_design(runs):
+        return gap
+    if spacing.matched_blocks is None:
+        ratio = spacing.ratio(spacing.near_copies)
+        return f"a typical point of it is {ratio:.1f} times as far from the runs as they are from each other"
+    if (places := len(np.unique(spacing.matched_blocks))) < min(
+        len(spacing.x), PLACES_PER_INPUT * len(names)
+    ):
+        return f"they gather at only {places} places among {len(names)} inputs"
+    return None
+
+
+def _gap_in_design(runs: Runs) -> str | None:
+    """One that no way of holding runs out would reveal."""
     spacing, names = runs.spacing, np.array(list(runs.space))
     numeric = runs.space.level_counts == 0
     spans = np.ptp(np.clip(spacing.x, 0, 1), axis=0)
@@ -23,15 +39,12 @@ def blind_spot(runs: Runs) -> str | None:
         return f"they never show how some inputs act together: {shown}{more}"
     if (switches := numeric & spacing.is_switch).sum() > numeric.sum() / 2:
         return f"nothing was run between the two values of {listing(names[switches], 5)}"
-    if spacing.matched_blocks is None:
-        ratio = spacing.ratio(spacing.near_copies)
-        return f"a typical point of it is {ratio:.1f} times as far from the runs as they are from each other"
     return None
 
 
 def matched_blocks(runs: Runs) -> np.ndarray:
     """For each run, the first of those that are held out with it."""
-    found = None if blind_spot(runs) else runs.spacing.matched_blocks
+    found = None if _gap_in_design(runs) else runs.spacing.matched_blocks
     return runs.near_copies if found is None else runs.spread_over_runs(found)
 
 

@@ -46,7 +46,7 @@ def _left_out_error(model: ProcessModel, theta: np.ndarray, scale: ShiftedLog | 
     likelihood = Gaussian(scale)
     runs = likelihood.modelled(model.runs)
     left_out = likelihood.observed(
-        replace(model, runs=runs).leaf(theta).leave_out(runs.x, runs.y, runs.groups)
+        replace(model, runs=runs).leaf(theta).leave_out(runs.x, runs.y, runs.near_copies)
     )
     misses = np.array([model.runs.y - left_out.quantile(level) for level in LEVELS]).T
     return 2 * float(np.nanmean(np.maximum(LEVELS * misses, (LEVELS - 1) * misses)))

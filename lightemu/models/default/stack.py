@@ -117,7 +117,7 @@ def _local_width(
     """With each held-out run's factor from the other points."""
     runs, sizes = members.runs, np.abs(scores)
     sizes = (sizes / (sizes.sum(axis=0) + 1e-300)).sum(axis=1)
-    points, point_of_row, counts = np.unique(runs.groups[rows], return_inverse=True, return_counts=True)
+    points, point_of_row, counts = np.unique(runs.near_copies[rows], return_inverse=True, return_counts=True)
     # Errors may vary along an input that the mean hardly does, so distances follow the ranges only halfway.
     scales = members.fits[FIRST].r.to_numpy() ** 0.25 if FIRST in members.fits else np.ones(len(runs.space))
     local, factors = LocalWidth.learnt(
