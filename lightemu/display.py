@@ -19,6 +19,12 @@ def format_number(value: float) -> str:
     return f"{value:.0f}" if 100 <= abs(value) < 1e6 else f"{value:#.3g}".rstrip(".")
 
 
+def format_percent(share: float) -> str:
+    if share < 1e-6:
+        return "under 0.0001%"
+    return f"{100 * share:.2g}%" if share < 0.1 else f"{100 * share:,.0f}%"
+
+
 class Heading(str):
     """A paragraph that a notebook shows in bold."""
 

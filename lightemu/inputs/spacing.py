@@ -32,7 +32,7 @@ def placed(x: np.ndarray, level_counts: np.ndarray) -> np.ndarray:
     return np.hstack(columns)
 
 
-def _squared_distances(points: np.ndarray, others: np.ndarray) -> np.ndarray:
+def squared_distances(points: np.ndarray, others: np.ndarray) -> np.ndarray:
     return np.maximum(squared_norms(points.T)[:, None] + squared_norms(others.T) - 2 * points @ others.T, 0)
 
 
@@ -67,7 +67,7 @@ class Spacing:
         """From a new point to the nearest run."""
         probes = placed(self.new_points(PROBES), self.level_counts)
         nearest = [
-            _squared_distances(probes, self._points[rows]).min(axis=1) for rows in blocks(len(self.x), PROBES)
+            squared_distances(probes, self._points[rows]).min(axis=1) for rows in blocks(len(self.x), PROBES)
         ]
         return float(np.sqrt(np.min(nearest, axis=0).mean()))
 
@@ -75,7 +75,7 @@ class Spacing:
         """The distances from some runs to the nearest run of another block."""
         chosen = np.random.default_rng(0).permutation(len(self.x))[:PROBES]
         nearest = [
-            _squared_distances(self._points[chosen], self._points[rows]).min(
+            squared_distances(self._points[chosen], self._points[rows]).min(
                 axis=1, where=block_of_point[chosen, None] != block_of_point[rows], initial=np.inf
             )
             for rows in blocks(len(self.x), PROBES)
@@ -103,7 +103,7 @@ class Spacing:
         """For each run, the nearest of so many centres."""
         centres = self._centres[0][:count]
         nearest = (
-            _squared_distances(self._points[rows], self._points[centres]).argmin(axis=1)
+            squared_distances(self._points[rows], self._points[centres]).argmin(axis=1)
             for rows in blocks(len(self.x), count)
         )
         return centres[np.concatenate(list(nearest))]
@@ -144,7 +144,7 @@ class Spacing:
             points, left, start = placed(x[rows], self.level_counts), np.arange(rows.start, rows.stop), 0
             while len(left) and start < count:  # The first centres are spread out, and settle most points.
                 step = next(blocks(count, len(left))).stop
-                is_left = _squared_distances(points, centres[start : start + min(step, FIRST_TRIED + start)])
+                is_left = squared_distances(points, centres[start : start + min(step, FIRST_TRIED + start)])
                 start, is_left = start + is_left.shape[1], is_left.min(axis=1) > reach**2
                 points, left = points[is_left], left[is_left]
             far[left] = True

@@ -11,6 +11,7 @@ from scipy.sparse.csgraph import connected_components
 from lightemu.errors import listing
 from lightemu.inputs.kinds import Continuous
 from lightemu.inputs.space import Space
+from lightemu.inputs.spacing import squared_distances
 
 type Tie = tuple[str, ...]
 
@@ -63,8 +64,7 @@ def _standardised(x: np.ndarray) -> np.ndarray:
 def _apart(x: np.ndarray) -> np.ndarray:
     """One run of each clump. Repeats and near copies are no further evidence of a tie."""
     x = (x - x.min(axis=0)) / np.ptp(x, axis=0).clip(EXACT)
-    squares = (x**2).sum(axis=1)
-    near = squares[:, None] + squares - 2 * x @ x.T < NEAR_COPY**2 * x.shape[1]
+    near = squared_distances(x, x) < NEAR_COPY**2 * x.shape[1]
     kept = np.ones(len(x), dtype=bool)
     for row in np.flatnonzero(near.sum(axis=1) > 1):
         kept[row] = not (near[row, :row] & kept[:row]).any()

@@ -8,6 +8,8 @@ explains an output best has the say. So a skewed output is judged on a log scale
 import numpy as np
 from scipy.linalg import lapack
 
+from lightemu.inputs.spacing import squared_distances
+
 FEWEST_RUNS = 12
 # These bound the cost. A pattern is a set of runs that some outputs can be judged on.
 MOST_RUNS, MOST_OUTPUTS, MOST_PATTERNS = 200, 32, 6
@@ -129,8 +131,7 @@ def _precisions(
     precisions, log_dets = [], []
     for weights in (np.ones(len(relevance)), relevance + 0.01 * relevance.mean() + 1e-12):
         scaled = (x * np.sqrt(weights) / np.maximum(x.std(axis=0), 1e-9))[:, ~is_level]
-        lengths = (scaled**2).sum(axis=1)
-        squares = np.maximum(lengths[:, None] + lengths - 2 * scaled @ scaled.T, 0)
+        squares = squared_distances(scaled, scaled)
         for codes, weight in zip(x.T[is_level], weights[is_level], strict=True):
             squares += 4 * weight * (codes[:, None] != codes)
         distances = np.sqrt(5 * squares / max(squares.mean(), 1e-12))

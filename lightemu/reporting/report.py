@@ -130,7 +130,7 @@ def trust(fit: Fit, validation: Validation) -> Answer:
         return Answer("fair", "Only as a rough guide.")
     if inaccurate_outputs(validation.scores):
         return Answer("fair", "For some outputs, but not for all.")
-    if accuracy == "moderate" or validation.advice:
+    if accuracy == "moderate" or calibration == "slightly narrow" or validation.advice:
         return Answer("fair", "Yes, with care.")
     return Answer("good", "Yes.")
 

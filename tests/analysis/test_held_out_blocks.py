@@ -71,6 +71,7 @@ def test_the_error_is_not_understated_and_every_run_is_scored(emulator, x):
     fit = emulator.fit(table(x), rough(table(x)), space=SPACE, seed=0)
     result = le.cross_validate(fit)
     assert len(result.observed) == len(x)
+    assert ("probably less" in result.verdict) == any("overstated" in note for note in result.notes)
     assert result.overall["error"] > le.validate(fit, NEW, rough(NEW)).overall["error"] / 2
 
 
@@ -81,9 +82,11 @@ def test_the_error_is_not_understated_and_every_run_is_scored(emulator, x):
         (np.array(list(product([0.0, 1.0], repeat=4))), "between the two values"),
         (hypercube(40) * [0.5, 1, 1, 1], "of the range of 'a'"),
         (np.vstack([np.eye(4), 1 - np.eye(4), 0.3 + 0.4 * hypercube(200)]), "times as far"),
+        (hypercube(40)[:, [0, 1, 2, 2]], "move together"),
     ],
-    ids=["one at a time", "two levels", "half a range", "a cloud"],
+    ids=["one at a time", "two levels", "half a range", "a cloud", "a tie"],
 )
+@pytest.mark.filterwarnings("ignore:Some inputs move together")
 def test_the_verdict_says_when_the_runs_cannot_tell(x, reason):
     X = table(x)
     result = le.cross_validate(le.GaussianProcess().fit(X, np.exp(X.sum(axis=1) / 4), space=SPACE))
@@ -121,3 +124,10 @@ def test_an_emulator_that_needs_every_value_of_a_grid_is_scored_but_not_graded()
 def test_near_copies_do_not_vouch_for_each_others_widths():
     X = table(gathered(15, 4, 1e-3))
     assert le.validate(le.fit(X, rough(X), space=SPACE), NEW, rough(NEW)).overall["coverage"] > 0.85
+
+
+def test_intervals_across_doubled_gaps_are_not_called_too_narrow():
+    X = table(np.array(list(product([0, 0.5, 1], repeat=3))))
+    result = le.cross_validate(le.Lightweight("linear").fit(X, X.b + X.c + (X.a == 0.5)))
+    assert result.overall["coverage"] < 0.7
+    assert result.calibration == "unclear" and "too narrow" not in result.verdict

@@ -83,6 +83,15 @@ def test_it_says_when_the_verdict_is_about_extrapolation(undrawn):
         assert ("judges extrapolation" in words(read().select_one(".card"))) == expected
 
 
+def test_small_errors_do_not_excuse_intervals_that_fail_in_one_region():
+    X, Y = runs(600)
+    Y["y"] += np.where(X["a"] > 0.8, 0.1, 0) * np.random.default_rng(1).normal(size=600)
+    fit = LINEAR.fit(X, Y)
+    result = le.cross_validate(fit)
+    assert (result.accuracy, result.calibration) == ("high", "uneven")
+    assert report.trust(fit, result).text == "Yes, with care."
+
+
 def test_the_answer_follows_the_worst_fault():
     (X, Y), (X_test, Y_test) = runs(), runs(200, seed=1)
     fit = LINEAR.fit(X, Y)

@@ -7,12 +7,17 @@ from lightemu.analysis.validation.trial import Outcome
 from lightemu.errors import listing
 from lightemu.models.fit import Fit
 
+USEFUL_RUNS = 50
+
 
 def advise(fit: Fit, scores: Scores, inaccurate: bool, calibration: str) -> list[str]:
     """The steps that need new runs or the user's own eyes, and so cannot be tried here."""
     advice = []
     if calibration == "unclear":
-        advice.append("Validate on more runs: 50 or more make a useful check of the intervals.")
+        enough = f"{USEFUL_RUNS} or more" if len(scores) < USEFUL_RUNS else "only further test runs can"
+        advice.append(f"Validate on more runs: {enough} make a useful check of the intervals.")
+    if calibration == "uneven":
+        advice.append("Do not rely on the intervals where they hold too few values.")
     if calibration == "outliers":
         worst = np.argsort(-np.fmax.reduce(np.abs(scores.standardised[:, scores.uncertain]), axis=1))[:3]
         advice.append(f"Check the runs with the largest misses, starting at {listing(scores.labels[worst])}.")

@@ -4,6 +4,7 @@ import numpy as np
 
 from lightemu.errors import listing
 from lightemu.inputs.runs import Runs
+from lightemu.inputs.ties import name_ties
 
 FEWEST_POINTS = 10
 LEAST_SPAN = 2 / 3  # of an input's range; ten random runs span more nine times in ten
@@ -16,6 +17,8 @@ def blind_spot(runs: Runs) -> str | None:
     spacing, names = runs.spacing, np.array(list(runs.space))
     if gap := _gap_in_design(runs):
         return gap
+    if runs.ties:  # Blocks along a tie can be far apart, and still say nothing of points off it.
+        return f"some inputs move together in them: {name_ties(runs.ties)}"
     if spacing.matched_blocks is None:
         ratio = spacing.ratio(spacing.near_copies)
         return f"a typical point of it is {ratio:.1f} times as far from the runs as they are from each other"

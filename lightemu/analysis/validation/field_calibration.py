@@ -10,7 +10,7 @@ from lightemu.analysis.validation.calibration import (
     SLIGHTLY_LOW_COVERAGE,
 )
 from lightemu.analysis.validation.scores import LEVEL, Scores
-from lightemu.errors import listing
+from lightemu.inputs.columns import name_runs
 
 HIGH_COVERAGE = 0.985
 
@@ -34,4 +34,4 @@ def judge_field_calibration(scores: Scores) -> tuple[str, str]:
         return "unclear", f"{held}, but there are too few runs to judge them."
     if coverage - 2 * error > HIGH_COVERAGE:
         return "too wide", f"{held} and are wider than they need be, which errs on the safe side."
-    return "good", f"{held}, and {by_run.min():.0%} in the worst run, {listing([by_run.idxmin()])}."
+    return "good", f"{held}, and {by_run.min():.0%} in the worst, {name_runs([by_run.idxmin()])}."

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from lightemu.analysis.validation.scores import Scores
+from lightemu.display import format_percent
 from lightemu.errors import listing
 
 ACCURACY_LIMITS = {"high": 0.1, "moderate": 0.3, "low": 0.7}
@@ -44,12 +45,12 @@ def judge_accuracy(scores: Scores, run_count: int, failed: int) -> tuple[str, st
     error = scores.overall["error"]
     accuracy = str(grade(with_failures(error, failed / (failed + run_count))))
     why = "" if accuracy == grade(error) else ", counting the failed runs as misses"
-    if (
-        accuracy == "high" and worst and not scores.of_map
-    ):  # Many good outputs must not average away a bad one.
+    # Many good outputs must not average away a bad one.
+    if accuracy == "high" and worst and not scores.of_map:
         accuracy, why = "moderate", ", since some outputs do far worse than the rest"
-    percent = f"{100 * error:.2g}" if error < 0.1 else f"{100 * error:,.0f}"
-    text = f"Accuracy is {accuracy}{why}: errors are {percent}% of the outputs' spread"
+    text = f"Accuracy is {accuracy}{why}: errors are {format_percent(error)} of the outputs' spread"
+    if not scores.worth:  # They were measured across the doubled gaps of a grid.
+        text += ", and probably less at new points"
     return accuracy, text + (f", on only {run_count} run(s)." if run_count < FEWEST_RUNS else ".")
 
 

@@ -66,7 +66,7 @@ class Validation(Shown):
     @property
     def advice(self) -> tuple[str, ...]:
         """What to do next. If the verdict finds a fault, the first reading refits, to try changes."""
-        return with_trial(self.judgement.advice, self._tried)
+        return self.judgement.checks + with_trial(self.judgement.advice, self._tried)
 
     @property
     def gains(self) -> tuple[Gain, ...]:

@@ -14,6 +14,7 @@ from lightemu.analysis.validation.cases import Cases, score_cases
 from lightemu.analysis.validation.changes import Change, changes_to
 from lightemu.analysis.validation.contest import LEAST_GAIN, Contest
 from lightemu.analysis.validation.scores import LEVEL, Scores
+from lightemu.display import format_percent
 from lightemu.errors import InputError
 from lightemu.inputs.folds import assign_folds, can_hold_out, held_out_sets, inner_slices
 from lightemu.inputs.runs import Runs, first_at_same_point
@@ -40,7 +41,7 @@ class Gain:
 
     def __str__(self) -> str:
         measure = "error" if self.in_accuracy else "coverage"
-        before, after = (_percent(scores.overall[measure]) for scores in (self.before, self.after))
+        before, after = (format_percent(scores.overall[measure]) for scores in (self.before, self.after))
         effect = (
             f"cut errors from {before} to {after} of the outputs' spread"
             if self.in_accuracy
@@ -180,7 +181,3 @@ class Trial:
 def _rescaled(runs: Runs, change: Change) -> Runs:
     x, failed_x = (runs.space.recoded(x, change.space) for x in (runs.x, runs.failed_x))
     return replace(runs, space=change.space, x=x, failed_x=failed_x)
-
-
-def _percent(share: float) -> str:
-    return f"{100 * share:.2g}%" if share < 0.1 else f"{100 * share:,.0f}%"

@@ -38,6 +38,7 @@ class Verdict:
     scores: Scores | None = None  # those that were judged, if any could be
     failed_share: float = 0.0
     of_field: bool = False
+    checks: tuple[str, ...] = ()  # of doubtful runs, which come before any change to the fit
 
     def of_outputs(self, names: pd.Index) -> pd.DataFrame:
         """Those outputs' grades, each judged as if it were the only one."""
@@ -73,11 +74,11 @@ def judge(
     accuracy, accuracy_text = judge_accuracy(scores, run_count, len(failed))
     calibration, calibration_text = (judge_field_calibration if of_field else judge_calibration)(scores)
     sentences = [accuracy_text, calibration_text, *describe_outputs(scores)]
-    overconfident = overconfident_outputs(scores) if calibration != "too narrow" and not of_field else []
+    is_open = calibration != "too narrow" and scores.worth and not of_field
+    overconfident = overconfident_outputs(scores) if is_open else []
     advice = advise(fit, scores, bool(inaccurate_outputs(scores)), calibration)
-    for sentence, step in _doubts_about_runs(fit, failed, run_count):
-        sentences.append(sentence)
-        advice.insert(0, step)
+    doubts = dict(_doubts_about_runs(fit, failed, run_count))
+    sentences += doubts
     if overconfident:
         sentences.append(f"The intervals of {listing(overconfident, 5)} are too narrow.")
         advice.append(f"Do not rely on the intervals of {listing(overconfident, 5)}.")
@@ -103,22 +104,22 @@ def judge(
             "The stricter joint test finds the errors too large, so trust single intervals more than "
             "joint draws or combinations of outputs."
         )
-    if accuracy == "moderate" and not advice:
+    if accuracy == "moderate" and not (advice or doubts):
         advice.append("If you need smaller errors, add runs.")
     text, share = " ".join(filter(None, sentences)), len(failed) / (len(failed) + run_count)
-    return Verdict(accuracy, calibration, text, tuple(advice), scores, share, of_field)
+    return Verdict(accuracy, calibration, text, tuple(advice), scores, share, of_field, (*doubts.values(),))
 
 
 def _doubts_about_runs(fit: Fit, failed: Sequence[object], run_count: int) -> Iterator[tuple[str, str]]:
     """A sentence and a step for each."""
-    if failed:
-        yield (
-            f"{len(failed):,} of {len(failed) + run_count:,} test runs failed, and the emulator does not "
-            f"predict failure: {name_runs(failed, 5)}.",
-            "Find where the simulator fails, and do not rely on predictions there.",
-        )
     if wild := describe_wild(fit.runs):
         yield (
             wild,
             "Check the runs that disagree. If they are corrupt, mend them or leave them out, and fit again.",
+        )
+    if failed:
+        yield (
+            f"{len(failed):,} of {len(failed) + run_count:,} test runs failed, which counts against every "
+            f"grade of accuracy, since the emulator does not predict failure: {name_runs(failed, 5)}.",
+            "Find where the simulator fails, and do not rely on predictions there.",
         )
