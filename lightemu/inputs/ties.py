@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import special
+from scipy.cluster.hierarchy import linkage
 from scipy.sparse.csgraph import connected_components
 
 from lightemu.errors import listing
@@ -20,6 +21,8 @@ FALSE_ALARMS = 1e-3  # the chance of finding any tie among independent inputs
 DEGREES = np.array([1, 2, 4, 8])  # of the polynomials in one input that may explain another
 MOST_POINTS = 256
 NEAR_COPY = 0.02  # the root mean square distance, as a share of each range, within which runs count as one
+SMALLEST_CLUSTER, FEWEST_CLUSTERS, CLUSTER_WIDTH = 3, 4, 1.25  # the width is over the gap to any other run
+CLUSTERED = 0.85  # the share of the runs that lie in clusters, in a design that is made of them
 EXACT = 1e-9  # an unexplained share that is rounding error
 
 
@@ -62,13 +65,32 @@ def _standardised(x: np.ndarray) -> np.ndarray:
 
 
 def _apart(x: np.ndarray) -> np.ndarray:
-    """One run of each clump. Repeats and near copies are no further evidence of a tie."""
+    """One run of each clump. Repeats, near copies and clusters are no further evidence of a tie."""
     x = (x - x.min(axis=0)) / np.ptp(x, axis=0).clip(EXACT)
-    near = squared_distances(x, x) < NEAR_COPY**2 * x.shape[1]
+    distances = np.sqrt(squared_distances(x, x))
+    near = distances < NEAR_COPY * np.sqrt(x.shape[1])
+    # Runs along a tie bunch by chance. Only a third input, and nearly all the runs, show real clusters.
+    if x.shape[1] > 2 and ((together := _in_one_cluster(distances)).sum(axis=1) > 1).mean() >= CLUSTERED:
+        near |= together
     kept = np.ones(len(x), dtype=bool)
     for row in np.flatnonzero(near.sum(axis=1) > 1):
         kept[row] = not (near[row, :row] & kept[:row]).any()
     return kept
+
+
+def _in_one_cluster(distances: np.ndarray) -> np.ndarray:
+    """Runs by runs: whether they are in a small group that is hardly wider than the gap around it."""
+    count = len(distances)
+    together, groups = np.eye(count, dtype=bool), [[row] for row in range(count)]
+    if count < FEWEST_CLUSTERS * SMALLEST_CLUSTER:
+        return together
+    for first, second, gap, _ in linkage(distances[np.triu_indices(count, 1)], "single"):
+        joined = groups[int(first)], groups[int(second)]
+        for rows in joined:
+            if SMALLEST_CLUSTER <= len(rows) <= count / FEWEST_CLUSTERS:
+                together[np.ix_(rows, rows)] |= distances[np.ix_(rows, rows)].max() < CLUSTER_WIDTH * gap
+        groups.append(joined[0] + joined[1])
+    return together
 
 
 def _log_repeats(column: np.ndarray) -> float:

@@ -53,6 +53,13 @@ def test_ties_are_found(table, expected):
     assert ["".join(names) for names in ties_of(table)] == expected
 
 
+def test_clusters_are_no_further_evidence_of_a_tie():
+    rng = np.random.default_rng(0)
+    for _ in range(10):
+        x = stats.qmc.LatinHypercube(4, seed=rng).random(8).repeat(8, axis=0) + rng.normal(0, 0.03, (64, 4))
+        assert not find_ties(cube("abcd"), x)
+
+
 def test_small_latin_hypercubes_raise_no_alarm():
     rng = np.random.default_rng(0)
     for n, count, _ in product([4, 6, 8, 12, 20], [2, 3, 5, 10], range(10)):
