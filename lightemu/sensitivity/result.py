@@ -8,6 +8,7 @@ import pandas as pd
 
 from lightemu.display import Figures, Heading, Part, Shown
 from lightemu.errors import listing, require_choice
+from lightemu.inputs.blind_spots import gap_in_design
 from lightemu.models.fit import Fit, output_positions
 from lightemu.models.prediction import central
 from lightemu.sensitivity.draws import draw_diagnostics
@@ -210,6 +211,8 @@ class SobolIndices(Shown):
             )
             method = "Closed-form integrals" if self.exact else "Monte Carlo"
             notes.append(f"{method}, with a standard error of at most {np.nanmax(self.errors):.1g}.")
+        if not self.fit.runs.ties and (gap := gap_in_design(self.fit.runs)):
+            notes.append(f"The runs cannot check these indices or their intervals, since {gap}.")
         if self.fit.trace is not None:
             found = pd.concat([whole.diagnostics(order) for order in ORDERS[:2]])
             notes.append(

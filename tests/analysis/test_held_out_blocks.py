@@ -131,3 +131,10 @@ def test_intervals_across_doubled_gaps_are_not_called_too_narrow():
     result = le.cross_validate(le.Lightweight("linear").fit(X, X.b + X.c + (X.a == 0.5)))
     assert result.overall["coverage"] < 0.7
     assert result.calibration == "unclear" and "too narrow" not in result.verdict
+
+
+def test_one_input_at_a_time_scores_every_run_and_cautions_on_sobol_indices():
+    X = table(np.array([np.where(axis, v, 0.45) for axis in np.eye(3) for v in np.linspace(0, 1, 6)]))
+    fit = le.fit(X, np.exp(X.sum(axis=1)))
+    assert len(le.cross_validate(fit).observed) == 18
+    assert "cannot check these indices" in str(le.sobol(fit))

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from lightemu.analysis.validation.blind_spots import blind_spot, matched_blocks
 from lightemu.analysis.validation.cases import Cases, score_cases
 from lightemu.analysis.validation.result import Validation
 from lightemu.analysis.validation.scores import Scores
@@ -15,6 +14,7 @@ from lightemu.analysis.validation.trial import Trial
 from lightemu.analysis.validation.verdict import Verdict, judge
 from lightemu.distributions.marginals import Marginals
 from lightemu.errors import InputError
+from lightemu.inputs.blind_spots import blind_spot, matched_blocks
 from lightemu.inputs.columns import name_runs
 from lightemu.inputs.folds import assign_folds, can_hold_out, held_out_sets, inner_slices, require_folds
 from lightemu.inputs.runs import Runs
@@ -77,7 +77,9 @@ def cross_validate(fit: Fit, folds: int | None = None, seed: Seed = 0) -> Valida
 def _without_refitting(fit: Fit, blocks: np.ndarray, blind: str | None = None) -> Validation | None:
     """From the runs that fitting held out, or in closed form, if that keeps these blocks together."""
     runs = fit.runs
-    if (blocks == runs.near_copies).all() and (found := fit.held_out()) is not None:
+    # On a few shared values, the default emulator holds out slices, which leave some runs unscored.
+    is_whole = blind or not inner_slices(runs, np.random.default_rng(0))
+    if is_whole and (blocks == runs.near_copies).all() and (found := fit.held_out()) is not None:
         scores = _scored(runs, runs.take(found[0]), found[1]).take(np.argsort(found[0]))
         caution = f"The weights and the width were chosen on these same runs, so {FLATTERY}"
         return _result(fit, replace(scores, worth=OWN_WORTH), "The fit's own", [caution], blind=blind)

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from lightemu.analysis.validation.blind_spots import matched_blocks
 from lightemu.analysis.validation.cases import Cases, score_cases
 from lightemu.analysis.validation.changes import Change, changes_to
 from lightemu.analysis.validation.contest import LEAST_GAIN, Contest
 from lightemu.analysis.validation.scores import LEVEL, Scores
 from lightemu.display import format_percent
 from lightemu.errors import InputError
+from lightemu.inputs.blind_spots import matched_blocks
 from lightemu.inputs.folds import assign_folds, can_hold_out, held_out_sets, inner_slices
 from lightemu.inputs.runs import Runs, first_at_same_point
 from lightemu.models.default.emulator import DefaultEmulator

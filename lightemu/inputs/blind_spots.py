@@ -15,7 +15,7 @@ UNSEEN = 0.02  # the share of its variance over the space that an interaction ha
 def blind_spot(runs: Runs) -> str | None:
     """Why the runs cannot tell, as the end of a sentence, or None if they can."""
     spacing, names = runs.spacing, np.array(list(runs.space))
-    if gap := _gap_in_design(runs):
+    if gap := gap_in_design(runs):
         return gap
     if runs.ties:  # Blocks along a tie can be far apart, and still say nothing of points off it.
         return f"some inputs move together in them: {name_ties(runs.ties)}"
@@ -29,7 +29,7 @@ def blind_spot(runs: Runs) -> str | None:
     return None
 
 
-def _gap_in_design(runs: Runs) -> str | None:
+def gap_in_design(runs: Runs) -> str | None:
     """One that no way of holding runs out would reveal."""
     spacing, names = runs.spacing, np.array(list(runs.space))
     numeric = runs.space.level_counts == 0
@@ -47,7 +47,7 @@ def _gap_in_design(runs: Runs) -> str | None:
 
 def matched_blocks(runs: Runs) -> np.ndarray:
     """For each run, the first of those that are held out with it."""
-    found = None if _gap_in_design(runs) else runs.spacing.matched_blocks
+    found = None if gap_in_design(runs) else runs.spacing.matched_blocks
     return runs.near_copies if found is None else runs.spread_over_runs(found)
 
 
