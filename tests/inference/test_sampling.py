@@ -134,6 +134,7 @@ def hold_back(monkeypatch, share):
 
     monkeypatch.setattr("lightemu.inference.process.step.transition", transition)
     monkeypatch.setattr(le.KernelStep, "pool", None)
+    monkeypatch.setattr(le.KernelStep, "_jump", lambda step, state: state)
 
 
 @pytest.mark.filterwarnings("error")
