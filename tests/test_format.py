@@ -174,6 +174,9 @@ FITS |= {
         MORE_X, np.maximum(MORE_Y.y1, LIMITS), lower=LIMITS, **SHORT
     ),
     "default-replicates": lambda: le.fit(*replicated()),
+    "default-chaos-resampled": lambda: le.fit(
+        MORE_X, MORE_X.eval("(2 * x1 - 1) ** 5 + x2") + 0.01 * np.sin(1e3 * np.arange(len(MORE_X)))
+    ).sample(7, chains=1, seed=0),
     "default-scale": lambda: le.fit(MORE_X, np.exp(MORE_X.eval("3 * x1 + 2 * sin(4 * x2)")) + 7),
     "default-piles": lambda: le.fit(
         MORE_X, problem(48, seed=2)[1].iloc[:, :2].clip(lower={"y1": 0.8, "y2": -9})

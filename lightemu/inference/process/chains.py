@@ -15,6 +15,7 @@ from lightemu.inference.process.step import KernelStep
 from lightemu.numerics.linalg import threads_for
 
 WARM_UP = 200
+MOST_JUMPING = 9  # parameters; among more, a proposal from the warm-up is too poor in the tails
 SHORT_WARM_UP, SHORT_DRAWS = 16, 24
 LOG_RANGE = (-600.0, 60.0)  # far outside any posterior, and short of underflow and overflow
 
@@ -91,5 +92,6 @@ def sample_kernel(
     """A trace of the kernel's parameters and any nugget."""
     density, model = LogPosterior(evidence), declare_collapsed(evidence)
     covariance, starts = starting_points(density, mode, chains, rng)
-    step = KernelStep(model.free_RVs, density, covariance, model=model, log_value=density.value)
+    value = density.value if len(covariance) <= MOST_JUMPING else None
+    step = KernelStep(model.free_RVs, density, covariance, model=model, log_value=value)
     return run_chains(model, step, draws, chains, rng, WARM_UP, starts, len(evidence.points), KernelStep.pool)
