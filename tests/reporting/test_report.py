@@ -174,7 +174,7 @@ def test_the_command_writes_a_page_that_quotes_it(undrawn, capsys):
 
 
 def test_the_demo_replaces_no_file_and_copes_with_a_read_only_folder(undrawn, monkeypatch, capsys):
-    monkeypatch.setattr("lightemu.models.default.emulator.fit", LINEAR.fit)
+    monkeypatch.setattr(le, "fit", LINEAR.fit)
     Path("lightemu-demo.html").write_text("mine")
     assert main(["demo"]) == 0 and "lightemu-demo-2.html" in capsys.readouterr().out
     assert Path("lightemu-demo.html").read_text() == "mine" and read("lightemu-demo-2.html").select(".card")
