@@ -27,6 +27,7 @@ from lightemu.progress import progress_bar
 if TYPE_CHECKING:
     import pymc as pm
 
+MODE_SHARE = 0.5
 NEARLY_AS_GOOD = 1.1  # the polynomial is enough if its error is within this factor of the whole's
 
 
@@ -51,6 +52,7 @@ class DefaultFit(Fit, tag="default-fit"):
     limits: np.ndarray | None = None  # the lower, then the upper, where outputs were seen to pile up
     fold_seed: int = 0
     unsampled: "DefaultFit | None" = None  # the fit that was sampled, whose weights suit the modes
+    mode_share: float = 0.0  # of `unsampled` in the mean
 
     @cached_property
     def _adapted(self) -> Gaussian:
@@ -154,6 +156,10 @@ class DefaultFit(Fit, tag="default-fit"):
         if self.inflation:
             members += tuple(member.without_noise() for member in members)
             weights, shares = np.r_[weights, 0 * weights], np.r_[shares, self.inflation * shares]
+        if self.unsampled and self.mode_share:
+            modes = self.unsampled.blend
+            members, shares = members + modes.members, np.r_[shares, 0 * modes.shares]
+            weights = np.r_[(1 - self.mode_share) * weights, self.mode_share * modes.weights]
         box = extremes(self.runs.x)
         return Blend(members, weights, shares, self.factors, self.df, box, self.widening, self.local)
 
@@ -174,7 +180,17 @@ class DefaultFit(Fit, tag="default-fit"):
                 refusals.append(refusal)
         if not sampled:
             raise refusals[0]
-        return replace(fit, unsampled=unsampled)._with(sampled)
+        return fit.hedged_by(unsampled)._with(sampled)
+
+    def hedged_by(self, unsampled: "DefaultFit") -> "DefaultFit":
+        """Modes give the better mean for very smooth outputs, and draws for rough ones.
+
+        Few runs cannot tell which these are, so the mean is halfway between.
+        """
+        held = self.held_mean
+        if np.array_equal(self.held_rows, unsampled.held_rows):
+            held = held + MODE_SHARE * (unsampled.held_mean - held)
+        return replace(self, unsampled=unsampled, mode_share=MODE_SHARE, held_mean=held)
 
     def with_trace(self, trace: Any) -> "DefaultFit":
         # Sampling can change which member leads, so its trace says whose it is.
@@ -220,6 +236,8 @@ class DefaultFit(Fit, tag="default-fit"):
             *table.splitlines(),
             f"Together, on {len(self.held_rows)} held-out runs: {self.error:.3g} of the outputs' sds.",
         ]
+        if self.mode_share:
+            lines.append(f"The mean takes {self.mode_share:.0%} from the fit before sampling.")
         if self.limits is not None:
             ends = zip(np.tile(self.outputs, 2), self.limits.ravel(), strict=True)
             piles = ", ".join(f"{name} at {end:.6g}" for name, end in ends if np.isfinite(end))
